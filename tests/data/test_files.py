@@ -1,6 +1,7 @@
 """Delimited text."""
 
 import gzip
+import itertools
 import lzma
 import re
 
@@ -146,7 +147,7 @@ def test_options_override_detection(read, content, options, cell):
         (b"\x80\x04K\x01.", "pickle"),
         (",".join(["1"] * (limits.MAX_COLUMNS + 1)), "limit is 50,000"),
     ],
-    ids=lambda value: repr(value[:20]),
+    ids=itertools.count(),  # xdist's workers must agree on ids, whatever the content holds
 )
 def test_a_bad_file_names_its_cause(read, content, message):
     with pytest.raises(InputError, match=message):
