@@ -9,9 +9,9 @@ import pytest
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from pbgnet.data.encoding import Encoder, Style, affine_encoder, fit_encoder
 from pbgnet.export import export_onnx
 from pbgnet.export.tree import Tree
+from pbgnet.features.encoding import Encoder, Style, affine_encoder, fit_encoder
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")

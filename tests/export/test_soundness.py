@@ -8,10 +8,10 @@ import torch
 from scipy import optimize, special, stats
 
 from pbgnet import load, save
-from pbgnet.data.encoding import Encoder
 from pbgnet.export import export_onnx, exporting
 from pbgnet.export import tree as tree_module
 from pbgnet.export.tree import Tree
+from pbgnet.features.encoding import Encoder
 from pbgnet.kernels.noise import torch_generator
 from pbgnet.nn import SignNetwork
 

@@ -5,8 +5,8 @@ import pytest
 from storage.model_files import CERTIFIED, editable, path_of, put, rows_of, write_unchecked
 
 from pbgnet.bounds import Measurement, certify
-from pbgnet.data.fingerprint import fingerprint
 from pbgnet.errors import InputError
+from pbgnet.sample.fingerprint import fingerprint
 from pbgnet.verify import noise, verify
 
 

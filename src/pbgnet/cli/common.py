@@ -11,7 +11,7 @@ from pbgnet.atomic import check_writable
 from pbgnet.errors import InputError
 
 if TYPE_CHECKING:
-    from pbgnet.data.files import Data, ReadOptions
+    from pbgnet.io.files import Data, ReadOptions
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `pbgnet fit`.")]
 DataPath = Annotated[
@@ -51,10 +51,10 @@ def read_for_model(
     """Read a file in the way that the model's training file was read. `model` is a model file's header."""
     from dataclasses import replace
 
-    from pbgnet.data.columns import match_columns
-    from pbgnet.data.files import read_data
-    from pbgnet.data.limits import MAX_COLUMNS
-    from pbgnet.data.names import locate
+    from pbgnet.io.files import read_data
+    from pbgnet.io.limits import MAX_COLUMNS
+    from pbgnet.sample.columns import match_columns
+    from pbgnet.sample.names import locate
 
     origin, shape = model["data"].get("file") or {}, model["data"]["row_shape"]
     columns = model["columns"] or []

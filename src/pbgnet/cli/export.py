@@ -22,7 +22,7 @@ def export(
     as_json: common.AsJson = False,
 ) -> None:
     """Draw one sign network, certify it on the training data, and write it as ONNX."""
-    from pbgnet.data.options import ReadOptions
+    from pbgnet.io.options import ReadOptions
     from pbgnet.storage import read_model_file
 
     common.check_destination(out, model, data)

@@ -66,7 +66,7 @@ def fit(
 ) -> None:
     """Train on a file, print the certificate, and save the model."""
     from pbgnet.bounds import check_delta
-    from pbgnet.data.files import ReadOptions, read_data
+    from pbgnet.io.files import ReadOptions, read_data
 
     common.check_destination(out, data, Path(prior))
     settings: dict[str, Any] = {

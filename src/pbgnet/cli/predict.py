@@ -25,8 +25,8 @@ def predict(
     import pandas as pd
 
     from pbgnet.atomic import atomic_write
-    from pbgnet.data.options import ReadOptions
-    from pbgnet.data.output import write_csv
+    from pbgnet.io.options import ReadOptions
+    from pbgnet.io.output import write_csv
     from pbgnet.storage import read_model_file
 
     if out is not None:

@@ -22,7 +22,7 @@ def verify(
 ) -> None:
     """Recompute a certificate from the model and the rows it was fitted on. Exit with 1 if anything differs."""
     from pbgnet import progress
-    from pbgnet.data.options import ReadOptions
+    from pbgnet.io.options import ReadOptions
     from pbgnet.storage import read_model_file
     from pbgnet.verify import checker
 

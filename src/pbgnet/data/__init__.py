@@ -1,1 +1,1 @@
-"""Reading files, typing and encoding columns, and the benchmark data sets."""
+"""The benchmark data sets, and where they come from."""

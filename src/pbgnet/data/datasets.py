@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pbgnet.data.arrays import read_npz
-from pbgnet.data.labels import clean_labels
 from pbgnet.data.sources import IDX_FILES, DataDir, fetch, named_folder
 from pbgnet.errors import InputError
+from pbgnet.io.arrays import read_npz
+from pbgnet.sample.labels import clean_labels
 
 ADULT_COLUMNS = (
     *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation"),

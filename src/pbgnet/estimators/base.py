@@ -20,10 +20,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from pbgnet import progress
 from pbgnet.bounds import Certificate, percent
-from pbgnet.data.columns import match_columns
-from pbgnet.data.fingerprint import fingerprint
-from pbgnet.data.independence import warn_if_dependent
-from pbgnet.data.labels import label_indices
 from pbgnet.errors import InputError, WeakCertificateWarning
 from pbgnet.estimators.contenders import Entry, Field
 from pbgnet.estimators.features import FeatureMap
@@ -37,6 +33,10 @@ from pbgnet.learning.rows import Rows, shuffled
 from pbgnet.learning.search import Contender, Result, Rules, search
 from pbgnet.nn.architecture import Architecture
 from pbgnet.nn.base import Network
+from pbgnet.sample.columns import match_columns
+from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.sample.independence import warn_if_dependent
+from pbgnet.sample.labels import label_indices
 
 _ROWS_PREDICTED_AT_ONCE = 1 << 16
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pbgnet.data.encoding import Style
 from pbgnet.errors import InputError
 from pbgnet.estimators.backbone import image_shape
 from pbgnet.estimators.features import FeatureMap, fit_first_stage, fit_last_stage
 from pbgnet.estimators.inputs import take_rows
 from pbgnet.estimators.overlap import SAMPLED_ROWS, refuse_overlap, short_digests
+from pbgnet.features.encoding import Style
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
 from pbgnet.learning.published import RECIPES
 from pbgnet.learning.rows import Rows, shuffled

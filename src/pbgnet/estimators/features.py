@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn import preprocessing
 from sklearn.base import clone
 
-from pbgnet.data.columns import Column, infer_columns, parse_columns
-from pbgnet.data.encoding import Encoder, Style, affine_encoder, fit_encoder
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.backbone import Backbone, image_shape
 from pbgnet.estimators.inputs import check_rows, is_memory_mapped, row_slices, take_rows
+from pbgnet.features.encoding import Encoder, Style, affine_encoder, fit_encoder
 from pbgnet.learning.cnn import train_cnn
 from pbgnet.learning.rows import Rows
+from pbgnet.sample.columns import Column, infer_columns, parse_columns
 
 _ROWS_TO_JUDGE_COLUMNS = 10
 _MOST_CACHED_BYTES = 256 << 20

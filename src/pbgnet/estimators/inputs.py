@@ -10,9 +10,9 @@ import torch
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from pbgnet.data.labels import MAX_FRACTIONAL_CLASSES
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES
+from pbgnet.sample.labels import MAX_FRACTIONAL_CLASSES
 
 _CELLS_AT_ONCE = 1 << 20
 

@@ -12,17 +12,17 @@ from torch import nn
 
 from pbgnet import __version__
 from pbgnet.bounds import Certificate
-from pbgnet.data.columns import Column
-from pbgnet.data.encoding import Encoder
 from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.estimators.backbone import Backbone, image_shape
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.estimators.features import FeatureMap
 from pbgnet.estimators.settings import check_device
+from pbgnet.features.encoding import Encoder
 from pbgnet.nn.architecture import Architecture
 from pbgnet.nn.backbones import SmallCNN, weights_digest
 from pbgnet.nn.layers import GaussianTensor
+from pbgnet.sample.columns import Column
 from pbgnet.storage import ModelFile, read_model_file, write_model_file
 
 _CLASSES: dict[str, Any] = {cls.family: cls for cls in (PBGNetClassifier, GaussianNetClassifier, TanhMLPClassifier)}

@@ -11,8 +11,8 @@ import numpy as np
 
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write
-from pbgnet.data.fingerprint import fingerprint
 from pbgnet.experiments.catalog import Experiment
+from pbgnet.sample.fingerprint import fingerprint
 
 FIGURES = ("train_error", "test_error", "test_gibbs_risk", "bound", "prediction_bound", "holdout_bound", "seconds")
 

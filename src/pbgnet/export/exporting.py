@@ -14,9 +14,6 @@ from scipy import sparse
 
 from pbgnet import progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.data.columns import match_columns
-from pbgnet.data.fingerprint import fingerprint
-from pbgnet.data.labels import label_indices
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows, take_rows
@@ -26,6 +23,9 @@ from pbgnet.export.tree import Tree
 from pbgnet.kernels.noise import torch_generator
 from pbgnet.kernels.runtime import fork_safe
 from pbgnet.nn.sign import SignNetwork
+from pbgnet.sample.columns import match_columns
+from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.sample.labels import label_indices
 
 _CELLS_AT_ONCE = 1 << 22
 _USE_THE_TRAINING_DATA = "Give the data that the model was fitted on, with all its columns and its rows in their order."

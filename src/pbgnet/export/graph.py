@@ -7,8 +7,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from pbgnet import __version__
-from pbgnet.data.encoding import LARGEST, Encoder
 from pbgnet.export.tree import Tree
+from pbgnet.features.encoding import LARGEST, Encoder
 
 INPUT, LABEL, CLASS_INDEX = "cells", "label", "class_index"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pbgnet.data.encoding import LARGEST, Encoder
+from pbgnet.features.encoding import LARGEST, Encoder
 
 _NUMBERS_AT_ONCE = 1 << 21
 # Below this, a runtime may flush a float32 to zero.

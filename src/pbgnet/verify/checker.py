@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbgnet.data.fingerprint import fingerprint
-from pbgnet.data.labels import label_indices
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_PASSES
+from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.sample.labels import label_indices
 from pbgnet.storage import ModelFile, read_model_file, validated
 from pbgnet.verify import noise
 from pbgnet.verify.arithmetic import check_bounds, check_ledger

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.data.columns import Column, match_columns, parse_columns
-from pbgnet.data.names import locate
 from pbgnet.errors import InputError
+from pbgnet.sample.columns import Column, match_columns, parse_columns
+from pbgnet.sample.names import locate
 from pbgnet.storage import ModelFile
 from pbgnet.verify.backbones import cnn_features, hog_features
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from pbgnet.data.cells import show, tidy
+from pbgnet.sample.cells import show, tidy
 
 _ID_WORD = re.compile(r"(?:^|[\W_])(?:id|uuid|guid|identifier)$|^id[\W_]|^(?:idx|row|rowid|unnamed: 0)$")
 

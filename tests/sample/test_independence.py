@@ -5,8 +5,8 @@ from scipy import sparse
 from sklearn import datasets
 
 from pbgnet.data.datasets import load_adult, load_mnist
-from pbgnet.data.independence import warn_if_dependent
 from pbgnet.errors import DataWarning
+from pbgnet.sample.independence import warn_if_dependent
 
 # A test that expects silence fails on any warning.
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pbgnet.data import limits
-from pbgnet.data.files import ReadOptions, read_data
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
+from pbgnet.io.files import ReadOptions, read_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::pbgnet.errors.DataWarning")
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.data.cells import as_text, keys, show
-from pbgnet.data.names import is_id_name
 from pbgnet.errors import DataWarning
+from pbgnet.sample.cells import as_text, keys, show
+from pbgnet.sample.names import is_id_name
 
 _SHARE = 0.05  # of the rows; fewer repeats than this hardly move a bound
 _SAMPLE_ROWS = 20_000

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pbgnet.data import arrays, decimals, delimited, images, layout, limits, workbook
-from pbgnet.data.cells import show, tidy
-from pbgnet.data.labels import clean_labels
-from pbgnet.data.names import listing, locate
-from pbgnet.data.options import ReadOptions
 from pbgnet.errors import InputError
+from pbgnet.io import arrays, decimals, delimited, images, layout, limits, workbook
+from pbgnet.io.options import ReadOptions
+from pbgnet.sample.cells import show, tidy
+from pbgnet.sample.labels import clean_labels
+from pbgnet.sample.names import listing, locate
 
 __all__ = ["Data", "ReadOptions", "read_data"]
 

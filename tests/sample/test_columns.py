@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from pbgnet.data.columns import MAX_CATEGORIES, Column, infer_columns, match_columns, parse_columns
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.sample.columns import MAX_CATEGORIES, Column, infer_columns, match_columns, parse_columns
 
 pytestmark = pytest.mark.filterwarnings("error")
 nan = np.nan

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from pbgnet.data.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_number
-from pbgnet.data.names import is_id_name, listing, locate
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.sample.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_number
+from pbgnet.sample.names import is_id_name, listing, locate
 
 MAX_CATEGORIES = 100
 KINDS = ("number", "date", "category", "ignored")

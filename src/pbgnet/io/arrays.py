@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pbgnet.data import limits
-from pbgnet.data.names import listing
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
+from pbgnet.sample.names import listing
 
 _LIBSVM_LINE = re.compile(rb"[+-]?[0-9.][0-9.eE+-]*(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[^\s:,;]+)*")
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from pbgnet.data import fingerprint as module
-from pbgnet.data.fingerprint import fingerprint
+from pbgnet.sample import fingerprint as module
+from pbgnet.sample.fingerprint import fingerprint
 
 Y = np.array([0, 1, 1])
 TABLE = pd.DataFrame(

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from pbgnet.data import limits
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"})
 # Named, because some of Pillow's other formats are decoded by running a program.

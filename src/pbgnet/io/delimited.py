@@ -13,9 +13,9 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from pbgnet.data import limits
-from pbgnet.data.cells import show, to_number
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
+from pbgnet.sample.cells import show, to_number
 
 # On a tie the earlier wins: a semicolon file may be full of decimal commas, but hardly the reverse.
 _SEPARATORS = "\t;|,"

@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pbgnet.data import limits
-from pbgnet.data.names import listing, locate
 from pbgnet.errors import InputError
+from pbgnet.io import limits
+from pbgnet.sample.names import listing, locate
 
 _EXCEL_ROWS = 1 << 20
 

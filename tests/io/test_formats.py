@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from scipy import sparse
 
-from pbgnet.data import limits
-from pbgnet.data.files import ReadOptions, read_data
-from pbgnet.data.fingerprint import fingerprint
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
+from pbgnet.io.files import ReadOptions, read_data
+from pbgnet.sample.fingerprint import fingerprint
 
 TABLE = pd.DataFrame(
     {

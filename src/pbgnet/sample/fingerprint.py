@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.data.cells import read_cells, to_key, to_number
+from pbgnet.sample.cells import read_cells, to_key, to_number
 
 _BLOCK = 1 << 18  # cells hashed at a time; the digest does not depend on it
 _FRAME_BLOCK = 1 << 23  # larger, because each column of a block costs a call into pandas

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pbgnet.data.labels import clean_labels, label_indices
 from pbgnet.errors import InputError
+from pbgnet.sample.labels import clean_labels, label_indices
 
 
 def test_spellings_merge_whatever_the_order():

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from pbgnet.data.cells import PLAIN_NUMBER, as_text, distinct
+from pbgnet.sample.cells import PLAIN_NUMBER, as_text, distinct
 
 # A spreadsheet set to another separator starts new cells within ours, so those places are guarded too.
 _FORMULA = re.compile(rf"(^|[;\t\n])(?!{PLAIN_NUMBER}\Z)(?=\s*[=+\-@＝＋－＠].)", re.DOTALL)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbgnet.data.cells import show
 from pbgnet.errors import InputError
+from pbgnet.sample.cells import show
 
 _SPACE = "[ \u00a0\u202f'’]"
 _LEAD = r"[1-9]\d{0,2}"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbgnet.data.cells import MISSING, PLAIN_NUMBER, as_text, distinct, show, tidy, to_key
-from pbgnet.data.names import listing
 from pbgnet.errors import InputError
+from pbgnet.sample.cells import MISSING, PLAIN_NUMBER, as_text, distinct, show, tidy, to_key
+from pbgnet.sample.names import listing
 
 MAX_FRACTIONAL_CLASSES = 20
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbgnet.data.cells import BLANK, show, split_unit, tidy, to_days, to_number
-from pbgnet.data.names import locate
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.sample.cells import BLANK, show, split_unit, tidy, to_days, to_number
+from pbgnet.sample.names import locate
 
 _TITLE_ROWS = 30  # how far down the header may be
 _BODY_ROWS = 100  # rows that a possible header is compared with

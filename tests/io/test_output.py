@@ -3,7 +3,7 @@ import io
 
 import pandas as pd
 
-from pbgnet.data.output import write_csv
+from pbgnet.io.output import write_csv
 
 
 def written(frame):

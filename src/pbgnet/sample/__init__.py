@@ -1,0 +1,1 @@
+"""The rows that a model is given: their schema, cells, labels, split and fingerprint. No torch."""
