@@ -164,7 +164,7 @@ def test_a_wrong_target_or_path_is_refused(read, tmp_path):
 
 def test_the_size_limit_holds_after_decompression(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(limits, "_CHUNK", 100)
+    monkeypatch.setattr("pbgnet.io.text._CHUNK", 100)
     assert len(read(gzip.compress(b"1,2\n" * 2_000)).X) == 2_000
     with pytest.raises(InputError, match="unpacked bytes"):
         read(gzip.compress(b"1,2\n" * 10_000))

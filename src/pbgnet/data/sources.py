@@ -1,16 +1,18 @@
 """Where the benchmark files are found, and their download with checksums."""
 
-import gzip
 import hashlib
 import os
-import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbgnet.atomic import atomic_write
 from pbgnet.errors import InputError
+from pbgnet.io.limits import reading
+from pbgnet.io.text import read_bytes
 
 DataDir = str | os.PathLike[str] | None
+
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,8 @@ def named_folder(data_dir: DataDir) -> Path | None:
 
 
 def _unzipped(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-        return gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}). Replace it with a fresh copy.") from error
+    with reading(path, "a data set's file"):
+        return read_bytes(path)
 
 
 def fetch(dataset: str, name: str, data_dir: DataDir) -> bytes:
@@ -101,25 +100,21 @@ def fetch(dataset: str, name: str, data_dir: DataDir) -> bytes:
 def _download(dataset: str, name: str) -> bytes:
     import pooch
 
-    url, expected = f"{SOURCES[dataset].url}/{name}", SOURCES[dataset].checksums[name]
-    algorithm = expected.partition(":")[0]
-    cached = Path(os.environ.get("PBGNET_CACHE_DIR") or pooch.os_cache("pbgnet")) / dataset / name
+    source = SOURCES[dataset]
+    url, expected = f"{source.url}/{name}", source.checksums[name]
+    cache = Path(os.environ.get("PBGNET_CACHE_DIR") or pooch.os_cache("pbgnet")) / dataset
     remedy = f"Try again, or put the file in DIR/{dataset}/ and pass --data-dir DIR."
-    if cached.is_file():
-        try:
-            if checksum(content := _unzipped(cached), algorithm) == expected:
-                return content
-        except InputError:
-            pass  # a damaged copy is fetched again
+    # pooch's own checksum is of the zipped bytes, which differ between mirrors.
+    files = pooch.create(cache, source.url, registry={name: None})
+    was_cached = (cache / name).exists()
     try:
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(cached) as stream:
-            # pooch's own check is of the zipped bytes, which differ between mirrors.
-            pooch.HTTPDownloader(timeout=60)(url, stream, None)
-            stream.flush()
-            content = _unzipped(Path(stream.name))
-            if checksum(content, algorithm) != expected:
-                raise InputError(f"{url} does not have the expected checksum, {expected}. {remedy}")
+        path = Path(files.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)))
     except OSError as error:
         raise InputError(f"{url} could not be downloaded ({error}). {remedy}") from error
-    return content
+    with suppress(InputError):
+        if checksum(content := _unzipped(path), expected.partition(":")[0]) == expected:
+            return content
+    path.unlink()
+    if was_cached:
+        return _download(dataset, name)
+    raise InputError(f"{url} does not have the expected checksum, {expected}. {remedy}")

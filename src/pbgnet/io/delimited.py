@@ -1,10 +1,8 @@
-"""Delimited text: its encoding, its separator and its grid of cells."""
+"""Delimited text: its separator and its grid of cells."""
 
-import codecs
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet.errors import InputError
 from pbgnet.io import limits
 from pbgnet.sample.cells import show, to_number
 
@@ -21,55 +19,11 @@ from pbgnet.sample.cells import show, to_number
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 22
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 class _Record(NamedTuple):
     line: int  # lines above it
     cells: list[str]
-
-
-def to_utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
-    """Text as UTF-8 with no byte-order mark, and with a line feed after every line."""
-    encoding = encoding or next((name for bom, name in _BOMS.items() if content.startswith(bom)), None)
-    start = content[:4096]
-    if encoding is None and start.count(0) > len(start) / 5:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    if encoding or not content.isascii():
-        content = _decode(path, content, encoding).encode().removeprefix(codecs.BOM_UTF8)
-    if len(re.findall(rb"[\0-\x08\x0e-\x19]", content[:4096])) > 4 + len(start) / 50:
-        raise InputError(
-            f"{path} is not text, nor Parquet, xlsx or .npz. Export it as one of those, or give --encoding."
-        )
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    content = content.removesuffix(b"\x1a")  # the end-of-file mark of DOS
-    return content if content.endswith(b"\n") else content + b"\n"
-
-
-def _decode(path: Path, content: bytes, encoding: str | None) -> str:
-    try:
-        return content.decode(encoding or "utf-8")
-    except LookupError as error:
-        raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from error
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        problem = f"Line {line:,} of {path} is not {encoding or 'UTF-8'} text."
-    try:
-        if encoding is None:
-            text = content.decode("cp1252")
-            message = f"{problem} The file is read as Windows-1252; give --encoding if that is wrong."
-            warnings.warn(message, DataWarning, stacklevel=2)
-            return text
-    except UnicodeDecodeError:
-        pass
-    raise InputError(f"{problem} Save it as UTF-8, or name its encoding with --encoding.")
 
 
 def _is_noise(cells: list[str]) -> bool:
@@ -116,7 +70,7 @@ def _sniff(sample: str) -> str:
 
 
 def read_grid(path: Path, content: bytes, separator: str | None) -> tuple[list[pa.ChunkedArray], str]:
-    """The columns of text that `to_utf8` returned, header and title included, and the separator."""
+    """The columns of text that `read_utf8` returned, header and title included, and the separator."""
     hint = re.match(rb'"?sep=([\t -!#-~])"?[\t,;]*\n', content, re.IGNORECASE)
     if hint:
         content, separator = content[hint.end() - 1 :], separator or hint[1].decode()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import pyarrow as pa
 from pbgnet.errors import InputError
 from pbgnet.io import arrays, decimals, delimited, images, layout, limits, workbook
 from pbgnet.io.options import ReadOptions
+from pbgnet.io.text import read_utf8
 from pbgnet.sample.cells import show, tidy
 from pbgnet.sample.labels import clean_labels
 from pbgnet.sample.names import listing, locate
@@ -74,7 +76,7 @@ def read_data(
             by_name = [target] if target and _position(target, 1) is None else known[:1]
             grid, separator = workbook.read_sheet(path, options.sheet, by_name), ""
         else:
-            content = delimited.to_utf8(path, limits.read_bytes(path), options.encoding)
+            content = read_utf8(path, options.encoding)
             if options.separator is None and arrays.is_libsvm(content):
                 X, y, first_index = arrays.read_libsvm(path, content, n_features, options.first_index)
                 return Data(X, _labels(y), first_index=first_index)
@@ -98,6 +100,8 @@ def _format(path: Path) -> str:
     if magic == b"PAR1":
         return "Parquet"
     if magic == b"PK\x03\x04":
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is a workbook or zip archive that is cut short. Copy or export it again.")
         members = limits.check_archive(path, limits.MAX_BYTES)
         if any(name.endswith(".npy") for name in members):
             return "npz"

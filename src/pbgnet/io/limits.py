@@ -1,14 +1,9 @@
 """The sizes past which a file is refused, and the one way in which reading a file fails."""
 
-import bz2
-import gzip
-import lzma
 import zipfile
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pbgnet.errors import InputError
 
@@ -17,13 +12,6 @@ MAX_WORKBOOK_BYTES = 2 << 30  # unpacked; a workbook's cells each become a Pytho
 MAX_COLUMNS = 50_000
 MAX_CELLS = 1_000_000_000
 MAX_SPARSE_FEATURES = 50_000_000
-
-_CHUNK = 1 << 24
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\0": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
 
 
 def check(path: Path, count: int, limit: int, what: str) -> None:
@@ -46,31 +34,6 @@ def check_archive(path: Path, limit: int) -> list[str]:
     with zipfile.ZipFile(path) as archive:
         check(path, sum(member.file_size for member in archive.infolist()), limit, "unpacked bytes")
         return archive.namelist()
-
-
-def read_bytes(path: Path) -> bytes:
-    """A file's bytes, decompressed if they are gzip, bzip2 or xz."""
-    with open(path, "rb") as raw:
-        start = raw.peek(10)
-        opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-        stream = opener(raw) if opener else raw
-        chunks, kept = _chunks(path, stream), []
-        for chunk in chunks:
-            kept.append(chunk)
-            if len(kept) == 16 and opener and raw.seekable():
-                # Measure the rest first, so that a small file cannot fill the memory on its way to the limit.
-                deque(chunks, maxlen=0)
-                stream.seek(0)
-                return stream.read()
-        return b"".join(kept)
-
-
-def _chunks(path: Path, stream: Any) -> Iterator[bytes]:
-    size = 0
-    while chunk := stream.read(_CHUNK):
-        size += len(chunk)
-        check(path, size, MAX_BYTES, "unpacked bytes")
-        yield chunk
 
 
 @contextmanager

@@ -1,0 +1,95 @@
+"""From a file, compressed or not, to UTF-8 text."""
+
+import codecs
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from bs4 import UnicodeDammit
+from xopen import xopen
+
+from pbgnet.errors import DataWarning, InputError
+from pbgnet.io import limits
+
+_CHUNK = 1 << 24
+# A file that unpacks to more is measured before it is kept, so that it cannot fill the memory on its way to the limit.
+_MOST_UNMEASURED_BYTES = 1 << 28
+_WINDOWS = "windows-1252"
+_BYTE_ORDER_MARKS = codecs.BOM_UTF8 + codecs.BOM_UTF32
+_CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x19]")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's bytes, decompressed if need be."""
+    kept = []
+    for chunk in _chunks(path):
+        kept.append(chunk)
+        if len(kept) == _MOST_UNMEASURED_BYTES // _CHUNK and path.is_file():
+            sum(map(len, _chunks(path)))
+    return b"".join(kept)
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    # Given no name, xopen goes by the content. A browser may unpack a file and leave it called .gz.
+    with open(os.open(path, os.O_RDONLY), "rb") as unnamed, xopen(unnamed, "rb", threads=0) as stream:
+        size = 0
+        while chunk := stream.read(_CHUNK):
+            size += len(chunk)
+            limits.check(path, size, limits.MAX_BYTES, "unpacked bytes")
+            yield chunk
+
+
+def read_utf8(path: Path, encoding: str | None) -> bytes:
+    """A file's text as UTF-8 with no byte-order mark, and with a line feed after every line."""
+    content = read_bytes(path)
+    if not content.lstrip(_BYTE_ORDER_MARKS):
+        raise InputError(f"{path} has no rows. Check that the export finished.")
+    content = _decode(path, content, encoding).removeprefix("\ufeff").encode()
+    if _is_binary(content[:4096]):
+        raise InputError(
+            f"{path} is not text, nor Parquet, xlsx or .npz. Export it as one of those, or give --encoding."
+        )
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    content = content.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+    return content if content.endswith(b"\n") else content + b"\n"
+
+
+def _is_binary(start: bytes) -> bool:
+    """Any table has few control characters, and some ASCII: separators, digits or line ends."""
+    no_ascii = len(start) > 100 and not re.search(rb"[\t\n -~]", start)
+    return no_ascii or len(_CONTROL_CHARACTER.findall(start)) > 4 + len(start) / 50
+
+
+def _decode(path: Path, content: bytes, encoding: str | None) -> str:
+    if encoding is not None:
+        try:
+            return content.decode(encoding)
+        except LookupError as error:
+            raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from error
+        except UnicodeDecodeError as error:
+            raise _undecodable(path, content, encoding) from error
+    # Tried in a fixed order, because guessers err on short files: charset-normalizer takes some for Chinese,
+    # and chardet takes any table that starts with "BMI" for a bitmap.
+    tried = [json.detect_encoding(content), _WINDOWS]
+    decoded = UnicodeDammit(content, user_encodings=tried)
+    found = decoded.original_encoding
+    if found not in (decoded.detector.sniffed_encoding, *tried) or decoded.contains_replacement_characters:
+        raise _undecodable(path, content, "UTF-8")
+    if found == _WINDOWS:
+        advice = "The file is read as Windows-1252; give --encoding if that is wrong."
+        warnings.warn(f"{_first_fault(path, content, 'UTF-8')} {advice}", DataWarning, stacklevel=2)
+    return decoded.unicode_markup or ""
+
+
+def _first_fault(path: Path, content: bytes, encoding: str) -> str:
+    line = content.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+    return f"Line {line:,} of {path} is not {encoding} text."
+
+
+def _undecodable(path: Path, content: bytes, encoding: str) -> InputError:
+    remedy = "Save it as UTF-8, or name its encoding with --encoding."
+    return InputError(f"{_first_fault(path, content, encoding)} {remedy}")
