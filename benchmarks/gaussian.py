@@ -16,6 +16,7 @@ from timing import medians, print_machine, report
 from pbgnet.learning.measurement import measure
 from pbgnet.learning.rows import Rows
 from pbgnet.nn import GaussianNetwork
+from pbgnet.sample.sample import Sample
 
 ROWS, PASSES, PEER_DRAWS = 55_000, 3, 5
 
@@ -48,7 +49,7 @@ if __name__ == "__main__":
     slow = float(run.stdout) * ROWS * PASSES
 
     rng = np.random.default_rng(0)
-    rows = Rows(rng.random((ROWS, 784), np.float32).__getitem__, np.arange(ROWS), rng.integers(2, size=ROWS), 784)
+    rows = Rows(Sample(rng.random((ROWS, 784), np.float32), rng.integers(2, size=ROWS), np.arange(2)).whole())
     network = GaussianNetwork([784, 600, 1], seed=0)
     (fast,) = medians(lambda: measure(network, rows, 0, PASSES), rounds=3)
     print_machine()

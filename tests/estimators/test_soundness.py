@@ -17,8 +17,8 @@ from torch import nn
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds
 from pbgnet.bounds.ledger import SAMPLING, THEOREM
 from pbgnet.errors import VoidCertificateError
-from pbgnet.estimators import base
-from pbgnet.learning import search
+from pbgnet.features.transformers import Transformer
+from pbgnet.learning import fitting, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -52,25 +52,26 @@ FAMILIES = {
 def everything_but_posteriors(monkeypatch, model, X, y):
     """Every competing prior, with its preprocessing and backbone, as arrays."""
     found = []
-    build, add = search.build_prior, base.Field.add
+    build, listed = search.build_prior, fitting.list_contenders
 
     def record_prior(*arguments):
         prior = build(*arguments)
         found.extend(tensor.numpy() for tensor in prior.state_dict().values())  # views, which show later changes
         return prior
 
-    def record_features(field, settings):
-        add(field, settings)
-        for entry in field.entries:
-            found.extend([*entry.features.encoder.arrays().values(), np.array(repr(entry.features.columns))])
-            if entry.features.backbone:
-                found.extend(tensor.numpy() for tensor in entry.features.backbone.module.state_dict().values())
-            if entry.features.transformer:
-                found.append(entry.features.transformer.components_)
+    def record_features(*arguments):
+        contenders = listed(*arguments)
+        for features in (contender.data.features for contender in contenders):
+            found.extend([*features.encoder.arrays().values(), np.array(repr(features.columns))])
+            if features.backbone:
+                found.extend(tensor.numpy() for tensor in features.backbone.module.state_dict().values())
+            if isinstance(features.steps[0], Transformer):
+                found.append(features.steps[0].fitted.components_)
+        return contenders
 
     with monkeypatch.context() as patch:
         patch.setattr(search, "build_prior", record_prior)
-        patch.setattr(base.Field, "add", record_features)
+        patch.setattr(fitting, "list_contenders", record_features)
         model.fit(X, y)
     return [hashlib.sha256(array.tobytes()).hexdigest()[:12] for array in found]
 

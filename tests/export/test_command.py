@@ -12,7 +12,7 @@ from pbgnet.bounds import percent
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.export import export_onnx
-from pbgnet.export.refusals import check_exportable
+from pbgnet.families import SignArchitecture
 
 pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -77,9 +77,9 @@ def test_models_that_cannot_be_exported(fit, tmp_path, capsys):
 
 
 def test_a_large_tree_is_refused():
-    check_exportable("sign", (100, 100, 100, 1), None)
+    SignArchitecture((100, 100, 100, 1)).check_drawable()
     with pytest.raises(InputError, match=r"102,020,201 weights, and the limit is 50,000,000"):
-        check_exportable("sign", (100, 100, 100, 100, 1), None)
+        SignArchitecture((100, 100, 100, 100, 1)).check_drawable()
 
 
 def test_a_missing_extra_names_the_remedy(table, fit, tmp_path, monkeypatch):

@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from pbgnet.export import export_onnx
-from pbgnet.export.tree import Tree
 from pbgnet.features.encoding import Encoder, Style, affine_encoder, fit_encoder
+from pbgnet.model.tree import Tree
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")

@@ -8,11 +8,12 @@ import torch
 from scipy import optimize, special, stats
 
 from pbgnet import load, save
-from pbgnet.export import export_onnx, exporting
-from pbgnet.export import tree as tree_module
-from pbgnet.export.tree import Tree
+from pbgnet.export import export_onnx
 from pbgnet.features.encoding import Encoder
 from pbgnet.kernels.noise import torch_generator
+from pbgnet.model import predictors
+from pbgnet.model import tree as tree_module
+from pbgnet.model.tree import Tree
 from pbgnet.nn import SignNetwork
 
 pytest.importorskip("onnx")
@@ -98,7 +99,7 @@ def test_one_model_has_one_draw_in_any_batches(table, fit, tmp_path, monkeypatch
     first = export_onnx(model, X, y, tmp_path / "first.onnx")
     before = first.predict(X)
     save(model, tmp_path / "model.pbg")
-    monkeypatch.setattr(exporting, "_CELLS_AT_ONCE", 350)
+    monkeypatch.setattr(predictors, "_CELLS_AT_ONCE", 350)
     monkeypatch.setattr(tree_module, "_NUMBERS_AT_ONCE", 50)
     torch.manual_seed(99)
     export_onnx(load(tmp_path / "model.pbg"), X, y, tmp_path / "second.onnx")

@@ -5,12 +5,13 @@ from scipy import stats
 
 from pbgnet.kernels import noise
 from pbgnet.kernels.adam import AdamState
-from pbgnet.learning.rows import shuffled
+from pbgnet.sample.keys import words
+from pbgnet.sample.sample import shuffled
 
 
 def test_words_are_splitmix64():
     # The generator's published first outputs for the seed 1234567.
-    assert noise.words(1234567, np.arange(3)).tolist() == [
+    assert words(1234567, np.arange(3)).tolist() == [
         6457827717110365317,
         3203168211198807973,
         9817491932198370423,
@@ -18,7 +19,7 @@ def test_words_are_splitmix64():
 
 
 def test_keyed_noise_is_standard_normal_and_uncorrelated():
-    values = noise.normal(noise.words(7, np.arange(20_000)), 8).numpy()
+    values = noise.normal(words(7, np.arange(20_000)), 8).numpy()
     assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
     assert np.abs(np.corrcoef(np.hstack([values[1:], values[:-1]]).T) - np.eye(16)).max() < 0.03
 

@@ -14,6 +14,7 @@ from pbgnet.learning.objectives import Bound
 from pbgnet.learning.rows import Rows
 from pbgnet.nn import GaussianConv2d, GaussianNetwork, SignNetwork
 from pbgnet.nn.layers import gaussian_tensors
+from pbgnet.sample.sample import Sample
 
 X = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(5, 3))])
 
@@ -66,7 +67,7 @@ def test_output_and_kl_match_real_weight_draws(hidden, learn_variance):
 
 
 def rows_of(features, labels):
-    return Rows(features.astype(np.float32).__getitem__, np.arange(len(labels)), labels, features.shape[1])
+    return Rows(Sample(features.astype(np.float32), labels, np.unique(labels)).whole())
 
 
 @pytest.mark.parametrize("hidden", [(), (4,), (2, 3)])
@@ -77,7 +78,7 @@ def test_many_classes_match_real_weight_draws(hidden):
         (scores.argmax(-1) != labels).mean(), abs=0.015
     )
     wins = (scores[..., :, None] > scores[..., None, :]).mean(0) + np.eye(3)
-    assert np.abs(network.holdout_scores(torch.tensor(X)).detach().numpy() - wins.min(-1)).max() < 0.01
+    assert np.abs(network.deterministic_scores(torch.tensor(X)).detach().numpy() - wins.min(-1)).max() < 0.01
 
 
 @pytest.mark.parametrize("channels", [(), (2,), (2, 3)])

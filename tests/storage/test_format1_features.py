@@ -69,8 +69,6 @@ def test_predictions_and_bounds_are_the_released_ones(name, path):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_verifies(name, path):
-    if name == "transfer":
-        pytest.xfail("the checker lines up these columns by position, and predict by name")
     assert verify(path, *ROWS[name]()).failures == []
 
 

@@ -6,7 +6,7 @@ import safetensors.numpy
 from storage.model_files import editable, path_of, put, write_unchecked
 
 from pbgnet.errors import ModelFileError
-from pbgnet.storage import read_model_file, write_model_file
+from pbgnet.storage import VERSION, read_model_file, write_model_file
 
 WEIGHT = "network.layers.0.weight"
 
@@ -101,4 +101,4 @@ def test_files_that_are_no_model(tmp_path):
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
     file = editable("sign")
     file.header.clear()
-    assert "Upgrade pbgnet" in refusal(write_unchecked(file, tmp_path / "new.pbg", version=2))
+    assert "Upgrade pbgnet" in refusal(write_unchecked(file, tmp_path / "new.pbg", version=VERSION + 1))

@@ -1,11 +1,10 @@
-"""Inequalities on plain numbers, the δ ledger and the certificate."""
+"""Inequalities on plain numbers, and the claims and certificates that they give."""
 
-from pbgnet.bounds.certificate import Certificate, Measurement, certify, confidence, percent
+from pbgnet.bounds.certificate import certify
 from pbgnet.bounds.inequalities import (
     best_catoni_c,
     binary_kl,
     catoni_bound,
-    check_delta,
     clopper_pearson,
     complexity,
     kl_inverse,
@@ -15,12 +14,20 @@ from pbgnet.bounds.inequalities import (
     single_draw_bound,
     tandem_bound,
 )
-from pbgnet.bounds.ledger import Ledger, Share, divide_delta
+from pbgnet.bounds.ledger import divide_delta
+from pbgnet.bounds.theorems import Measurement
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.ledger import Ledger, Share, check_delta
+from pbgnet.claims.risks import Risk
+from pbgnet.claims.wording import confidence, percent
 
 __all__ = [
     "Certificate",
+    "Claim",
     "Ledger",
     "Measurement",
+    "Risk",
     "Share",
     "best_catoni_c",
     "binary_kl",

@@ -9,21 +9,11 @@ import math
 
 from scipy.special import betainccinv
 
+from pbgnet.claims.ledger import check_delta
 from pbgnet.errors import InputError
 
 # Far above the few ulps that root finding can lose, far below anything that is printed.
 _ROOT_MARGIN = 1e-12
-
-
-def check_delta(delta: float) -> float:
-    """Return `delta` as a float, or refuse it."""
-    try:
-        valid = 0 < delta < 1
-    except TypeError:
-        valid = False
-    if not valid:
-        raise InputError(f"delta is {delta!r}, but must lie strictly between 0 and 1. 0.05 means 95% confidence.")
-    return float(delta)
 
 
 def _check_risk(risk: float) -> float:

@@ -1,65 +1,12 @@
-"""The δ ledger: every way in which a certificate could fail, and the probability set aside for it."""
+"""How δ is divided for a PAC-Bayes bound."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from fractions import Fraction
 
-from pbgnet.bounds.inequalities import check_delta
-from pbgnet.errors import InputError, VoidCertificateError
-
-THEOREM = "PAC-Bayes bound"
-SAMPLING = "sampled empirical risk"
-OTHER_SCALES = "other prior scales"
-OTHER_PRIORS = "other priors that competed"
+from pbgnet.claims.ledger import OTHER_PRIORS, OTHER_SCALES, ROUND_DOWN, SAMPLING, THEOREM, Ledger, check_delta
+from pbgnet.errors import InputError
 
 # The sampled term is far less sensitive to its δ than the theorem is.
 _SAMPLING_FRACTION = 0.1
-
-
-@dataclass(frozen=True)
-class Share:
-    """One line of the ledger."""
-
-    purpose: str
-    delta: float
-
-
-@dataclass(frozen=True)
-class Ledger:
-    """Shares of a total `delta`. It cannot be built overspent.
-
-    >>> [share.delta for share in Ledger(0.5).spend("first", 0.25).spend("second", 0.125)]
-    [0.25, 0.125]
-    """
-
-    delta: float
-    shares: tuple[Share, ...] = ()
-
-    def __post_init__(self) -> None:
-        check_delta(self.delta)
-        if sum(Fraction(check_delta(share.delta)) for share in self.shares) > Fraction(self.delta):
-            raise VoidCertificateError(
-                f"The shares add up to {self.spent:.17g}, more than delta = {self.delta}. Make them smaller."
-            )
-
-    def spend(self, purpose: str, delta: float) -> "Ledger":
-        """A new ledger with one more share."""
-        return Ledger(self.delta, (*self.shares, Share(purpose, delta)))
-
-    @property
-    def spent(self) -> float:
-        return math.fsum(share.delta for share in self.shares)
-
-    def share(self, purpose: str) -> float:
-        """What was set aside for `purpose`."""
-        return math.fsum(share.delta for share in self.shares if share.purpose == purpose)
-
-    def __iter__(self) -> Iterator[Share]:
-        return iter(self.shares)
-
-    def __len__(self) -> int:
-        return len(self.shares)
 
 
 def divide_delta(
@@ -95,8 +42,7 @@ def divide_delta(
         SAMPLING: sampling - rivals_sampling,
     }
     parts = {purpose: part for purpose, part in parts.items() if part > 0}
-    # Rounded down, so that the shares add up to at most delta in exact arithmetic.
-    shrink = 1.0 if len(parts) == 1 else 1 - 1e-14
+    shrink = 1.0 if len(parts) == 1 else ROUND_DOWN
     for purpose, part in parts.items():
         ledger = ledger.spend(purpose, part * shrink)
     return ledger

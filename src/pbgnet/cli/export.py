@@ -22,26 +22,25 @@ def export(
     as_json: common.AsJson = False,
 ) -> None:
     """Draw one sign network, certify it on the training data, and write it as ONNX."""
+    from pbgnet import progress
+    from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
+    from pbgnet.model.file import from_file
     from pbgnet.storage import read_model_file
 
     common.check_destination(out, model, data)
     file = read_model_file(model)
+    for step in file.parsed().steps:
+        step.check_exportable()  # before a backbone is fetched
+    fitted = from_file(file)
 
-    from pbgnet.estimators.persistence import from_model_file
-    from pbgnet.export import export_onnx
-    from pbgnet.export.refusals import check_exportable
+    from pbgnet.export.exporting import check_exportable, export_model
 
-    network, backbone = file.header["network"], file.header["backbone"]
-    check_exportable(network["family"], network["sizes"], backbone and backbone["kind"])
-    rows = common.read_for_model(
-        data,
-        file.header,
-        labelled=True,
-        target=target,
-        options=ReadOptions(header, separator, decimal, encoding, sheet, first_index),
-    )
-    certificate = export_onnx(from_model_file(file).set_params(verbose=True), rows.X, rows.y, out).certificate
+    check_exportable(fitted)
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    rows = read_for_model(data, fitted.schema, labelled=True, target=target, options=options)
+    with progress.showing():
+        certificate = export_model(fitted, rows.X, rows.y, out).certificate
     if as_json:
         common.print_json(certificate.to_dict() | {"file": str(out)})
     else:

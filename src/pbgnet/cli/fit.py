@@ -95,13 +95,14 @@ def fit(
 
     from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, load, save
 
+    kind: Any = GaussianNetClassifier if family == "gaussian" or implied else PBGNetClassifier
     if prior not in _NAMED_PRIORS:
         settings["prior"] = load(prior, device=device)
-        family = family or settings["prior"].family
-    kind: Any = GaussianNetClassifier if family == "gaussian" or implied else PBGNetClassifier
+        if family is None and isinstance(settings["prior"], GaussianNetClassifier):
+            kind = GaussianNetClassifier
     common.note(f"Fitting on {len(rows.y):,} rows.")
     model = kind(verbose=True, **settings, **gaussian_only).fit(rows.X, rows.y)
-    model.data_["file"] = {name: getattr(rows, name) for name in ("target", "target_position", "first_index")}
+    model.model_ = model.model_.read_as(rows.dialect)
     save(model, out)
     _print_certificate(model, as_json, {"model": str(out)})
     common.note(f"Saved the model to {out}.")

@@ -25,6 +25,7 @@ def predict(
     import pandas as pd
 
     from pbgnet.atomic import atomic_write
+    from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
     from pbgnet.io.output import write_csv
     from pbgnet.storage import read_model_file
@@ -32,9 +33,9 @@ def predict(
     if out is not None:
         common.check_destination(out, model, data)
     file = read_model_file(model)
-    rows = common.read_for_model(
+    rows = read_for_model(
         data,
-        file.header,
+        file.parsed().schema,
         labelled=False,
         options=ReadOptions(header, separator, decimal, encoding, sheet, first_index),
     )

@@ -1,7 +1,5 @@
 """`pbgnet verify`."""
 
-from functools import partial
-
 import typer
 
 from pbgnet.cli import common
@@ -22,37 +20,35 @@ def verify(
 ) -> None:
     """Recompute a certificate from the model and the rows it was fitted on. Exit with 1 if anything differs."""
     from pbgnet import progress
+    from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
     from pbgnet.storage import read_model_file
     from pbgnet.verify import checker
 
     file = read_model_file(model)
-    checker.require_certificate(file.header)
-    kind = file.header["backbone"] and file.header["backbone"]["kind"]
-    if kind == "module":
+    described = file.parsed()
+    certificate = checker.require_certificate(described)
+    if any(step.users_own for step in described.steps):
         raise InputError(
             "This model was fitted on your own backbone module, and a model file holds no code. Verify it in "
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
         )
-    rows = common.read_for_model(
-        data,
-        file.header,
-        labelled=True,
-        target=target,
-        options=ReadOptions(header, separator, decimal, encoding, sheet, first_index),
-    )
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    rows = read_for_model(data, described.schema, labelled=True, target=target, options=options)
     features = None
-    if kind == "pretrained":
-        from pbgnet.estimators.persistence import load_backbone
+    if not all(step.in_file for step in described.steps):
+        from pbgnet.model.file import restore_steps
 
-        backbone = load_backbone(file)
-        assert backbone is not None
-        features = partial(backbone.features, device="cpu")
+        (backbone,) = restore_steps(file, described)
+        features = backbone.transform
 
     with progress.showing():
         verdict = checker.verify(file, rows.X, rows.y, backbone=features)
     if as_json:
-        recorded = {"certificate": file.header["certificate"]}
+        recorded = {
+            "certificate": certificate.named_fields(),
+            "claims": [claim.to_dict() for claim in certificate.claims],
+        }
         common.print_json(verdict.to_dict() | recorded)
     else:
         print(verdict)

@@ -11,20 +11,29 @@ from torch.nn import functional
 from torch.utils import data
 
 from pbgnet import bounds, progress
+from pbgnet.claims.claim import VOTE
+from pbgnet.claims.risks import ERROR
 from pbgnet.custom.bound_rows import BoundRows
 from pbgnet.custom.conversion import check_untouched
 from pbgnet.custom.runner import EachLayerOnce, Runner, as_scores, input_digests
 from pbgnet.errors import InputError
-from pbgnet.kernels.noise import derive_key, torch_generator, words
+from pbgnet.kernels.noise import torch_generator
 from pbgnet.learning.measurement import MEASUREMENT
+from pbgnet.learning.objectives import MOST_CATONI_C
 from pbgnet.learning.pretraining import margins
 from pbgnet.nn.base import predicted
 from pbgnet.nn.gaussian import VOTES
 from pbgnet.nn.layers import total_kl
 from pbgnet.nn.noise import SharedNoise
+from pbgnet.sample.keys import derive_key, words
 
-_DEFAULT_TERMS = {"row": 150_000, "shared": 5000}
+# As many terms as Dziugaite and Roy's draws, where each row's own noise makes a term.
+_DEFAULT_ROW_TERMS = 150_000
+# Far fewer where each term needs a network of its own.
+_DEFAULT_SHARED_TERMS = 5000
+# A few rows cost little more than one, beside drawing the weights.
 _ROWS_IN_A_SHARED_TERM = 16
+# As a fraction of the typical margin: sharp enough to follow the error, and smooth enough to give a gradient.
 _TEMPERATURE = 0.2
 
 
@@ -49,7 +58,7 @@ def training_bound(model: nn.Module, scores: Tensor, labels: Tensor, n: int, del
     # The error ignores the scores' scale, so small scores are not taken for doubt.
     temperature = min(1.0, _TEMPERATURE * float(margin.detach().square().mean().sqrt()) + 1e-12)
     risk, kl = torch.sigmoid(-margins(scores / temperature, labels)).mean(), total_kl(model)
-    c = min(5.0, bounds.best_catoni_c(min(max(risk.item(), 1 / n), 0.5), kl.item(), n, delta))
+    c = min(MOST_CATONI_C, bounds.best_catoni_c(min(max(risk.item(), 1 / n), 0.5), kl.item(), n, delta))
     return torch.expm1(-c * risk - kl / n - bounds.complexity(0.0, n, delta)) / math.expm1(-c)
 
 
@@ -84,15 +93,15 @@ def certify(
         baseline = rows.survey()
         runner.check_rows_stay_apart(rows.inputs, rows.n)
         if runner.allows_row_noise(rows.inputs, rows.n):
-            passes = max(3 if terms is None else 1, math.ceil((terms or _DEFAULT_TERMS["row"]) / rows.n))
+            passes = max(3 if terms is None else 1, math.ceil((terms or _DEFAULT_ROW_TERMS) / rows.n))
             risk, terms = _risk_by_row(runner, rows, passes, seed), passes * rows.n
         else:
-            terms = terms or _DEFAULT_TERMS["shared"]
+            terms = terms or _DEFAULT_SHARED_TERMS
             risk = _risk_by_draw(runner, rows, terms, seed)
         kl = float(total_kl(runner.model))
     measured = bounds.Measurement(risk, kl, rows.n, terms, baseline_risk=baseline)
     # Each prior may have been certified in turn, so each pays for its own sampling.
-    return bounds.certify(measured, delta, priors=priors, each_sampled=True, rule="vote")
+    return bounds.certify(measured, delta, priors=priors, each_sampled=True, rule=VOTE)
 
 
 @torch.no_grad()
@@ -144,7 +153,7 @@ def _risk_by_draw(runner: Runner, rows: BoundRows, terms: int, seed: int) -> flo
 
 def _errors(scores: Tensor, labels: Tensor) -> int:
     scores, labels = _checked(scores, labels)
-    return int(((predicted(scores) != labels) | scores.isnan().any(1)).sum())
+    return int((ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)).sum())
 
 
 def _checked(output: Any, labels: Tensor) -> tuple[Tensor, Tensor]:

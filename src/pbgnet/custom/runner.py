@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from pbgnet.custom.conversion import copy_without_activations, using
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.kernels.noise import row_digests, torch_generator, words
-from pbgnet.learning.measurement import float64_device, frozen
+from pbgnet.kernels.noise import row_digests, torch_generator
+from pbgnet.nn.evaluation import float64_device, frozen
 from pbgnet.nn.layers import GaussianConv2d, GaussianLayer, GaussianLinear
 from pbgnet.nn.noise import Noise, RowNoise, SharedNoise
+from pbgnet.sample.keys import words
 
 Take = Callable[[np.ndarray], list[Tensor]]
 

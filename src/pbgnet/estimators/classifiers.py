@@ -4,8 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from pbgnet.claims.claim import PRIOR
 from pbgnet.estimators.base import NetClassifier
+from pbgnet.estimators.inputs import check_labels, check_rows
+from pbgnet.families import GaussianArchitecture, SignArchitecture, TanhArchitecture
+from pbgnet.learning.measurement import gibbs_risk
+from pbgnet.learning.settings import check_device
+from pbgnet.sample.labels import label_indices
 
 
 class CertifiedClassifier(NetClassifier):
@@ -13,12 +20,16 @@ class CertifiedClassifier(NetClassifier):
 
     def gibbs_risk(self, X: Any, y: Any) -> float:
         """What `certificate_.bound` bounds, measured on these rows: the error of networks drawn from Q."""
-        return self._gibbs_risk(X, y)
+        check_is_fitted(self)
+        X = check_rows(X)
+        labels = label_indices(check_labels(y, X.shape[0]), self.classes_)
+        with self._working():
+            return gibbs_risk(self.model_, X, labels, check_device(self.device))
 
     def predict_prior(self, X: Any) -> np.ndarray:
         """Each row's class by the prior's own predictor, whose error `certificate_.holdout_bound` bounds."""
-        scores = self._scores(X, of_prior=True)
-        return self.classes_[scores.argmax(1)]
+        found = self._predict(X, PRIOR)
+        return self.classes_[found.classes]
 
 
 class PBGNetClassifier(CertifiedClassifier):
@@ -67,7 +78,7 @@ class PBGNetClassifier(CertifiedClassifier):
         seed_ (int): The seed that was used.
     """
 
-    family = "sign"
+    family = SignArchitecture
 
     def __init__(
         self,
@@ -114,7 +125,7 @@ class GaussianNetClassifier(CertifiedClassifier):
         prior: Also "dziugaite-roy" or "langford-caruana", for those papers' priors and methods.
     """
 
-    family = "gaussian"
+    family = GaussianArchitecture
 
     def __init__(
         self,
@@ -156,7 +167,7 @@ class TanhMLPClassifier(NetClassifier):
     Its `certificate_` is None. Its parameters mean what they do in `PBGNetClassifier`.
     """
 
-    family = "tanh"
+    family = TanhArchitecture
 
     def __init__(
         self,

@@ -1,28 +1,21 @@
 """Checking what the user passes as X and y. Nothing here changes a value."""
 
-import math
-import mmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.sample.labels import MAX_FRACTIONAL_CLASSES
-
-_CELLS_AT_ONCE = 1 << 20
+from pbgnet.sample.rows import as_rows, from_arrow, refuse_infinite
 
 
 def check_rows(X: Any) -> Any:
-    """A DataFrame, a CSR array, or a numeric array with two or more dimensions, copied only if it must be."""
-    if isinstance(X, torch.Tensor):
-        X = X.detach().cpu().numpy()
-    elif type(X).__module__.partition(".")[0] in ("polars", "pyarrow") and hasattr(X, "to_pandas"):
-        X = X.to_pandas()
+    """X as `as_rows` gives it, after the checks that scikit-learn's conventions call for."""
+    X = X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else from_arrow(X)
     if isinstance(X, pd.DataFrame):
         if 0 in X.shape:
             raise InputError(f"X has {X.shape[0]} rows and {X.shape[1]} columns. It needs at least one of each.")
@@ -31,37 +24,9 @@ def check_rows(X: Any) -> Any:
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, allow_nd=True, input_name="X")
     except ValueError as error:
         raise InputError(str(error)) from error
-    if sparse.issparse(X):
-        X = sparse.csr_array(X)
-    elif X.dtype.kind not in "biuf":
-        if X.ndim != 2:
-            raise InputError(f"X has shape {X.shape} and holds {X.dtype}. Images must hold numbers.")
-        return pd.DataFrame(X)
-    values = X.data if sparse.issparse(X) else X
-    if values.dtype.kind == "f":
-        for part in row_slices(values):
-            if np.isinf(values[part]).any():
-                at = part.start + int(np.argwhere(np.isinf(values[part]))[0, 0])
-                row = int(np.searchsorted(X.indptr, at, "right")) if sparse.issparse(X) else at + 1
-                raise InputError(f"X holds an infinite value in row {row}. Give a finite number, or NaN if missing.")
+    X = as_rows(X)
+    refuse_infinite(X)
     return X
-
-
-def row_slices(X: Any, most_rows: int = 1 << 22) -> list[slice]:
-    """Slices that cover the rows, a bounded number of cells at a time."""
-    cells = X.nnz // X.shape[0] if sparse.issparse(X) else math.prod(X.shape[1:])
-    size = max(1, min(most_rows, _CELLS_AT_ONCE // max(1, cells)))
-    return [slice(start, start + size) for start in range(0, X.shape[0], size)]
-
-
-def take_rows(X: Any, which: Any) -> Any:
-    return X.iloc[which] if isinstance(X, pd.DataFrame) else X[which]
-
-
-def is_memory_mapped(X: Any) -> bool:
-    while isinstance(X, np.ndarray):
-        X = X.base
-    return isinstance(X, mmap.mmap)
 
 
 def check_labels(y: Any, rows: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -18,13 +18,16 @@ from scipy.stats import binom
 from pbgnet import progress
 from pbgnet.bounds import Certificate, Measurement, certify
 from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier
-from pbgnet.learning.search import Contender, Result, Rules
+from pbgnet.learning.contenders import Contender
+from pbgnet.learning.search import Result
+from pbgnet.learning.settings import Settings
 
 DELTA = 0.05
 FAULTS = ("leak", "no-kl")
 BOUNDS = ("bound", "prediction_bound", "holdout_bound", "tandem_bound")
 
-_TABLE_ROWS, _FALSE_ALARM = 3000, 1e-3
+_TABLE_ROWS = 3000  # many times the rows of a fit, and quick to predict in full
+_FALSE_ALARM = 1e-3  # how often a run may fail though every bound is true
 _QUICK: dict[str, Any] = {"epochs": 40, "prior_epochs": 40, "passes": 50, "delta": DELTA, "verbose": False}
 
 
@@ -63,7 +66,8 @@ def _scenario(name: str, distribution: str, rows: int, kind: type, **parameters:
     return Scenario(name, distribution, rows, kind, lambda: parameters)
 
 
-_SIGN, _GAUSSIAN = PBGNetClassifier, GaussianNetClassifier
+_SIGN = PBGNetClassifier
+_GAUSSIAN = GaussianNetClassifier
 _LISTED = [{"prior": prior, "prior_scale": scale} for prior in ("random", "learned") for scale in (0.5, 5.0)]
 
 SCENARIOS = (
@@ -115,10 +119,10 @@ SCENARIOS = (
 def _with_fault(kind: type, fault: str | None) -> type:
     """The estimator with a bug planted in it, to show that the count would notice."""
 
-    def search(self: Any, contenders: list[Contender], rules: Rules) -> Result:
+    def search(self: Any, contenders: list[Contender], settings: Settings, seed: int) -> Result:
         if fault == "leak":
-            contenders = [replace(contender, prior_rows=contender.bound_rows) for contender in contenders]
-        result = kind._search(self, contenders, rules)  # type: ignore[attr-defined]
+            contenders = [replace(c, data=replace(c.data, prior_rows=cast(Any, c.data.bound_rows))) for c in contenders]
+        result = kind._search(self, contenders, settings, seed)  # type: ignore[attr-defined]
         return replace(result, certificate=_without_kl(result.certificate)) if fault == "no-kl" else result
 
     return kind if fault is None else type(kind.__name__, (kind,), {"_search": search})

@@ -1,12 +1,10 @@
-"""The certificate of one network drawn from the posterior."""
+"""The claim about one network drawn from the posterior, in named fields and in words."""
 
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pbgnet.bounds import Certificate, confidence, percent, single_draw_bound
-from pbgnet.bounds.certificate import ASSUMPTIONS, ROUNDING
-from pbgnet.errors import VoidCertificateError
+from pbgnet.claims.claim import DRAW, PREDICTORS, Claim, SingleDraw
+from pbgnet.claims.wording import ASSUMPTIONS, confidence, nats, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
@@ -25,6 +23,7 @@ class DrawCertificate:
         draw_delta: The winner's share of `delta`, among the `priors` that competed.
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
+        claims: The one claim that the other fields repeat, with its ledger.
     """
 
     bound: float
@@ -39,6 +38,27 @@ class DrawCertificate:
     priors: int
     weights: int
     baseline_risk: float
+    claims: tuple[Claim, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def of(cls, claim: Claim, baseline_risk: float) -> "DrawCertificate":
+        draw = claim.evidence
+        assert isinstance(draw, SingleDraw) and claim.empirical is not None
+        return cls(
+            bound=claim.bound,
+            empirical_risk=claim.empirical,
+            errors=draw.errors,
+            near_ties=draw.near_ties,
+            n=claim.n,
+            log_ratio=draw.log_ratio,
+            log_ratio_ceiling=draw.log_ratio_ceiling,
+            delta=claim.total_delta,
+            draw_delta=claim.delta,
+            priors=claim.priors,
+            weights=draw.weights,
+            baseline_risk=baseline_risk,
+            claims=(claim,),
+        )
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -52,19 +72,16 @@ class DrawCertificate:
     def sentences(self) -> list[str]:
         """The certificate in plain words, with the bound rounded up."""
         lines = [
-            f"With {confidence(self.delta)} confidence, the error on new data of this one exported network "
+            f"With {confidence(self.delta)} confidence, the error on new data of {PREDICTORS[DRAW]} "
             f"is at most {percent(self.bound)}."
         ]
         if self.weak:
-            lines.append(
-                "This certificate is weak: always guessing the commonest class errs on "
-                f"{percent(self.baseline_risk)} of these rows. More rows or more telling columns would help."
-            )
+            lines.append(weakness(self.baseline_risk))
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
         return [
             *lines,
             f"It rests on {self.errors:,} errors{ties} in {self.n:,} rows, and a log density ratio of "
-            f"{math.ceil(self.log_ratio_ceiling * 10) / 10:,} nats.",
+            f"{nats(self.log_ratio_ceiling)} nats.",
             "The model's own bounds cover other predictors, and do not apply to this network.",
             f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",
         ]
@@ -74,29 +91,5 @@ class DrawCertificate:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `weak` and `assumptions`."""
-        return {**asdict(self), "weak": self.weak, "assumptions": list(self.assumptions)}
-
-
-def certify_draw(model: Certificate, errors: int, near_ties: int, log_ratio: float, weights: int) -> DrawCertificate:
-    """`errors` is counted on the bound rows of the `model` certificate, and includes the `near_ties`."""
-    if not math.isfinite(log_ratio):
-        raise VoidCertificateError("The drawn network's density ratio is not finite. Fit the model again.")
-    if model.scale_index is not None:
-        raise VoidCertificateError("A sign network's prior has no grid of scales, but this one claims to. Fit again.")
-    # Terms of order one cancel in the sum, so its rounding grows with their number as well as with its size.
-    ceiling = log_ratio + ROUNDING * (1 + abs(log_ratio) + weights)
-    share = model.delta / model.priors
-    return DrawCertificate(
-        bound=single_draw_bound(errors / model.n, ceiling, model.n, share),
-        empirical_risk=errors / model.n,
-        errors=errors,
-        near_ties=near_ties,
-        n=model.n,
-        log_ratio=log_ratio,
-        log_ratio_ceiling=ceiling,
-        delta=model.delta,
-        draw_delta=share,
-        priors=model.priors,
-        weights=weights,
-        baseline_risk=model.baseline_risk,
-    )
+        claims = [claim.to_dict() for claim in self.claims]
+        return {**asdict(self), "claims": claims, "weak": self.weak, "assumptions": list(self.assumptions)}

@@ -7,12 +7,15 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from pbgnet import __version__
-from pbgnet.export.tree import Tree
 from pbgnet.features.encoding import LARGEST, Encoder
+from pbgnet.model.tree import Tree
 
-INPUT, LABEL, CLASS_INDEX = "cells", "label", "class_index"
+INPUT = "cells"
+LABEL = "label"
+CLASS_INDEX = "class_index"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.
-OPSET, _IR_VERSION = 17, 8
+OPSET = 17
+_IR_VERSION = 8
 
 
 class _Graph:

@@ -8,17 +8,39 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pbgnet.features.step import Step
+from pbgnet.sample.rows import dense, flat
+from pbgnet.sample.sample import PriorSample
+
+Matmul = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 LARGEST = 1e12
 """Inputs are clipped here, so that their squares fit in float32."""
 
+# A typical row's length. Beside it, the constant 1 that the bias reads adds little noise.
 _ROW_NORM = 4.0
-_BINS, _MOST_BINNED_COLUMNS = 8, 128
-_MOST_ROTATED_WHOLE, _COMPONENTS, _LEAST_VARIANCE_KEPT = 192, 64, 0.7
+# Enough ramps for a column to bend a few times. Each one costs KL.
+_BINS = 8
+# With more numeric columns than this, their ramps would make the model too wide.
+_MOST_BINNED_COLUMNS = 128
+# Up to this many features, every principal axis is kept.
+_MOST_ROTATED_WHOLE = 192
+# Of more features, this many axes are kept,
+_COMPONENTS = 64
+# but only if they hold this share of unseen rows' variance. Otherwise the signal may lie outside them.
+_LEAST_VARIANCE_KEPT = 0.7
+# Sparse rows that are wider stay sparse, and so are only scaled.
 _MOST_DENSE_COLUMNS = 4096
+# Ranges, quantiles and axes hardly change with more rows than this.
+_MOST_FITTED_ROWS = 5000
+# Wide rows are fewer still, so that their cells take at most 160 MB,
+_MOST_FITTED_CELLS = 20_000_000
+# but never so few that no quantile can be told.
+_FEWEST_FITTED_ROWS = 20
 
 
 class Style(NamedTuple):
-    """How to encode.
+    """How to encode: the recipe for an `Encoder`.
 
     Attributes:
         scaling: "none"; "overall" (one factor for all columns); "standard"; or "range".
@@ -31,9 +53,15 @@ class Style(NamedTuple):
     bins: bool = False
     rotate: bool = False
 
+    def fit(self, prior: PriorSample) -> "Encoder":
+        row, most = prior.take(slice(1)), _MOST_FITTED_ROWS
+        if not sparse.issparse(row):
+            most = max(_FEWEST_FITTED_ROWS, min(most, _MOST_FITTED_CELLS // flat(row).shape[1]))
+        return fit_encoder(flat(prior.take(slice(most))), prior.categories, self)
+
 
 @dataclass(frozen=True)
-class Encoder:
+class Encoder(Step):
     """Feature j is clip((x − shift)·gain, low, high) − center, with x the cell in column source[j].
 
     A category's indicator first replaces x by [x = match]. A missing x gives `fill` in place of the clipped
@@ -62,9 +90,13 @@ class Encoder:
     def width(self, columns: int) -> int:
         return columns if self.source is None else len(self.source) if self.basis is None else self.basis.shape[1]
 
-    def transform(self, cells: Any, matmul: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.matmul) -> Any:
+    def keeps_sparse(self, cells: Any) -> bool:
+        return sparse.issparse(cells) and self.source is None and cells.shape[1] > _MOST_DENSE_COLUMNS
+
+    def transform(self, rows: Any, device: str = "cpu", *, matmul: Matmul = np.matmul) -> Any:
         """float32 features, computed in float64."""
-        if sparse.issparse(cells) and self.source is None and cells.shape[1] > _MOST_DENSE_COLUMNS:
+        cells = flat(rows) if rows.ndim > 2 else rows
+        if self.keeps_sparse(cells):
             return sparse.csr_array((self.transform(cells.data), cells.indices, cells.indptr), cells.shape)
         values = self.features(cells)
         if self.basis is not None:
@@ -73,7 +105,7 @@ class Encoder:
         return values.clip(-LARGEST, LARGEST, out=values).astype(np.float32)
 
     def features(self, cells: Any) -> np.ndarray:
-        cells = cells.toarray() if sparse.issparse(cells) else cells
+        cells = dense(cells)
         if self.source is None:
             values = np.array(cells, np.float64, order="C")
             values[np.isnan(values)] = 0
@@ -92,6 +124,10 @@ class Encoder:
             np.copyto(values, of["fill"], where=missing)
         values -= of["center"]
         return values
+
+
+PLAIN = Encoder(np.ones(1))
+"""The cells as they are."""
 
 
 class _Feature(NamedTuple):
@@ -117,14 +153,13 @@ def affine_encoder(shift: np.ndarray, gain: np.ndarray) -> Encoder:
 
 def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style: Style) -> Encoder:
     """`categories` has each column's number of categories, or None for a numeric column."""
-    plain = Encoder(np.ones(1))
     if style.scaling == "none" or prior_cells.shape[0] == 0:
-        return plain
+        return PLAIN
     if style.scaling == "overall" or (sparse.issparse(prior_cells) and prior_cells.shape[1] > _MOST_DENSE_COLUMNS):
         values = prior_cells.data if sparse.issparse(prior_cells) else prior_cells
-        return replace(plain, scale=_scale_to_norm(plain.features(values), prior_cells.shape[0]))
+        return replace(PLAIN, scale=_scale_to_norm(PLAIN.features(values), prior_cells.shape[0]))
 
-    cells = np.asarray(prior_cells.toarray() if sparse.issparse(prior_cells) else prior_cells, np.float64)
+    cells = np.asarray(dense(prior_cells), np.float64)
     cells = cells.clip(-1e150, 1e150)
     encoder = _encoder(_column_features(cells, categories or [None] * cells.shape[1], style))
     values = encoder.features(cells)

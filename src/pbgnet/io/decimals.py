@@ -21,7 +21,8 @@ def _with_mark(mark: str, group: str) -> str:
     return _number(rf"(?:\d*|{_LEAD}(?:(?:{group}|{_SPACE})\d{{3}})+){mark}\d+")
 
 
-_COMMA, _POINT = _with_mark(",", r"\."), _with_mark(r"\.", ",")
+_COMMA = _with_mark(",", r"\.")
+_POINT = _with_mark(r"\.", ",")
 _EITHER_COMMA, _EITHER_POINT = (rf"^\D{{0,3}}{_LEAD}{mark}\d{{3}}\D{{0,9}}$" for mark in (",", r"\."))
 _GROUPED_BY_POINTS = _number(rf"{_LEAD}(?:\.\d{{3}})+")
 

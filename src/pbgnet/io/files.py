@@ -19,6 +19,7 @@ from pbgnet.io.text import read_utf8
 from pbgnet.sample.cells import show, tidy
 from pbgnet.sample.labels import clean_labels
 from pbgnet.sample.names import listing, locate
+from pbgnet.sample.schema import Dialect
 
 __all__ = ["Data", "ReadOptions", "read_data"]
 
@@ -28,7 +29,7 @@ _UNNAMED = re.compile(r"column ([1-9][0-9]{0,8})")
 
 @dataclass(frozen=True)
 class Data:
-    """Features and labels. A model keeps the last two fields, to read later files in the same way."""
+    """Features and labels."""
 
     X: Any
     y: np.ndarray | None
@@ -36,6 +37,11 @@ class Data:
     row_names: list[str] | None = None
     target_position: int | None = None  # in a table, counting from 1
     first_index: int | None = None  # of a LIBSVM file
+
+    @property
+    def dialect(self) -> Dialect:
+        """What a model keeps, to read later files in the same way."""
+        return Dialect(self.target, self.target_position, self.first_index)
 
 
 def read_data(

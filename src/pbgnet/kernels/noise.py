@@ -1,10 +1,5 @@
-"""Random numbers that are a pure function of a 64-bit key (SplitMix64; Steele, Lea and Flood 2014).
+"""Keyed random numbers in bulk, and digests of rows. `sample/keys.py` has the keys."""
 
-They do not depend on batching, device or library version, so a checker can replay them.
-docs/model-file.md specifies every use.
-"""
-
-import hashlib
 import math
 from typing import Any
 
@@ -13,37 +8,13 @@ import torch
 from torch import Tensor
 
 from pbgnet.kernels.runtime import compiled
+from pbgnet.sample.keys import derive_key, word
 
-
-def derive_key(seed: int, purpose: str) -> int:
-    """An independent key for each use of one seed."""
-    return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:8], "little")
+_word = compiled(word)
 
 
 def torch_generator(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(derive_key(seed, purpose))
-
-
-@compiled
-def _word(key: np.uint64, position: np.uint64) -> np.uint64:
-    z = key + (position + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
-
-
-@compiled
-def _words(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    result = np.empty(len(keys), np.uint64)
-    for i in range(len(keys)):
-        result[i] = _word(keys[i], positions[i])
-    return result
-
-
-def words(keys: int | np.ndarray, positions: int | np.ndarray) -> np.ndarray:
-    """The word at each position of each key's stream, broadcast in one dimension."""
-    pair = np.broadcast_arrays(np.array(keys, np.uint64, ndmin=1), np.array(positions, np.uint64, ndmin=1))
-    return _words(pair[0].copy(), pair[1].copy())
 
 
 @compiled

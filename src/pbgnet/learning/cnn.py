@@ -1,19 +1,55 @@
 """Training the built-in convolutional backbone, on the prior rows alone."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pbgnet.kernels.noise import derive_key, torch_generator
-from pbgnet.learning.loop import Schedule, steps_in, train
+from pbgnet.features.backbones import CnnBackbone
+from pbgnet.features.encoding import PLAIN
+from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.loop import Length, Schedule, train
 from pbgnet.learning.objectives import PenalisedLoss
-from pbgnet.learning.rows import Rows
-from pbgnet.nn.backbones import CNN_FEATURES, SmallCNN
+from pbgnet.learning.rows import PriorRows, Rows, worth_caching
+from pbgnet.nn.backbones import SmallCNN
+from pbgnet.sample.keys import derive_key
+from pbgnet.sample.rows import image_shape
+from pbgnet.sample.sample import PriorSample
+from pbgnet.storage.layout import CNN_FEATURES
 
-_BATCH_SIZE, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 128, 25, 150, 2500
-_TURN, _ZOOM, _SHIFT = math.radians(12), 0.12, 0.15
+# Large enough for steady batch-norm statistics.
+_BATCH_SIZE = 128
+# With augmentation, it improves for many epochs. The cap keeps 60,000 images to minutes on a CPU.
+_LENGTH = Length(epochs=25, fewest_steps=150, most_steps=2500)
+# Batch norm tolerates a high rate.
+_LEARNING_RATE = 5e-3
+# Slight, because augmentation does most of the regularising.
+_WEIGHT_DECAY = 1e-5
+# Keeps the scores, and so the features, from growing without end.
+_LABEL_SMOOTHING = 0.05
+# The largest turn. More could make one digit look like another.
+_TURN = math.radians(12)
+# The largest zoom, in or out, which keeps a centred object in the frame.
+_ZOOM = 0.12
+# The largest shift, in half-widths: two pixels of 28.
+_SHIFT = 0.15
+
+
+@dataclass(frozen=True)
+class TrainCnn:
+    """The recipe for `backbone="cnn"`."""
+
+    epochs: float | None
+    seed: int
+    device: str
+
+    def fit(self, prior: PriorSample) -> CnnBackbone:
+        images = prior.take()
+        shape, rows = image_shape(images.shape[1:]), Rows(prior.with_rows(images), PLAIN, self.device)
+        rows = rows.cached() if worth_caching(images, PLAIN) else rows
+        return CnnBackbone(train_cnn(rows, shape, len(prior.classes), self.epochs, self.seed))
 
 
 def augment(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
@@ -28,12 +64,10 @@ def augment(images: Tensor, strength: float, generator: torch.Generator) -> Tens
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def train_cnn(
-    prior_rows: Rows, image_shape: tuple[int, ...], classes: int, epochs: float | None, seed: int
-) -> SmallCNN:
+def train_cnn(prior_rows: PriorRows, shape: tuple[int, ...], classes: int, epochs: float | None, seed: int) -> SmallCNN:
     """A frozen network, whose batch-norm statistics also come from these rows only."""
     seed, device = derive_key(seed, "backbone"), prior_rows.device
-    cnn = SmallCNN(image_shape, torch_generator(seed, "weights")).to(device)
+    cnn = SmallCNN(shape, torch_generator(seed, "weights")).to(device)
     if len(prior_rows) < 2:
         return cnn.eval().requires_grad_(False)
     head = torch.zeros(classes, CNN_FEATURES + 1, dtype=torch.float32, device=device, requires_grad=True)
@@ -41,13 +75,11 @@ def train_cnn(
 
     def loss(x: Tensor, labels: Tensor, done: float) -> Tensor:
         # Augmentation fades towards the end, so that batch norm settles on images like those it will see.
-        images = augment(x.view(len(x), *image_shape), min(1.0, 0.2 + 2 * (1 - done)), generator)
+        images = augment(x.view(len(x), *shape), min(1.0, 0.2 + 2 * (1 - done)), generator)
         scores = functional.linear(cnn(images), head[:, :-1], head[:, -1])
-        return functional.cross_entropy(scores, labels, label_smoothing=0.05)
+        return functional.cross_entropy(scores, labels, label_smoothing=_LABEL_SMOOTHING)
 
-    steps = steps_in(epochs or _EPOCHS, len(prior_rows), _BATCH_SIZE)
-    if epochs is None:
-        steps = min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
-    objective = PenalisedLoss(loss, [*cnn.parameters(), head], weight_decay=1e-5)
-    train(objective, prior_rows, Schedule(steps, _BATCH_SIZE, 5e-3), seed, "Training the backbone")
+    steps = _LENGTH.steps(len(prior_rows), _BATCH_SIZE, epochs)
+    objective = PenalisedLoss(loss, [*cnn.parameters(), head], _WEIGHT_DECAY)
+    train(objective, prior_rows, Schedule(steps, _BATCH_SIZE, _LEARNING_RATE), seed, "Training the backbone")
     return cnn.eval().requires_grad_(False)

@@ -1,36 +1,35 @@
-"""Measuring a frozen network on given rows, in float64."""
+"""Measuring the Gibbs predictor of a frozen network, in float64."""
 
-import copy
-from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pbgnet import progress
 from pbgnet.bounds import Measurement
-from pbgnet.kernels.noise import derive_key, words
-from pbgnet.learning.rows import Rows
-from pbgnet.nn.base import Network, predicted, signed
+from pbgnet.claims.risks import ERROR
+from pbgnet.learning.rows import BoundRows, Rows
+from pbgnet.model.model import Model
+from pbgnet.nn.base import Network, predicted
+from pbgnet.nn.evaluation import float64_device, frozen, working_breadth
 from pbgnet.nn.noise import RowNoise
-
-Module = TypeVar("Module", bound=nn.Module)
+from pbgnet.sample.keys import derive_key, words
+from pbgnet.sample.sample import Sample
 
 MEASUREMENT = "measurement"
-TIE = 1e-7
-"""A hold-out row counts as right only if it wins by this much, so that rounding cannot hide an error."""
 
-_MOST_TERMS, _MOST_PASSES, _FEWEST_PASSES, _MOST_RANDOM_NUMBERS = 4_000_000, 200, 3, 200_000_000
-
-
-def float64_device(device: torch.device | str) -> str:
-    return "cpu" if torch.device(device).type == "mps" else str(torch.device(device))
-
-
-def frozen(module: Module, device: torch.device | str) -> Module:
-    """A float64 copy in eval mode."""
-    return copy.deepcopy(module).to(float64_device(device)).double().eval().requires_grad_(False)
+# With this many terms, sampling adds less than a tenth of a point to a bound.
+_MOST_TERMS = 4_000_000
+# A large network gets fewer terms, so that measuring takes seconds.
+_MOST_RANDOM_NUMBERS = 200_000_000
+# Beyond this, sampling adds little beside what the number of rows does.
+_MOST_PASSES = 200
+# On 55,000 rows, these match Dziugaite and Roy's 150,000 draws.
+_FEWEST_PASSES = 3
+# `gibbs_risk` certifies nothing, so it takes this many times fewer passes.
+_ESTIMATE_SAVING = 4
 
 
 def default_passes(network: Network, n: int) -> int:
@@ -39,32 +38,24 @@ def default_passes(network: Network, n: int) -> int:
     return min(_MOST_PASSES, max(_FEWEST_PASSES, terms // n))
 
 
-def batches(network: Network, rows: Rows, label: str) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """The rows in order and in float64, in pieces that fit the network's working memory."""
-    rows = Rows(rows.fetch, rows.positions, rows.labels, rows.width, float64_device(rows.device))
-    breadth = max(network.sampling_cost(), *(len(layer.weight.mean) for layer in network.stack))
-    with progress.task(label, len(rows)) as advance:
-        for part in rows.in_order(2 * breadth):
-            yield part, *rows.take(part, torch.float64)
-            advance(part.stop - part.start)
-
-
 @torch.no_grad()
-def measure(network: Network, rows: Rows, seed: int, passes: int | None = None) -> Measurement:
+def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = None) -> Measurement:
     """L̂, the plain mean over exactly these rows, with the KL and the numerical error that go with it."""
-    network, n = frozen(network, rows.device), len(rows)
+    network, rows, n = frozen(network, rows.device), replace(rows, device=float64_device(rows.device)), len(rows)
     passes = passes or default_passes(network, n)
     key, total, squares = derive_key(seed, MEASUREMENT), 0.0, 0.0
-    for part, x, labels in batches(network, rows, "Measuring"):
-        if network.exact:
-            losses = (1 - signed(labels) * network(x)[:, 0]) / 2
-            total, squares = total + float(losses.sum()), squares + float(losses.square().sum())
-            continue
-        draw = network.sampler(x)
-        for index in range(passes):
-            keys = words(key, index * n + np.arange(part.start, part.stop))
-            scores = draw(RowNoise(keys))
-            total += float(((predicted(scores) != labels) | scores.isnan().any(1)).sum())
+    with progress.task("Measuring", n) as advance:
+        for part in rows.in_order(working_breadth(network)):
+            x, labels = rows.take(part, torch.float64)
+            if network.exact:
+                losses = _expected_losses(network(x)[:, 0], labels)
+                total, squares = total + float(losses.sum()), squares + float(losses.square().sum())
+            else:
+                draw = network.sampler(x)
+                for index in range(passes):
+                    scores = draw(RowNoise(words(key, index * n + np.arange(part.start, part.stop))))
+                    total += float((ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)).sum())
+            advance(len(labels))
     return Measurement(
         risk=total / n if network.exact else total / (passes * n),
         kl=float(network.kl()),
@@ -76,12 +67,17 @@ def measure(network: Network, rows: Rows, seed: int, passes: int | None = None) 
     )
 
 
-@torch.no_grad()
-def holdout_errors(prior: Network, rows: Rows) -> int:
-    """How many rows the prior's own predictor gets wrong."""
-    prior, errors = frozen(prior, rows.device), 0
-    for _, x, labels in batches(prior, rows, "Measuring the prior"):
-        scores, column = prior.holdout_scores(x), labels[:, None]
-        lead = scores.gather(1, column)[:, 0] - scores.scatter(1, column, -1.0).amax(1)
-        errors += int((~(lead > TIE)).sum())
-    return errors
+def _expected_losses(average: Tensor, labels: Tensor) -> Tensor:
+    """A draw predicts the second of two classes with probability (1 + F)/2."""
+    return (ERROR.loss(labels, 0, None) * (1 - average) + ERROR.loss(labels, 1, None) * (1 + average)) / 2
+
+
+def gibbs_risk(model: Model, X: Any, labels: np.ndarray, device: str) -> float:
+    """An estimate of a model's Gibbs risk on any labelled rows."""
+    network, total = model.weights.network, 0.0
+    passes = max(1, default_passes(network, len(labels)) // _ESTIMATE_SAVING)
+    for part, piece in model.pieces(X):
+        sample = Sample(model.cells(piece, device), labels[part], model.schema.classes.labels)
+        seed = derive_key(model.fit.seed, f"gibbs risk from row {part.start}")
+        total += measure(network, Rows(sample.whole(), model.features.encoder, device), seed, passes).risk * len(sample)
+    return total / len(labels)

@@ -13,7 +13,16 @@ from pbgnet.nn.layers import gaussian_tensors
 
 Loss = Callable[[Tensor, Tensor, float], Tensor]
 
+RAMP = 1 / 3
+"""The part of training over which the KL's weight is ramped in, so that a random start can learn first."""
+
+MOST_CATONI_C = 5.0
+"""Where the risk is near zero the best C is huge, and would all but switch the KL off."""
+
+# Finding C takes the whole KL, which costs about as much as a step, and C moves slowly.
 _STEPS_BETWEEN_REWEIGHTING = 25
+# ln σ moves at this fraction of the means' rate, or the noise would shrink before the means have learned.
+_VARIANCE_RATE = 0.1
 
 
 class PenalisedLoss:
@@ -62,8 +71,8 @@ class Bound:
         delta: float,
         generator: torch.Generator,
         *,
-        ramp: float = 1 / 3,
-        variance_rate: float = 0.1,
+        ramp: float = RAMP,
+        variance_rate: float = _VARIANCE_RATE,
         update_prior_scale: Callable[[], None] | None = None,
     ) -> None:
         self.network, self.n, self.delta, self.generator = network, n, delta, generator
@@ -83,7 +92,7 @@ class Bound:
         # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
         risk = min(max(self.risk, 1 / self.n), 0.5)
         c = best_catoni_c(risk, kl, self.n, self.delta) if math.isfinite(kl + risk) else 1.0
-        self.kl_weight = 1 / (min(c, 5.0) * self.n)
+        self.kl_weight = 1 / (min(c, MOST_CATONI_C) * self.n)
 
     def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
         risk, grads = self.network.risk_and_gradients(x, labels, self.generator)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from pbgnet.nn.architecture import Architecture
+from pbgnet.families import Architecture
+from pbgnet.storage.header import Recipe, Source
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,19 @@ class PriorPlan:
     """
 
     architecture: Architecture
-    source: str
+    source: Source
     scale: float | None = None
-    recipe: str = "bound"
+    recipe: Recipe = "bound"
     pretraining: str = "auto"
     epochs: float | None = None
     learning_rate: float | None = None
     batch_size: int | None = None
     head: tuple[int | None, ...] = ()
+
+    @property
+    def random_scale(self) -> float:
+        """A random prior's standard deviation, over that of its initial weights."""
+        return self.scale or self.architecture.random_prior_scale
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class PosteriorPlan:
     objective: str = "bound"
     learn_variance: bool = True
     method: str = "exact"
-    draws: int = 100
+    draws: int | None = 100
     epochs: float | None = None
     learning_rate: float | None = None
     batch_size: int | None = None

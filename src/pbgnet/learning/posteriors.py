@@ -8,14 +8,34 @@ import torch
 
 from pbgnet.bounds import seeger_bound
 from pbgnet.kernels.noise import torch_generator
-from pbgnet.learning.loop import Schedule, steps_in, train
+from pbgnet.learning.loop import Length, Schedule, train
 from pbgnet.learning.objectives import Bound, LinearLoss
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
-from pbgnet.learning.rows import Rows
+from pbgnet.learning.rows import BoundRows
 from pbgnet.nn.base import Network
+from pbgnet.storage.header import Checkpoint
 
+# The paper's share of the rows for choosing a checkpoint on the linear loss.
 _VALIDATION_FRACTION = 0.2
-_PATIENCE = 10  # checkpoints
+# Checkpoints without progress before that training stops: a quarter of them.
+_PATIENCE = 10
+# Smaller batches make the noisy risk's gradient noisier, and save little time.
+_BATCH_SIZE = 256
+# Steps are capped, so a large data set needs larger batches for all its rows to be seen.
+_LARGE_BATCH_SIZE = 1024
+_ROWS_FOR_LARGE_BATCHES = 200_000
+
+# Each is a length of training and Adam's rate, in units of the prior's standard deviation.
+# Far from the prior, a linear model converges fast and takes a high rate.
+_LINEAR = Length(epochs=20, fewest_steps=600, most_steps=3000), 0.3
+# Hidden units must first leave their symmetric start.
+_DEEP = Length(epochs=40, fewest_steps=1200, most_steps=6000), 0.15
+# A learned prior is already close to the best posterior.
+_LINEAR_FROM_LEARNED = Length(epochs=10, fewest_steps=150, most_steps=2000), 0.1
+# It is wide too, so even a small move of every weight costs much KL.
+_DEEP_FROM_LEARNED = Length(epochs=10, fewest_steps=100, most_steps=600), 0.01
+# Early stopping ends it sooner. The rate is the family's.
+_ON_LINEAR_LOSS = Length(epochs=50, fewest_steps=400, most_steps=8000)
 
 
 @dataclass
@@ -23,7 +43,7 @@ class Posterior:
     """A trained network. `history` holds running averages, which draw curves and certify nothing."""
 
     network: Network
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: list[Checkpoint] = field(default_factory=list)
     scale_index: int | None = None
     validation_loss: float | None = None
 
@@ -31,20 +51,17 @@ class Posterior:
 def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float) -> Schedule:
     """The plan's schedule, with defaults from sizes alone, cut to a fraction `effort` of its steps."""
     deep = len(prior.architecture.sizes) + len(prior.architecture.channels) > 2
-    batch_size = plan.batch_size or (256 if rows < 200_000 else 1024)
-    epochs, fewest, most, rate = (40, 1200, 6000, 0.15) if deep else (20, 600, 3000, 0.3)
+    batch_size = plan.batch_size or (_BATCH_SIZE if rows < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
+    length, rate = _DEEP if deep else _LINEAR
     if plan.objective == "linear":
-        epochs, fewest, most, rate = 50, 400, 8000, 0.01 if prior.architecture.family != "sign" else 0.1
+        length, rate = _ON_LINEAR_LOSS, prior.architecture.linear_loss_rate
     elif prior.source == "learned" and prior.pretraining == "auto":
-        # Such a prior is already close to the best posterior.
-        epochs, fewest, most, rate = (10, 100, 600, 0.01) if deep else (10, 150, 2000, 0.1)
-    steps = min(max(steps_in(epochs, rows, batch_size), fewest), most)
-    if plan.epochs is not None:
-        steps = steps_in(plan.epochs, rows, batch_size)
+        length, rate = _DEEP_FROM_LEARNED if deep else _LINEAR_FROM_LEARNED
+    steps = length.steps(rows, batch_size, plan.epochs)
     return Schedule(math.ceil(steps * effort), batch_size, plan.learning_rate or rate)
 
 
-def train_on_bound(objective: Bound, rows: Rows, schedule: Schedule, seed: int) -> Posterior:
+def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: int) -> Posterior:
     posterior = Posterior(objective.network)
 
     def record(step: int, risk: float) -> bool:
@@ -53,7 +70,7 @@ def train_on_bound(objective: Bound, rows: Rows, schedule: Schedule, seed: int) 
         if not math.isfinite(risk + kl):
             return True
         bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, len(rows), objective.delta)
-        posterior.history.append({"step": step, "risk": risk, "kl": kl, "bound": bound})
+        posterior.history.append(Checkpoint(step, risk, kl, bound))
         return False
 
     train(objective, rows, schedule, seed, "Training on the bound", record)
@@ -61,7 +78,7 @@ def train_on_bound(objective: Bound, rows: Rows, schedule: Schedule, seed: int) 
 
 
 def train_on_linear_loss(
-    network: Network, plan: PosteriorPlan, prior: PriorPlan, rows: Rows, seed: int, effort: float
+    network: Network, plan: PosteriorPlan, prior: PriorPlan, rows: BoundRows, seed: int, effort: float
 ) -> Posterior:
     """The linear loss with L2 on four fifths of the rows. The other fifth picks the checkpoint."""
     cut = max(1, int(len(rows) * (1 - _VALIDATION_FRACTION)))
@@ -79,7 +96,7 @@ def train_on_linear_loss(
         network.train()
         if not math.isfinite(risk + loss):
             return True
-        best.history.append({"step": step, "risk": risk, "validation": loss})
+        best.history.append(Checkpoint(step, risk, validation=loss))
         stale += 1
         if best.validation_loss is None or loss <= best.validation_loss:
             best, stale = replace(best, network=copy.deepcopy(network), validation_loss=loss), 0

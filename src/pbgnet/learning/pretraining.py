@@ -17,10 +17,37 @@ from pbgnet.nn.gaussian import ACTIVATIONS, run_layers
 from pbgnet.nn.layers import GaussianLayer, gaussian_tensors
 from pbgnet.nn.noise import no_noise, standard_normal
 
-_NEAREST_ROWS, _PUSH_OF_MARGIN, _MOST_PUSH = 0.1, 0.7, 0.12
-_DECAY, _LINEAR_DECAY = 0.2, 1.0
+PROBE_ROWS = 512
+"""Enough rows to tell the typical size of a layer's inputs."""
+
+# The margin is judged by this quantile of the rows' distances from the boundary, which a few errors cannot move.
+_NEAREST_ROWS = 0.1
+# Rows are pushed by this part of that margin, so that most stay on their own side.
+_PUSH_OF_MARGIN = 0.7
+# No push is longer than this part of a row's length.
+_MOST_PUSH = 0.12
+# Classes that overlap by this error have no margin to widen, and get no push.
 _MOST_PUSHED_ERROR = 0.15
-_NOISE_OF_GAP, _LEAST_NOISE, _MOST_NOISE = 15.0, 0.4, 1.5
+# The L2 penalty on the summed loss. It is slight, since pushes and noise regularise a hidden layer.
+_DECAY = 0.2
+# A linear model has only its penalty, which is that of a standard normal prior.
+_LINEAR_DECAY = 1.0
+# The hidden units' noise for each unit of the gap between unseen and seen rows' errors.
+_NOISE_OF_GAP = 15.0
+# Less noise than this is not worth drawing.
+_LEAST_NOISE = 0.4
+# More would drown the units, whose inputs are about one in size.
+_MOST_NOISE = 1.5
+# The trial's errors are measured on at most this many rows, which is precise enough to choose a regulariser.
+_MOST_TRIAL_ROWS = 4096
+# The trial takes this many times fewer steps than the training that follows.
+_TRIAL_SAVING = 4
+# A sign unit trains as tanh for this part of the steps,
+_STEEPEN_FROM = 0.5
+# steepens for this part, and is a true sign for the rest, so that the last steps train the network that is used.
+_STEEPEN_FOR = 0.3
+# Its slope grows by this much. A steeper one would leave too few rows with a gradient.
+_ADDED_STEEPNESS = 3
 
 
 def means(network: Network) -> list[Tensor]:
@@ -43,18 +70,18 @@ def _activation(name: str, done: float) -> Callable[[Tensor], Tensor]:
     """A sign starts as tanh, steepens, and ends as a sign with a steep tanh's gradient."""
     if name != "sign":
         return ACTIVATIONS[name]
-    steepness = 1 + 3 * min(1.0, max(0.0, (done - 0.5) / 0.3))
+    steepness = 1 + _ADDED_STEEPNESS * min(1.0, max(0.0, (done - _STEEPEN_FROM) / _STEEPEN_FOR))
 
     def softened(values: Tensor) -> Tensor:
         soft = torch.tanh(values * steepness)
-        return soft if done < 0.8 else soft + (ACTIVATIONS["sign"](values) - soft).detach()
+        return soft if done < _STEEPEN_FROM + _STEEPEN_FOR else soft + (ACTIVATIONS["sign"](values) - soft).detach()
 
     return softened
 
 
 def mean_scores(network: Network, x: Tensor, done: float = 1.0, noise: Callable[..., Tensor] = no_noise) -> Tensor:
-    activate = _activation(getattr(network, "activation", "sign"), done)
-    return run_layers(network.stack, x, noise, activate, getattr(network, "image_shape", ()))
+    activate = _activation(network.activation, done)
+    return run_layers(network.stack, x, noise, activate, network.image_shape)
 
 
 @torch.no_grad()
@@ -96,7 +123,7 @@ def _learn(
     network: Network, rows: Rows, schedule: Schedule, seed: int, label: str, push: float = 0.0, noise: float = 0.0
 ) -> None:
     """`push` caps how far a row moves, as a part of its length. `noise` is added to the hidden units at first."""
-    sample, generator = rows.take(slice(512))[0], torch_generator(seed, "hidden noise", rows.device)
+    sample, generator = rows.take(slice(PROBE_ROWS))[0], torch_generator(seed, "hidden noise", rows.device)
     _start_afresh(network, sample, seed)
     most_push = 0.0 if sample.is_sparse else push * float(sample.norm()) / math.sqrt(len(sample))
 
@@ -132,10 +159,12 @@ def fit_regularised(network: Network, rows: Rows, schedule: Schedule, seed: int)
     Classes that lie apart get a margin: each row is pushed towards the boundary (Goodfellow et al. 2015), by
     a part of the nearest rows' distance from it. A network that learns rows by heart gets noisy hidden units.
     """
-    held, push, noise = min(len(rows) // 5, 4096), 0.0, 0.0
+    held, push, noise = min(len(rows) // 5, _MOST_TRIAL_ROWS), 0.0, 0.0
     if held and len(network.stack) > 1:
-        _learn(network, rows[held:], replace(schedule, steps=1 + schedule.steps // 4), seed, "Sizing the prior")
-        unseen, seen = _error(network, rows[:held]), _error(network, rows[held : held + 4096])
+        _learn(
+            network, rows[held:], replace(schedule, steps=1 + schedule.steps // _TRIAL_SAVING), seed, "Sizing the prior"
+        )
+        unseen, seen = _error(network, rows[:held]), _error(network, rows[held : held + _MOST_TRIAL_ROWS])
         push = _MOST_PUSH * max(0.0, 1 - unseen / _MOST_PUSHED_ERROR)
         noise = min(_MOST_NOISE, _NOISE_OF_GAP * (unseen - seen))
     _learn(network, rows, schedule, seed, "Learning the prior", push, noise)

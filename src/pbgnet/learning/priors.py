@@ -1,33 +1,55 @@
-"""Building a prior. Nothing here is handed a bound row."""
+"""Building a prior. Its types admit no bound row."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from pbgnet.kernels.noise import derive_key, torch_generator
-from pbgnet.learning.loop import Schedule, steps_in, train
+from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.loop import Length, Schedule, steps_in, train
 from pbgnet.learning.objectives import LinearLoss, PenalisedLoss
 from pbgnet.learning.plans import PriorPlan
-from pbgnet.learning.pretraining import fit_regularised, log_loss, mean_scores, means, unit_noise_gains
-from pbgnet.learning.rows import Rows
+from pbgnet.learning.pretraining import PROBE_ROWS, fit_regularised, log_loss, mean_scores, means, unit_noise_gains
+from pbgnet.learning.rows import PriorRows
 from pbgnet.nn.base import Network
+from pbgnet.nn.building import build
 from pbgnet.nn.layers import GaussianLayer
-from pbgnet.nn.sign import RANDOM_PRIOR_SCALE
+from pbgnet.sample.keys import derive_key
 
-# Noise in a learned prior's scores, in log-odds, and the fraction of that in its hidden units.
-_LEARNED_SCALE, _LINEAR_SCALE, _HIDDEN_FRACTION = 0.3, 0.5, 0.1
+# The noise in a learned prior's scores, in log-odds. It flips only rows that are close calls anyway.
+_LEARNED_SCALE = 0.3
+# A linear prior has few weights, so more noise buys its posterior room to move at little risk.
+_LINEAR_SCALE = 0.5
+# Hidden units get this fraction of that noise, since their flips add up.
+_HIDDEN_FRACTION = 0.1
+
+# Hidden layers need longer than a linear model. The cap keeps a million rows to minutes.
+_DEEP_LENGTH = Length(epochs=40, fewest_steps=600, most_steps=8000)
+_LINEAR_LENGTH = Length(epochs=15, fewest_steps=150, most_steps=8000)
+# Small batches regularise, and with many rows larger ones save time.
+_BATCH_SIZE = 128
+_LARGE_BATCH_SIZE = 256
+_ROWS_FOR_LARGE_BATCHES = 15_000
+# A linear model's loss is convex, so it takes a high rate.
+_LINEAR_RATE = 0.05
+# The rate with hidden layers, for up to `_RATE_WIDTH` inputs.
+_DEEP_RATE = 0.015
+# Adam moves every weight alike, so with more inputs the rate falls as their square root.
+_RATE_WIDTH = 192
+# An output layer that is learned alone: its rate and its L2 penalty, for inputs of length one.
+_HEAD_RATE = 0.2
+_HEAD_DECAY = 1 / 16
+
+# The paper's PBGNetpre.
+_PAPER_EPOCHS = 20
+_PAPER_BATCH_SIZE = 32
+_PAPER_RATE = 0.01
 
 
-def random_scale(plan: PriorPlan) -> float:
-    """A random prior's standard deviation, over that of its initial weights."""
-    saturating = plan.architecture.activation != "relu" and plan.architecture.family != "tanh"
-    return plan.scale or (RANDOM_PRIOR_SCALE if saturating else 3.0)
-
-
-def build_prior(plan: PriorPlan, prior_rows: Rows, seed: int, source: Network | None = None) -> Network:
+def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Network | None = None) -> Network:
     """A network whose posterior equals its prior. `source` is the network to transfer from."""
-    network = plan.architecture.build().to(prior_rows.device)
+    network = build(plan.architecture).to(prior_rows.device)
     if plan.source == "transfer":
         assert source is not None
         _keep_hidden_layers(network, source)
@@ -38,7 +60,7 @@ def build_prior(plan: PriorPlan, prior_rows: Rows, seed: int, source: Network | 
         return network
     ordinary = plan.source == "learned" and plan.pretraining == "auto"
     # Ordinary training starts from weights of the usual size.
-    scale = math.sqrt(plan.architecture.sizes[-2]) if ordinary else random_scale(plan)
+    scale = math.sqrt(plan.architecture.sizes[-2]) if ordinary else plan.random_scale
     network.set_random_prior(seed, scale, centered=plan.recipe == "langford-caruana")
     if plan.source == "random":
         return network
@@ -57,24 +79,23 @@ def _means(layer: GaussianLayer) -> tuple[Tensor, Tensor]:
     return layer.weight.mean.detach().clone(), layer.bias.mean.detach().clone()
 
 
-def _learn_log_loss(network: Network, plan: PriorPlan, rows: Rows, seed: int) -> list[float]:
+def _learn_log_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> list[float]:
     deep = len(network.stack) > 1
-    batch_size = plan.batch_size or (128 if len(rows) < 15_000 else 256)
-    steps = min(max(steps_in(40 if deep else 15, len(rows), batch_size), 600 if deep else 150), 8000)
-    if plan.epochs is not None:
-        steps = steps_in(plan.epochs, len(rows), batch_size)
-    rate = plan.learning_rate or (0.05 if not deep else 0.015 * min(1.0, math.sqrt(192 / rows.width)))
+    batch_size = plan.batch_size or (_BATCH_SIZE if len(rows) < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
+    steps = (_DEEP_LENGTH if deep else _LINEAR_LENGTH).steps(len(rows), batch_size, plan.epochs)
+    rate = plan.learning_rate or (_DEEP_RATE * min(1.0, math.sqrt(_RATE_WIDTH / rows.width)) if deep else _LINEAR_RATE)
     fit_regularised(network, rows, Schedule(steps, batch_size, rate), seed)
-    *hidden, last = unit_noise_gains(network, rows.take(slice(512))[0])
+    *hidden, last = unit_noise_gains(network, rows.take(slice(PROBE_ROWS))[0])
     scale = plan.scale or (_LEARNED_SCALE if deep else _LINEAR_SCALE)
     return [*(scale * _HIDDEN_FRACTION / gain for gain in hidden), scale / last]
 
 
-def _learn_linear_loss(network: Network, plan: PriorPlan, rows: Rows, seed: int) -> list[float]:
+def _learn_linear_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> list[float]:
     """The paper's PBGNetpre: the prior is the posterior after 20 epochs on the linear loss."""
-    generator, batch_size = torch_generator(seed, "noise", rows.device), plan.batch_size or 32
+    generator, batch_size = torch_generator(seed, "noise", rows.device), plan.batch_size or _PAPER_BATCH_SIZE
     objective = LinearLoss(network, generator)
-    schedule = Schedule(steps_in(plan.epochs or 20, len(rows), batch_size), batch_size, plan.learning_rate or 0.01)
+    steps = steps_in(plan.epochs or _PAPER_EPOCHS, len(rows), batch_size)
+    schedule = Schedule(steps, batch_size, plan.learning_rate or _PAPER_RATE)
     train(objective, rows, schedule, seed, "Learning the prior")
     return [math.exp(layer.weight.prior_log_std) for layer in network.stack]
 
@@ -84,17 +105,17 @@ def _keep_hidden_layers(network: Network, source: Network) -> None:
         network.set_prior(layer, *_means(theirs), math.exp(theirs.weight.prior_log_std))
 
 
-def _learn_head(network: Network, plan: PriorPlan, rows: Rows, seed: int) -> None:
+def _learn_head(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> None:
     """Fit the output layer alone on the prior rows."""
     last = network.stack[-1]
     weight, bias = _means(last)
     network.set_prior(last, weight.zero_(), bias.zero_(), 1.0)
-    gain = unit_noise_gains(network, rows.take(slice(512))[0])[-1]
-    objective = PenalisedLoss(
-        lambda x, y, done: log_loss(mean_scores(network, x), y), means(network)[-2:], gain**2 / (16 * len(rows))
-    )
-    steps = min(max(steps_in(plan.epochs or 15, len(rows), 128), 150), 8000)
-    train(objective, rows, Schedule(steps, 128, plan.learning_rate or 0.2 / gain), seed, "Learning the prior")
+    gain = unit_noise_gains(network, rows.take(slice(PROBE_ROWS))[0])[-1]
+    decay = _HEAD_DECAY * gain**2 / len(rows)
+    objective = PenalisedLoss(lambda x, y, done: log_loss(mean_scores(network, x), y), means(network)[-2:], decay)
+    steps = replace(_LINEAR_LENGTH, epochs=plan.epochs or _LINEAR_LENGTH.epochs).steps(len(rows), _BATCH_SIZE)
+    schedule = Schedule(steps, _BATCH_SIZE, plan.learning_rate or _HEAD_RATE / gain)
+    train(objective, rows, schedule, seed, "Learning the prior")
     network.set_prior(last, *_means(last), (plan.scale or _LINEAR_SCALE) / gain)
 
 

@@ -1,22 +1,25 @@
 """Two published ways to a posterior. Both choose the prior's scale from a grid, and pay for that in δ."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pbgnet.bounds import certify
-from pbgnet.kernels.noise import derive_key, torch_generator
-from pbgnet.learning.loop import Schedule, steps_in
+from pbgnet.families import Activation
+from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.loop import Length, Schedule
 from pbgnet.learning.measurement import measure
 from pbgnet.learning.objectives import Bound
 from pbgnet.learning.posteriors import Posterior, train_on_bound
 from pbgnet.learning.pretraining import fit_means, margins, mean_scores
-from pbgnet.learning.rows import Rows
+from pbgnet.learning.rows import BoundRows
 from pbgnet.nn.base import Network
 from pbgnet.nn.layers import GaussianLayer, gaussian_tensors
 from pbgnet.nn.noise import standard_normal
+from pbgnet.sample.keys import derive_key
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,38 @@ class ScaleGrid:
 
 GRIDS = {"dziugaite-roy": ScaleGrid(0.1, 100.0), "langford-caruana": ScaleGrid(100.0, 10.0)}
 
-_LOSS_INCREASES = [2.0**power for power in range(-4, 4)]  # in nats over all rows, for each weight
+# Ordinary training is only a start, so it is short, and never longer than the training on the bound.
+_ORDINARY_EPOCHS = 10
+_FEWEST_ORDINARY_STEPS = 300
+_ORDINARY_BATCH_SIZE = 256
+# Adam's usual rate, which keeps a wide network near its initial weights and so near its prior.
+_WIDE_RATE = 1e-3
+# The noise that training on the bound starts from: about the size of the initial weights.
+_INITIAL_STD = 0.05
+# A few sigmoid units have further to go.
+_NARROW_RATE = 0.01
+# The L2 penalty on the summed loss. Langford and Caruana's prior is centred on zero, so large weights cost KL.
+_NARROW_DECAY = 10
+# The amounts to try, in nats over all rows, for each weight.
+_LOSS_INCREASES = [2.0**power for power in range(-4, 4)]
+# Passes to rank them by, which certify nothing.
+_TRIAL_PASSES = 3
+# The cap on the noise and the prior's scale depend on each other, and settle well within so many rounds.
+_MOST_ROUNDS = 200
 
 
-def _ordinary_schedule(rows: Rows, schedule: Schedule, rate: float) -> Schedule:
-    return Schedule(min(schedule.steps, max(300, steps_in(10, len(rows), 256))), 256, rate)
+def _ordinary_schedule(rows: BoundRows, schedule: Schedule, rate: float) -> Schedule:
+    length = Length(_ORDINARY_EPOCHS, _FEWEST_ORDINARY_STEPS, most_steps=schedule.steps)
+    return Schedule(length.steps(len(rows), _ORDINARY_BATCH_SIZE), _ORDINARY_BATCH_SIZE, rate)
 
 
-def dziugaite_roy(network: Network, rows: Rows, schedule: Schedule, delta: float, seed: int) -> Posterior:
+def dziugaite_roy(network: Network, rows: BoundRows, schedule: Schedule, delta: float, seed: int) -> Posterior:
     """Train as usual; then train the means, the variances and the prior's variance on the bound."""
     grid = GRIDS["dziugaite-roy"]
-    fit_means(network, rows, _ordinary_schedule(rows, schedule, 1e-3), seed, weight_decay=0.0)
+    fit_means(network, rows, _ordinary_schedule(rows, schedule, _WIDE_RATE), seed, weight_decay=0.0)
     with torch.no_grad():
         for part in gaussian_tensors(network):
-            part.log_std.fill_(math.log(0.05))
+            part.log_std.fill_(math.log(_INITIAL_STD))
 
     def follow() -> None:
         grid.move_prior(network)
@@ -64,7 +85,7 @@ def dziugaite_roy(network: Network, rows: Rows, schedule: Schedule, delta: float
     return replace(posterior, scale_index=grid.move_prior(network))
 
 
-def langford_caruana(network: Network, rows: Rows, schedule: Schedule, delta: float, seed: int) -> Posterior:
+def langford_caruana(network: Network, rows: BoundRows, schedule: Schedule, delta: float, seed: int) -> Posterior:
     """Train as usual; then give each weight the noise that raises the training loss by a set amount.
 
     Noise of variance σ² raises the loss by about H·σ²/2, with H the loss's curvature in that weight.
@@ -76,14 +97,16 @@ def langford_caruana(network: Network, rows: Rows, schedule: Schedule, delta: fl
         for layer in network.stack:
             weight = layer.weight.mean
             weight.copy_(standard_normal(weight, generator) / math.sqrt(weight[0].numel()))
-    fit_means(network, rows, _ordinary_schedule(rows, schedule, 0.01), seed, weight_decay=10 / len(rows))
+    fit_means(
+        network, rows, _ordinary_schedule(rows, schedule, _NARROW_RATE), seed, weight_decay=_NARROW_DECAY / len(rows)
+    )
     curvatures = _curvatures(network, rows)
 
     def spread(increase: float) -> int:
         index = 1
         for part in parts:
             part.prior_log_std.fill_(math.log(grid.top) / 2)
-        for _ in range(200):  # the cap and the prior's scale depend on each other
+        for _ in range(_MOST_ROUNDS):
             for part, curvature in zip(parts, curvatures, strict=True):
                 wanted = (2 * increase / (curvature + 1e-30)).log() / 2
                 part.log_std.data.copy_(torch.minimum(wanted, part.prior_log_std - 1 / grid.rate))
@@ -94,12 +117,12 @@ def langford_caruana(network: Network, rows: Rows, schedule: Schedule, delta: fl
 
     def bound(increase: float) -> float:
         index = spread(increase)
-        return certify(measure(network, rows, derive_key(seed, "trial"), 3), delta, scale_index=index).bound
+        return certify(measure(network, rows, derive_key(seed, "trial"), _TRIAL_PASSES), delta, scale_index=index).bound
 
     return Posterior(network, scale_index=spread(min(_LOSS_INCREASES, key=bound)))
 
 
-def _curvatures(network: Network, rows: Rows) -> list[Tensor]:
+def _curvatures(network: Network, rows: BoundRows) -> list[Tensor]:
     """The Gauss–Newton diagonal of the summed log loss, for each weight and bias tensor of a dense network."""
     totals = [torch.zeros_like(part.mean) for part in gaussian_tensors(network)]
     inputs: list[Tensor] = []
@@ -125,4 +148,16 @@ def _curvatures(network: Network, rows: Rows) -> list[Tensor]:
     return totals
 
 
-RECIPES = {"dziugaite-roy": dziugaite_roy, "langford-caruana": langford_caruana}
+@dataclass(frozen=True)
+class Method:
+    """A paper's way to a posterior, and the hidden layer that it used."""
+
+    train: Callable[[Network, BoundRows, Schedule, float, int], Posterior]
+    width: int
+    activation: Activation
+
+
+METHODS = {
+    "dziugaite-roy": Method(dziugaite_roy, 600, "relu"),
+    "langford-caruana": Method(langford_caruana, 4, "sigmoid"),
+}

@@ -1,64 +1,67 @@
-"""Rows as the learning code sees them, and the one split."""
+"""One half of a sample as training reads it: encoded, in torch, a batch at a time."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from pbgnet.kernels.noise import derive_key, words
+from pbgnet.features.encoding import Encoder
+from pbgnet.nn.evaluation import batch_slices, to_tensor, torch_matmul
+from pbgnet.sample.rows import is_memory_mapped, row_slices
+from pbgnet.sample.sample import BoundSample, Half, PriorSample
 
-SPLIT = "split"
-_CELLS_AT_ONCE = 1 << 21
+H = TypeVar("H", bound=Half, covariant=True)
 
-
-def shuffled(n: int, seed: int) -> np.ndarray:
-    """A uniformly random order that depends on nothing but n and the seed. The prior rows come first."""
-    return np.argsort(words(derive_key(seed, SPLIT), np.arange(n)), kind="stable")
-
-
-def to_tensor(block: Any, dtype: torch.dtype, device: torch.device | str) -> Tensor:
-    if not sparse.issparse(block):
-        return torch.from_numpy(block).to(device, dtype)
-    cells = block.tocoo()
-    where, values = torch.from_numpy(np.stack([cells.row, cells.col])), torch.from_numpy(cells.data)
-    return torch.sparse_coo_tensor(where, values, cells.shape, check_invariants=False).to(device, dtype).coalesce()
+_MOST_CACHED_BYTES = 256 << 20  # of features, for one encoder
+_ROWS_ENCODED_AT_ONCE = 4096  # an encoder's working arrays can be far wider than its cells
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Some rows of a data set, fetched a batch at a time.
+class Rows(Generic[H]):
+    """`half` holds cells that each batch takes through the `encoder`, or, without one, float32 features."""
 
-    Attributes:
-        fetch: From positions in the data set to float32 features, dense or sparse.
-        positions: Which rows these are.
-        labels: Their class indices.
-        width: The number of features.
-    """
-
-    fetch: Callable[[np.ndarray], Any]
-    positions: np.ndarray
-    labels: np.ndarray
-    width: int
+    half: H
+    encoder: Encoder | None = None
     device: str = "cpu"
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return len(self.half)
 
-    def __getitem__(self, part: slice) -> "Rows":
-        return replace(self, positions=self.positions[part], labels=self.labels[part])
+    def __getitem__(self, part: slice) -> Self:
+        return replace(self, half=self.half[part])
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.half.labels
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        cells = math.prod(self.half.take(slice(0)).shape[1:])
+        return cells if self.encoder is None else self.encoder.width(cells)
+
+    def _features(self, which: np.ndarray | slice) -> Any:
+        rows = self.half.take(which)
+        return rows if self.encoder is None else self.encoder.transform(rows, matmul=torch_matmul)
+
+    def cached(self) -> Self:
+        """The same rows, encoded once and for all."""
+        features = np.empty((len(self), self.width), np.float32)
+        for part in row_slices(features, _ROWS_ENCODED_AT_ONCE):
+            features[part] = self._features(part)
+        return replace(self, half=self.half.with_rows(features), encoder=None)
 
     def take(self, which: np.ndarray | slice, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
-        x = to_tensor(self.fetch(self.positions[which]), dtype, self.device)
+        x = to_tensor(self._features(which), dtype, self.device)
         return x, torch.from_numpy(self.labels[which]).to(self.device)
 
-    def in_order(self, breadth: int = 0) -> Iterator[slice]:
+    def in_order(self, breadth: int = 0) -> list[slice]:
         """Slices that cover the rows, small enough for `breadth` working numbers a row."""
-        size = min(8192, max(64, _CELLS_AT_ONCE // max(self.width, breadth, 1)))
-        return (slice(start, min(start + size, len(self))) for start in range(0, len(self), size))
+        return batch_slices(len(self), max(self.width, breadth))
 
     def minibatches(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         """Shuffled batches, without end."""
@@ -69,3 +72,13 @@ class Rows:
                 continue
             for which in np.array_split(rng.permutation(len(self)), -(-len(self) // size)):
                 yield self.take(which)
+
+
+PriorRows = Rows[PriorSample]
+BoundRows = Rows[BoundSample]
+
+
+def worth_caching(cells: Any, encoder: Encoder) -> bool:
+    """Whether the features of all these cells should be kept in memory."""
+    size = 4 * cells.shape[0] * encoder.width(math.prod(cells.shape[1:]))
+    return size <= _MOST_CACHED_BYTES and not encoder.keeps_sparse(cells) and not is_memory_mapped(cells)

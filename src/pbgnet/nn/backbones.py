@@ -11,10 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbgnet.errors import InputError, VoidCertificateError
-
-CNN_FEATURES = 128
-_CNN_LAYERS = ((16, 1), (32, 2), (32, 1), (64, 2))  # channels and stride
-_CNN_GRID = 7
+from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS
 
 
 class SmallCNN(nn.Module):
@@ -29,11 +26,11 @@ class SmallCNN(nn.Module):
         }  # leaves the global generator alone
         self.input_norm = nn.BatchNorm2d(depth, affine=False, **empty)
         self.convolutions, self.norms = nn.ModuleList(), nn.ModuleList()
-        for channels, stride in _CNN_LAYERS:
+        for channels, stride in CNN_LAYERS:
             self.convolutions.append(nn.Conv2d(depth, channels, 3, stride, 1, bias=False, **empty))
             self.norms.append(nn.BatchNorm2d(channels, **empty))
             depth, size = channels, [-(-side // stride) for side in size]
-        self.grid = (min(size[0], _CNN_GRID), min(size[1], _CNN_GRID))
+        self.grid = (min(size[0], CNN_GRID), min(size[1], CNN_GRID))
         self.dense = nn.Linear(depth * math.prod(self.grid), CNN_FEATURES, bias=False, **empty)
         self.dense_norm = nn.BatchNorm1d(CNN_FEATURES, **empty)
         self.to_empty(device="cpu")
@@ -57,7 +54,8 @@ class SmallCNN(nn.Module):
 class GradientHistograms(nn.Module):
     """Edge directions, pooled on a grid, after Dalal and Triggs (2005). It has no weights and sees no data."""
 
-    DIRECTIONS, GRID = 8, 5
+    DIRECTIONS = 8  # every 45°
+    GRID = 5  # windows along each side
 
     def forward(self, images: Tensor) -> Tensor:
         padded = functional.pad(images.mean(1, keepdim=True), (1, 1, 1, 1))

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pbgnet.kernels import noise
 from pbgnet.nn.layers import GaussianLayer, gaussian_tensors, total_kl
 from pbgnet.nn.noise import RowNoise, standard_normal
+from pbgnet.sample.keys import derive_key, words
 
 Sampler = Callable[[RowNoise], Tensor]
 
@@ -20,6 +20,9 @@ INITIAL_WEIGHTS = "initial weights"
 
 class Network(nn.Module):
     """A distribution over classifiers. Two classes have one score, and more have one score each."""
+
+    activation = "sign"
+    image_shape: tuple[int, ...] = ()
 
     def __init__(self, layers: list[GaussianLayer]) -> None:
         super().__init__()
@@ -66,13 +69,12 @@ class Network(nn.Module):
         """About how many random numbers one row's draw takes."""
         return sum(len(layer.weight.mean) for layer in self.stack[-2:])
 
-    def class_scores(self, x: Tensor, keys: Callable[[], np.ndarray]) -> Tensor:
-        """(n, classes) in [0, 1], whose first largest entry is the prediction that the certificate covers."""
+    def deterministic_scores(self, x: Tensor) -> Tensor:
+        """(n, classes) in [0, 1], by a rule that draws nothing. The first largest entry is the prediction."""
         raise NotImplementedError
 
-    def holdout_scores(self, x: Tensor) -> Tensor:
-        """Like `class_scores`, for a prior's own deterministic predictor."""
-        raise NotImplementedError
+    def use_layer_sum(self, method: str, draws: int | None) -> None:
+        """How training computes the layer sum, in a family that has one."""
 
     def output_error(self) -> float:
         """A bound on the numerical error of its outputs, at any input."""
@@ -97,7 +99,7 @@ class Network(nn.Module):
             spread = 1 / math.sqrt(like[0].numel())
             weight = torch.zeros_like(like)
             if not centered and len(self.layers) > 1:
-                key = noise.words(noise.derive_key(seed, INITIAL_WEIGHTS), layer.position)
+                key = words(derive_key(seed, INITIAL_WEIGHTS), layer.position)
                 weight = (noise.normal(key, like.numel()).view(like.shape) * spread).to(like)
             self.set_prior(layer, weight, like.new_zeros(len(like)), scale * spread)
 

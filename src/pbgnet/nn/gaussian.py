@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from pbgnet.errors import InputError
-from pbgnet.kernels.noise import words
+from pbgnet.families import KERNEL_SIZE, STRIDE
 from pbgnet.nn.base import Network, Sampler, error_probability, predicted, two_columns
 from pbgnet.nn.layers import GaussianConv2d, GaussianLayer, GaussianLinear
 from pbgnet.nn.noise import Noise, RowNoise, SharedNoise, TrainingNoise, no_noise, standard_normal
+from pbgnet.sample.keys import words
 
-KERNEL_SIZE, STRIDE = 5, 2
-VOTES = 51
+VOTES = 51  # odd, so that two classes never tie
 
 
 def _sign(values: Tensor) -> Tensor:
@@ -110,13 +110,13 @@ class GaussianNetwork(Network):
             for layer in self.stack
         )
 
-    def class_scores(self, x: Tensor, keys: Callable[[], np.ndarray]) -> Tensor:
+    def vote_shares(self, x: Tensor, row_keys: np.ndarray) -> Tensor:
         """Each class's share of a vote among networks drawn from the row's key."""
-        draw, row_keys, classes = self.sampler(x), keys(), max(2, self.outputs)
+        draw, classes = self.sampler(x), max(2, self.outputs)
         votes = [predicted(draw(RowNoise(words(row_keys, vote)))) for vote in range(VOTES)]
         return functional.one_hot(torch.stack(votes), classes).sum(0).to(x.dtype) / VOTES
 
-    def holdout_scores(self, x: Tensor) -> Tensor:
+    def deterministic_scores(self, x: Tensor) -> Tensor:
         """The network at its mean weights."""
         scores = self(x, no_noise)
         return two_columns(scores.tanh()) if self.outputs == 1 else scores.softmax(1)
@@ -148,7 +148,4 @@ class TanhNetwork(GaussianNetwork):
         super().__init__(sizes, "tanh", learn_variance=False, seed=seed)
 
     def training_risk(self, x: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-        return 1 - self.holdout_scores(x).gather(1, labels[:, None])[:, 0]
-
-    def class_scores(self, x: Tensor, keys: Callable[[], np.ndarray]) -> Tensor:
-        return self.holdout_scores(x)
+        return 1 - self.deterministic_scores(x).gather(1, labels[:, None])[:, 0]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pbgnet.kernels import noise
 from pbgnet.nn.layers import GaussianLayer, GaussianLinear
+from pbgnet.sample.keys import words
 
 Noise = Callable[[GaussianLayer, Tensor], Tensor]
 
@@ -42,10 +43,10 @@ class RowNoise:
         self.keys = keys
 
     def normal(self, layer: GaussianLayer, count: int, like: Tensor) -> Tensor:
-        return noise.normal(noise.words(self.keys, layer.position), count).to(like)
+        return noise.normal(words(self.keys, layer.position), count).to(like)
 
     def uniform(self, layer: GaussianLayer, count: int, like: Tensor) -> Tensor:
-        return noise.uniform(noise.words(self.keys, layer.position), count).to(like)
+        return noise.uniform(words(self.keys, layer.position), count).to(like)
 
     def outputs(self, layer: GaussianLayer, mean: Tensor, std: Tensor) -> Tensor:
         """A dense layer's outputs are independent Gaussians, so drawing them is drawing its weights."""

@@ -1,29 +1,28 @@
 """PBGNet: the exact average of sign networks with Gaussian weights (Letarte et al. 2019)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pbgnet.errors import InputError
+from pbgnet.families import SATURATING_PRIOR_SCALE
 from pbgnet.kernels.layer_sum import METHODS, layer_sum
 from pbgnet.kernels.plan import error_bound
+from pbgnet.limits import MAX_DRAWN_WEIGHTS
 from pbgnet.nn import sign_gradients
 from pbgnet.nn.base import Network, Sampler, error_probability, signed, two_columns
 from pbgnet.nn.layers import GaussianLayer, GaussianLinear, GaussianTensor
 from pbgnet.nn.noise import RowNoise, standard_normal
 
-MAX_DRAWN_WEIGHTS = 50_000_000
-RANDOM_PRIOR_SCALE = 10.0
-
+# About as fine as each type's rounding lets the quadrature be. Certificates use float64's.
 _TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-11}
 # A gradient from a minibatch is far noisier than this.
-_TRAINING_TOLERANCE = 1e-3
+_GRADIENT_TOLERANCE = 1e-3
 
 
 class SignNetwork(Network):
@@ -65,11 +64,14 @@ class SignNetwork(Network):
         ]
         super().__init__([*layers])
         self.method, self.draws = method, draws
-        self.set_random_prior(int(torch.randint(2**62, ())) if seed is None else seed, RANDOM_PRIOR_SCALE)
+        self.set_random_prior(int(torch.randint(2**62, ())) if seed is None else seed, SATURATING_PRIOR_SCALE)
 
     def set_prior(self, layer: GaussianLayer, weight: Tensor, bias: Tensor, std: float) -> None:
         # A sign ignores the scale of its weights, so the prior's variance can always be one.
         super().set_prior(layer, weight / std, bias / std, 1.0)
+
+    def use_layer_sum(self, method: str, draws: int | None) -> None:
+        self.method, self.draws = method, draws or self.draws
 
     @property
     def exact(self) -> bool:
@@ -107,11 +109,11 @@ class SignNetwork(Network):
     def training_risk(self, x: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         *hidden, last = self.stack
         if self.exact:
-            return (1 - signed(labels) * self(x, tol=_TRAINING_TOLERANCE, generator=generator)[:, 0]) / 2
+            return (1 - signed(labels) * self(x, tol=_GRADIENT_TOLERANCE, generator=generator)[:, 0]) / 2
         if not hidden:
             return error_probability(*last.moments(x), labels, generator)
         # For training only, the last hidden signs become Gaussians with the same mean and variance.
-        m = self._averages(x, hidden, _TRAINING_TOLERANCE, generator)
+        m = self._averages(x, hidden, _GRADIENT_TOLERANCE, generator)
         signs = torch.addcmul(m, (1 + 1e-4 - m * m).sqrt(), standard_normal(m, generator))
         return error_probability(last.at_mean(signs), _unit_moments(last)[2].sqrt(), labels, generator)
 
@@ -119,7 +121,7 @@ class SignNetwork(Network):
         self, x: Tensor, labels: Tensor, generator: torch.Generator
     ) -> tuple[float, Sequence[Tensor]]:
         by_hand = self.sizes[-1] == 1 and self.method == "exact" and x.is_cpu and not x.is_sparse
-        found = sign_gradients.risk_and_gradients(self.stack, x, labels, _TRAINING_TOLERANCE) if by_hand else None
+        found = sign_gradients.risk_and_gradients(self.stack, x, labels, _GRADIENT_TOLERANCE) if by_hand else None
         return found or super().risk_and_gradients(x, labels, generator)
 
     def sampler(self, x: Tensor) -> Sampler:
@@ -136,10 +138,7 @@ class SignNetwork(Network):
 
         return draw
 
-    def class_scores(self, x: Tensor, keys: Callable[[], np.ndarray]) -> Tensor:
-        return self.holdout_scores(x)
-
-    def holdout_scores(self, x: Tensor) -> Tensor:
+    def deterministic_scores(self, x: Tensor) -> Tensor:
         """For more than two classes, class j gets the least over k ≠ j of P(scoreⱼ > scoreₖ)."""
         if self.exact:
             return two_columns(self(x))

@@ -2,23 +2,24 @@
 
 import base64
 import io
-import math
 import os
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write, check_writable
 from pbgnet.bounds import confidence, percent
+from pbgnet.claims.wording import nats
 from pbgnet.errors import InputError
 from pbgnet.report import parts, plots
-from pbgnet.report.source import Header, certificate_in, header_of, is_path
+from pbgnet.report.source import certificate_in, header_of, is_path
+from pbgnet.sample.columns import Column
+from pbgnet.storage.header import Candidate, Header
 
 _SVG_ID = re.compile(rb'(?:(?<=id=")|(?<=#))[mp][0-9a-f]{10}\b')
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -41,8 +42,8 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
         if Path(out).exists() and Path(out).samefile(model_or_path):
             raise InputError(f"{out} is the model file itself, which would be lost. Choose another name.")
         name = Path(model_or_path).name
-    elif model_or_path.features_.transformer is not None:
-        transformer = type(model_or_path.features_.transformer).__name__
+    else:
+        transformer = model_or_path.model_.features.steps[0].title
     if not Path(out).exists():
         check_writable(out)
     # Control characters would vanish in a browser, and half a surrogate pair has no UTF-8.
@@ -52,7 +53,7 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
 
 
 def _render(header: Header, name: str | None, transformer: str | None) -> str:
-    c, history = certificate_in(header), header["history"]
+    c, history = certificate_in(header), header.fit.history
     environment = Environment(
         loader=PackageLoader("pbgnet.report", "templates"),
         autoescape=True,
@@ -64,27 +65,27 @@ def _render(header: Header, name: str | None, transformer: str | None) -> str:
         percent=percent,
         confidence=confidence,
         count=lambda number: f"{number:,}",
-        nats=lambda kl: f"{math.ceil(kl * 10) / 10:,}",
+        nats=nats,
     )
-    columns = header["columns"] or [{"name": each, "kind": "number"} for each in header["feature_names"] or ()]
+    columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
     return environment.get_template("page.html").render(
         c=c,
         header=header,
         name=name,
         transformer=transformer,
         version=__version__,
-        claims=parts.claims(c),
+        bounds=parts.bound_rows(c),
         parts=parts.split_bound(c),
         colours=plots.PART_COLOURS,
-        candidates=_candidates(header["search"]),
-        used=[column for column in columns if column["kind"] != "ignored"],
-        left_out=[column for column in columns if column["kind"] == "ignored"],
-        labels=_labels(header["classes"]),
+        candidates=_candidates(header.fit.search),
+        used=[column for column in columns if column.used],
+        left_out=[column for column in columns if not column.used],
+        labels=[str(label) for label in header.schema.classes.labels],
         command=f"pbgnet verify {_argument(name) if name else 'MODEL'} DATA",
         bound_figure=_image(plots.plot_bound(c)),
         comparison_figure=_image(plots.plot_comparison(c)),
         training_figure=_image(plots.draw_training(history)) if history else None,
-        kl_figure=_image(plots.draw_kl(history)) if any("kl" in row for row in history) else None,
+        kl_figure=_image(plots.draw_kl(history)) if any(row.kl is not None for row in history) else None,
     )
 
 
@@ -92,21 +93,15 @@ def _argument(name: str) -> str:
     return shlex.quote(f"./{name}" if name.startswith("-") else name)
 
 
-def _labels(classes: dict[str, Any]) -> list[str]:
-    if classes["dtype"].startswith(("datetime64", "timedelta64")):
-        return [str(value) for value in np.array(classes["values"], classes["dtype"])]
-    return [str(value) for value in classes["values"]]
-
-
-def _candidates(search: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _candidates(search: tuple[Candidate, ...]) -> list[dict[str, Any]]:
     """Each candidate, with those of its posterior's settings that set it apart."""
-    keys = dict.fromkeys(key for row in search for key in row["settings"])
-    varied = [key for key in keys if len({repr(row["settings"].get(key)) for row in search}) > 1]
+    keys = dict.fromkeys(key for row in search for key in row.settings)
+    varied = [key for key in keys if len({repr(row.settings.get(key)) for row in search}) > 1]
 
     def describe(key: str, value: Any) -> str:
         return f"{_POSTERIOR_SETTINGS.get(key, key)}: {'default' if value is None else value}"
 
-    return [{**row, "differences": [describe(key, row["settings"].get(key)) for key in varied]} for row in search]
+    return [{**vars(row), "differences": [describe(key, row.settings.get(key)) for key in varied]} for row in search]
 
 
 def _image(ax: Axes) -> str:

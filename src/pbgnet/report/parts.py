@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from pbgnet.bounds import Certificate, percent, sampled_risk_bound
-from pbgnet.bounds.certificate import PREDICTION_RULES
-from pbgnet.bounds.ledger import SAMPLING
+from pbgnet.claims.claim import PREDICTORS, PRIOR, Claim
+from pbgnet.claims.ledger import SAMPLING
+from pbgnet.claims.risks import ERROR
 from pbgnet.errors import VoidCertificateError
 
-EMPIRICAL, COMPLEXITY = "Empirical risk", "Complexity"
-SAMPLING_SLACK, NUMERICAL_SLACK = "Sampling slack", "Numerical slack"
+EMPIRICAL = "Empirical risk"
+COMPLEXITY = "Complexity"
+SAMPLING_SLACK = "Sampling slack"
+NUMERICAL_SLACK = "Numerical slack"
 
 
 @dataclass(frozen=True)
@@ -46,27 +49,45 @@ def split_bound(certificate: Certificate) -> list[Part]:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """One bound, and the predictor that it covers."""
+class BoundRow:
+    """One claim as the page lists it. Only one `on_error` can be compared with guessing."""
 
     name: str
     bound: float
     covers: str
-    holdout: bool = False
+    holdout: bool
+    on_error: bool
 
 
-def claims(c: Certificate) -> list[Claim]:
-    """Every bound in the certificate, the Gibbs bound first."""
-    found = [Claim("Gibbs bound", c.bound, "A network drawn afresh from the posterior for each row.")]
-    if c.rule is not None and c.prediction_bound is not None:
-        covers = f"The model's predictions: {PREDICTION_RULES[c.rule]}."
-        found.append(Claim("Prediction bound", c.prediction_bound, covers, holdout=c.rule == "prior"))
-    if c.tandem_bound is not None:
-        covers = "The model's predictions again, by a second theorem."
-        if c.rule == "prior":
-            covers = f"{PREDICTION_RULES['average'].capitalize()}. This model does not predict with it."
-        found.append(Claim("Tandem bound", c.tandem_bound, covers))
-    if c.holdout_bound is not None and c.rule != "prior":
-        covers = "The prior's own predictor. This model does not predict with it."
-        found.append(Claim("Hold-out bound", c.holdout_bound, covers, holdout=True))
-    return found
+def bound_rows(c: Certificate) -> list[BoundRow]:
+    """Every claim in the certificate: the Gibbs bound first, and then the one on `predict`."""
+    ordered = sorted(c.claims, key=lambda claim: (claim is not c.gibbs_claim, claim is not c.prediction_claim))
+    return [
+        BoundRow(_name(claim, c), claim.bound, _covers(claim, c), claim.predictor == PRIOR, claim.risk == ERROR.name)
+        for claim in ordered
+    ]
+
+
+_NAMES = {"seeger": "Gibbs bound", "tandem": "Tandem bound", "clopper-pearson": "Hold-out bound"}
+
+
+def _name(claim: Claim, c: Certificate) -> str:
+    if claim.risk != ERROR.name:
+        return _sentence_case(claim.subject)
+    return "Prediction bound" if claim is c.prediction_claim else _NAMES.get(claim.theorem, "Bound")
+
+
+def _covers(claim: Claim, c: Certificate) -> str:
+    predictor = PREDICTORS[claim.predictor]
+    if claim is c.gibbs_claim:
+        return f"{_sentence_case(predictor)}."
+    if claim.predictor != c.rule:
+        described = "The prior's own predictor" if claim.predictor == PRIOR else _sentence_case(predictor)
+        return f"{described}. This model does not predict with it."
+    if claim is c.tandem_claim:
+        return "The model's predictions again, by a second theorem."
+    return f"The model's predictions: {predictor}."
+
+
+def _sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]

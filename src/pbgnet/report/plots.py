@@ -13,10 +13,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from pbgnet.bounds import Certificate, percent
 from pbgnet.report import parts
 from pbgnet.report.source import certificate_of, history_of
+from pbgnet.storage.header import Checkpoint
 
-History = Sequence[dict[str, float]]
+History = Sequence[Checkpoint]
 
-_BLUE, _ORANGE, _GREEN, _GREY, _INK = "#2563a8", "#d9822b", "#2e8b6f", "#8a94a0", "#1c2530"
+_BLUE = "#2563a8"
+_ORANGE = "#d9822b"
+_GREEN = "#2e8b6f"
+_GREY = "#8a94a0"
+_INK = "#1c2530"
 PART_COLOURS = {
     parts.EMPIRICAL: _BLUE,
     parts.COMPLEXITY: _ORANGE,
@@ -48,7 +53,7 @@ def plot_bound(model: Any, ax: Axes | None = None) -> Axes:
 def plot_comparison(model: Any, ax: Axes | None = None) -> Axes:
     """Each bound, beside the error of always guessing the commonest class. `model` is as for `plot_bound`."""
     c: Certificate = certificate_of(model)
-    bars = [(claim.name, claim.bound, _GREEN if claim.holdout else _BLUE) for claim in parts.claims(c)]
+    bars = [(row.name, row.bound, _GREEN if row.holdout else _BLUE) for row in parts.bound_rows(c) if row.on_error]
     bars.append(("Always guessing", c.baseline_risk, _GREY))
     ax = _axes(ax)
     for row, (_, value, colour) in enumerate(bars):
@@ -114,7 +119,7 @@ def _finish_bars(ax: Axes, names: list[str], longest: float) -> None:
 
 
 def _curve(ax: Axes, history: History, key: str, name: str, colour: str, dashes: str) -> bool:
-    points = [(row["step"], row[key]) for row in history if key in row]
+    points = [(row.step, value) for row in history if (value := getattr(row, key)) is not None]
     if points:
         marker = "o" if len(points) < 5 else ""
         ax.plot(*zip(*points, strict=True), label=name, color=colour, linestyle=dashes, marker=marker)

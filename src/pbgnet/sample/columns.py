@@ -4,13 +4,15 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.records import Record, Text, parse, require
 from pbgnet.sample.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_number
 from pbgnet.sample.names import is_id_name, listing, locate
 
@@ -20,40 +22,38 @@ DECLARABLE = (*KINDS, "date-dmy", "date-mdy")
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(Record):
     """How to read one column.
 
     `note` says why it is ignored or cut short, `unit` is text that may stand beside its numbers, and
     `date_order` ("dmy", "mdy" or "") says how to read 01/02/2024.
     """
 
-    name: str
+    name: Text
     kind: Literal["number", "date", "category", "ignored"]
-    categories: tuple[str, ...] = ()
-    note: str = ""
-    unit: str = ""
-    date_order: str = ""
+    categories: Annotated[tuple[Text, ...], Field(max_length=MAX_CATEGORIES)] = ()
+    note: Text = ""
+    unit: Text = ""
+    date_order: Literal["", "dmy", "mdy"] = ""
 
     @classmethod
     def from_dict(cls, record: Any) -> "Column":
         """Rebuild a column from `dataclasses.asdict` of it, trusting nothing in the record."""
-        known = {field.name for field in fields(cls)}
-        if not isinstance(record, Mapping) or not {"name", "kind"} <= record.keys() <= known:
-            raise InputError(f"A column's record needs a name and a kind, and only {listing(sorted(known))}.")
-        texts = {key: value for key, value in record.items() if key != "categories"}
-        categories = record.get("categories", ())
-        if not isinstance(categories, list | tuple) or len(categories) > MAX_CATEGORIES:
-            raise InputError(f"A column's categories must be a list of at most {MAX_CATEGORIES}.")
-        if not all(isinstance(value, str) for value in (*texts.values(), *categories)):
-            raise InputError("A column's record must hold text only.")
-        column = cls(**texts, categories=tuple(categories))
-        if column.kind not in KINDS or column.date_order not in ("", "dmy", "mdy"):
-            raise InputError(f"Column {show(column.name)} has an unknown kind or date order.")
-        if len(set(categories)) < len(categories) or "" in categories:
-            raise InputError(f"Column {show(column.name)} has an empty or repeated category.")
-        if categories and column.kind != "category":
-            raise InputError(f"Column {show(column.name)} has categories, but its kind is {column.kind}.")
-        return column
+        return parse(cls, record, "column")
+
+    @property
+    def used(self) -> bool:
+        return self.kind != "ignored"
+
+    def check(self) -> None:
+        listed = self.categories
+        fits = len(set(listed) - {""}) == len(listed) and (self.kind == "category" or not listed)
+        require(fits, f"column {show(self.name)} has an empty, repeated or stray category")
+
+
+def number_columns(frame: pd.DataFrame) -> list[Column]:
+    """Every column of the frame, read as a number."""
+    return [Column(str(name), "number") for name in frame.columns]
 
 
 def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None) -> list[Column]:
@@ -155,7 +155,7 @@ def _unit(texts: Counter[str]) -> str:
 
 def _date(name: str, texts: Counter[str], declared: str | None) -> Column:
     if declared in ("date-dmy", "date-mdy"):
-        return Column(name, "date", date_order=declared[-3:])
+        return Column(name, "date", date_order="dmy" if declared == "date-dmy" else "mdy")
     readings = [(to_days(text, "dmy"), to_days(text, "mdy")) for text in texts]
     day_first = any(dmy is not None and mdy is None for dmy, mdy in readings)
     month_first = any(dmy is None and mdy is not None for dmy, mdy in readings)
@@ -185,13 +185,13 @@ def _category(name: str, counts: Counter[str]) -> Column:
     return Column(name, "category", tuple(sorted(kept)), note if len(counts) > len(kept) else "")
 
 
-def parse_columns(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray:
+def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     """One float64 column for each that is not ignored: numbers, days since 1970 or category indices.
 
     NaN stands for a missing cell, an unseen category or, with a warning, a cell that does not fit.
     """
-    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if c.kind == "ignored"})
-    used = [(j, column) for j, column in enumerate(columns) if column.kind != "ignored"]
+    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if not c.used})
+    used = [(j, column) for j, column in enumerate(columns) if column.used]
     parsed = np.empty((len(frame), len(used)), order="F")
     for k, (j, column) in enumerate(used):
         series = frame.iloc[:, j]

@@ -3,31 +3,54 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import ConfigDict
 
 from pbgnet.atomic import atomic_write
 from pbgnet.errors import InputError, ModelFileError
-from pbgnet.limits import MAX_MODEL_BYTES
-from pbgnet.storage.rules import whole
-from pbgnet.storage.schema import check_header, check_values
+from pbgnet.limits import MAX_MODEL_BYTES, MAX_WEIGHTS
+from pbgnet.records import PositiveCount, Record, parse, require
+from pbgnet.storage.format1 import Format1Header
+from pbgnet.storage.header import Header
+from pbgnet.storage.layout import check_values
 
-VERSION = 1
+VERSION = 2
 _KEY = "pbgnet"
 _TYPE_NAMES = {"float32": "F32", "float64": "F64", "int64": "I64"}
 
 
 @dataclass(frozen=True)
+class _Envelope(Record):
+    __pydantic_config__ = ConfigDict(extra="ignore")  # a later format must get as far as its version
+
+    version: PositiveCount
+    checksum: Any = None
+    model: Any = None
+
+
+@dataclass(frozen=True)
 class ModelFile:
-    """A validated header, and the arrays that it describes."""
+    """A file's contents as they were written: its header as JSON in the format of that `version`, and its arrays."""
 
     header: dict[str, Any]
     tensors: dict[str, np.ndarray]
+    version: int = VERSION
+
+    def parsed(self) -> Header:
+        """The header as checked records of the present format."""
+        if self.version == 1:
+            return parse(Format1Header, self.header, "header").migrated()
+        return parse(Header, self.header, "header")
+
+    def arrays(self, part: str) -> dict[str, np.ndarray]:
+        """The arrays of the "network", the "encoder" or the "backbone", by their names within it."""
+        return {name.partition(".")[2]: array for name, array in self.tensors.items() if name.startswith(f"{part}.")}
 
 
 def checksum(model: ModelFile) -> str:
@@ -43,18 +66,19 @@ def validated(model: ModelFile) -> ModelFile:
     """A model from memory, as `read_model_file` would return it."""
     layout = {k: (_TYPE_NAMES.get(v.dtype.name, v.dtype.name), v.shape) for k, v in model.tensors.items()}
     try:
-        header = json.loads(json.dumps(model.header))
-        check_header(header, layout)
-        check_values(header, model.tensors)
+        model = replace(model, header=json.loads(json.dumps(model.header, allow_nan=False)))
+        header = model.parsed()
+        header.check_layout(layout)
+        check_values(model.tensors, header.cells or MAX_WEIGHTS)
     except (ValueError, TypeError) as error:
         raise ModelFileError(f"A model file cannot hold this model: {error}. Correct that, and fit again.") from error
-    return ModelFile(header, model.tensors)
+    return model
 
 
 def write_model_file(model: ModelFile, path: str | os.PathLike[str]) -> None:
     """Write atomically. A model that could not be read back is refused, and never replaces a good file."""
     model = validated(model)
-    envelope = {"version": VERSION, "checksum": checksum(model), "model": model.header}
+    envelope = {"version": model.version, "checksum": checksum(model), "model": model.header}
     tensors = {name: np.array(value, order="C") for name, value in model.tensors.items()}
     content = safetensors.numpy.save(tensors, {_KEY: json.dumps(envelope)})
     with atomic_write(path) as stream:
@@ -71,19 +95,19 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
         raise ModelFileError(f"{path} is larger than a model file can be ({MAX_MODEL_BYTES:,} bytes). Check its name.")
     try:
         with safetensors.safe_open(os.fspath(path), "numpy") as file:
-            envelope = json.loads((file.metadata() or {})[_KEY], parse_constant=_refuse_constant)
-            whole(1, 10**6)(envelope["version"], "its format version")
-            if envelope["version"] > VERSION:
+            text = (file.metadata() or {})[_KEY]
+            envelope = parse(_Envelope, json.loads(text, parse_constant=_refuse_constant), "envelope")
+            if envelope.version > VERSION:
                 raise ModelFileError(
-                    f"{path} has format version {envelope['version']}, which is newer than this release reads "
+                    f"{path} has format version {envelope.version}, which is newer than this release reads "
                     f"({VERSION}). Upgrade pbgnet."
                 )
+            header = ModelFile(envelope.model, {}, envelope.version).parsed()
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            check_header(envelope["model"], {k: (v.get_dtype(), tuple(v.get_shape())) for k, v in slices.items()})
-            model = ModelFile(envelope["model"], {name: file.get_tensor(name) for name in slices})
-        if checksum(model) != envelope["checksum"]:
-            raise InputError("its checksum does not match")
-        check_values(model.header, model.tensors)
+            header.check_layout({k: (v.get_dtype(), tuple(v.get_shape())) for k, v in slices.items()})
+            model = ModelFile(envelope.model, {name: file.get_tensor(name) for name in slices}, envelope.version)
+        require(checksum(model) == envelope.checksum, "its checksum does not match")
+        check_values(model.tensors, header.cells or MAX_WEIGHTS)
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -1,33 +1,49 @@
-"""The arrays that a header's network and backbone call for, with safetensors' names for their types."""
+"""The arrays that each part of a model calls for, with safetensors' names for their types."""
 
 import math
-from typing import Any
+
+import numpy as np
+
+from pbgnet.families import Architecture
+from pbgnet.records import require
 
 Shape = tuple[int, ...]
 Layout = dict[str, tuple[str, Shape]]
 
-BACKBONE_FEATURES = {"cnn": 128, "hog": 200}
+CNN_FEATURES = 128
 CNN_LAYERS = ((16, 1), (32, 2), (32, 1), (64, 2))  # channels and stride
-CNN_GRID = 7
+CNN_GRID = 7  # what is left of a 28 × 28 image; larger ones are pooled down to it
+
+_MAX_LOG_STD = 60.0  # so that ratios of variances stay well within float64
 
 
-def weight_shapes(network: dict[str, Any]) -> list[Shape]:
-    """Each layer's weight shape, convolutions first."""
-    shapes: list[Shape] = []
-    width = network["sizes"][0]
-    if network["channels"]:
-        depth, *sides = network["image_shape"]
-        for out in network["channels"]:
-            shapes.append((out, depth, 5, 5))
-            depth, sides = out, [(side + 1) // 2 for side in sides]
-        width = depth * math.prod(sides)
-    for out in network["sizes"][1:]:
-        shapes.append((out, width))
-        width = out
-    return shapes
+def network_layout(network: Architecture, found: Layout) -> Layout:
+    """`found` settles whether a variance is one number."""
+    layout: Layout = {}
+    for k, weight in enumerate(network.weight_shapes()):
+        for part, shape in (("weight", weight), ("bias", weight[:1])):
+            name = f"network.layers.{k}.{part}"
+            layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("F32", shape)
+            layout[f"{name}.log_std"] = ("F32", () if found.get(f"{name}.log_std") == ("F32", ()) else shape)
+            layout[f"{name}.prior_log_std"] = ("F32", ())
+    return layout
 
 
-def cnn_layout(row_shape: list[int]) -> Layout:
+def encoder_layout(inputs: int, found: Layout) -> Layout:
+    """For a network of so many `inputs`. `found` settles which arrays there are, and the number of features."""
+    layout: Layout = {"encoder.scale": ("F64", (1,))}
+    if "encoder.source" in found:
+        features = inputs
+        if "encoder.basis" in found:
+            features = max(1, math.prod(found["encoder.source"][1]))
+            layout["encoder.basis"] = ("F64", (features, inputs))
+        layout["encoder.source"] = ("I64", (features,))
+        for part in ("match", "shift", "gain", "low", "high", "fill", "center"):
+            layout[f"encoder.{part}"] = ("F64", (features,))
+    return layout
+
+
+def cnn_layout(row_shape: Shape) -> Layout:
     """A `cnn` backbone's arrays, in the order that its digest takes them."""
 
     def norm(name: str, size: int, *learned: str) -> Layout:
@@ -35,7 +51,7 @@ def cnn_layout(row_shape: list[int]) -> Layout:
         return vectors | {f"{name}.num_batches_tracked": ("I64", ())}
 
     depth, *sides = [1, *row_shape][-3:]
-    layout, features = norm("input_norm", depth), BACKBONE_FEATURES["cnn"]
+    layout, features = norm("input_norm", depth), CNN_FEATURES
     for k, (channels, stride) in enumerate(CNN_LAYERS):
         layout[f"convolutions.{k}.weight"] = ("F32", (channels, depth, 3, 3))
         depth, sides = channels, [-(-side // stride) for side in sides]
@@ -46,32 +62,16 @@ def cnn_layout(row_shape: list[int]) -> Layout:
     return {f"backbone.{name}": entry for name, entry in layout.items()}
 
 
-def expected_layout(header: dict[str, Any], found: Layout) -> Layout:
-    """Every array of the model. `found` settles what the header leaves open: optional arrays and their sizes."""
-    layout: Layout = {"encoder.scale": ("F64", (1,))}
-    for k, weight in enumerate(weight_shapes(header["network"])):
-        for part, shape in (("weight", weight), ("bias", weight[:1])):
-            name = f"network.layers.{k}.{part}"
-            layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("F32", shape)
-            layout[f"{name}.log_std"] = ("F32", () if found.get(f"{name}.log_std") == ("F32", ()) else shape)
-            layout[f"{name}.prior_log_std"] = ("F32", ())
-    if "encoder.source" in found:
-        features = inputs = header["network"]["sizes"][0]
-        if "encoder.basis" in found:
-            features = max(1, math.prod(found["encoder.source"][1]))
-            layout["encoder.basis"] = ("F64", (features, inputs))
-        layout["encoder.source"] = ("I64", (features,))
-        for part in ("match", "shift", "gain", "low", "high", "fill", "center"):
-            layout[f"encoder.{part}"] = ("F64", (features,))
-    if header["backbone"] is not None and header["backbone"]["kind"] == "cnn":
-        layout |= cnn_layout(header["data"]["row_shape"])
-    return layout
-
-
-def cell_count(header: dict[str, Any]) -> int | None:
-    """How many cells of a row reach the encoder, or None where only the backbone itself can tell."""
-    if header["backbone"] is not None:
-        return BACKBONE_FEATURES.get(header["backbone"]["kind"])
-    if header["columns"] is not None:
-        return sum(column["kind"] != "ignored" for column in header["columns"])
-    return math.prod(header["data"]["row_shape"])
+def check_values(tensors: dict[str, np.ndarray], cells: int) -> None:
+    """Raise InputError unless the arrays' values are usable on rows of so many `cells`."""
+    for name, array in tensors.items():
+        usable = ~np.isinf(array) if name == "encoder.match" else np.isfinite(array)
+        require(usable.all(), f"the array {name} holds a value that is not finite")
+        if name.endswith("log_std"):
+            require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
+        if name.endswith("running_var"):
+            require(array.min() >= 0, f"the array {name} holds a negative variance")
+    if "encoder.source" in tensors:
+        source = tensors["encoder.source"]
+        require(source.min() >= 0 and source.max() < cells, "encoder.source names a cell that the rows lack")
+        require((tensors["encoder.low"] <= tensors["encoder.high"]).all(), "encoder.low is above encoder.high")

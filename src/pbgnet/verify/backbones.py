@@ -9,12 +9,14 @@ from pbgnet.storage import ModelFile
 from pbgnet.storage.layout import CNN_GRID, CNN_LAYERS, cnn_layout
 from pbgnet.verify.layers import convolve
 
+# As docs/model-file.md specifies.
 _NORM_EPSILON = 1e-5
-_DIRECTIONS, _WINDOWS = 8, 5
+_DIRECTIONS = 8
+_WINDOWS = 5
 
 
-def cnn_digest(file: ModelFile) -> str:
-    names = cnn_layout(file.header["data"]["row_shape"])
+def cnn_digest(file: ModelFile, row_shape: tuple[int, ...]) -> str:
+    names = cnn_layout(row_shape)
     return hashlib.sha256(b"".join(file.tensors[name].tobytes() for name in names)).hexdigest()
 
 

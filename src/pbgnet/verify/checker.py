@@ -1,29 +1,41 @@
 """The order of the checks, and what lies beyond them."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import PRIOR, TwiceGibbs
+from pbgnet.claims.risks import ERROR
 from pbgnet.errors import InputError
+from pbgnet.families import GaussianArchitecture, SignArchitecture
 from pbgnet.limits import MAX_PASSES
 from pbgnet.sample.fingerprint import fingerprint
 from pbgnet.sample.labels import label_indices
 from pbgnet.storage import ModelFile, read_model_file, validated
+from pbgnet.storage.header import Header
+from pbgnet.storage.steps import CnnRecord
 from pbgnet.verify import noise
-from pbgnet.verify.arithmetic import check_bounds, check_ledger
 from pbgnet.verify.backbones import cnn_digest
 from pbgnet.verify.gaussian import GaussianNetwork
-from pbgnet.verify.layers import read_layers, total_kl
+from pbgnet.verify.layers import Layer, read_layers, total_kl
 from pbgnet.verify.priors import check_prior
 from pbgnet.verify.risks import Network, check_risks
-from pbgnet.verify.rows import BackboneFunction, Inputs, as_fitted, check_backbone
+from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
 from pbgnet.verify.sign import SignNetwork
+from pbgnet.verify.theorems import check_claims
 from pbgnet.verify.verdict import Check, Verdict, compare
 
-KL_TOLERANCE = 1e-9
+KL_TOLERANCE = 1e-9  # as a fraction of 1 + KL; the certificate adds as much for rounding
+
+_TWINS: dict[type, Callable[[list[Layer], Any], Network]] = {
+    SignArchitecture: lambda layers, architecture: SignNetwork(layers),
+    GaussianArchitecture: lambda layers, a: GaussianNetwork(layers, a.activation, a.image_shape),
+}
 
 
 def verify(
@@ -45,105 +57,112 @@ def verify(
     if not isinstance(model, ModelFile | str | os.PathLike):
         raise InputError(f"verify reads a model file, but got {type(model).__name__}. Save it, and pass the path.")
     file = validated(model) if isinstance(model, ModelFile) else read_model_file(model)
-    header = file.header
-    require_certificate(header)
+    header = file.parsed()
+    c = require_certificate(header)
     check_backbone(header, backbone)
-    X = as_fitted(X, header)
-    checks, labels = _check_data(header, X, y)
-    checks += _check_counts(header)
-    measurable = _passed(checks)
+    X = header.schema.align(X, training=True)
 
     # An altered file may overflow, and then fails its checks.
     with np.errstate(all="ignore"):
-        posterior, prior = _network(file, prior=False), _network(file, prior=True)
-        checks += check_prior(file, prior.layers) + _check_weights(file, posterior, prior)
+        twin = partial(_twin, file, header)
+        posterior, prior = twin(prior=False), twin(prior=True)
+        checks, labels = _check_data(header, X, y)
+        checks += _check_counts(header, c, posterior)
+        measurable = _passed(checks)
+        checks += check_prior(file, header, c, prior) + _check_weights(file, header, c, posterior, prior)
         if measurable and labels is not None:
-            rows = noise.bound_rows(len(labels), header["prior_rows"], header["seed"])
-            measure = partial(check_risks, header, posterior, prior, rows=rows, labels=labels[rows])
-            risks = measure(Inputs(file, X, backbone))
+            rows = noise.bound_rows(len(labels), header.fit.prior_rows, header.fit.seed)
+            measure = partial(check_risks, header, c, posterior, prior, rows=rows, labels=labels[rows])
+            risks = measure(Inputs(file, header, X, backbone))
             if isinstance(X, pd.DataFrame) and _passed(checks) and not _passed(risks):
                 # Text does not say whether it was written from float32, and the fingerprint accepts both readings.
-                rounded = measure(Inputs(file, X, backbone, single=True))
+                rounded = measure(Inputs(file, header, X, backbone, single=True))
                 risks = rounded if _passed(rounded) else risks
             checks += risks
-        checks += check_ledger(header) + check_bounds(header["certificate"])
-    return Verdict(tuple(checks), _unchecked(header))
+        checks += check_claims(header, c)
+    # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
+    return Verdict(tuple(dict.fromkeys(checks)), _unchecked(header))
 
 
-def require_certificate(header: dict[str, Any]) -> None:
-    if header["certificate"] is None:
+def require_certificate(header: Header) -> Certificate:
+    if header.certificate is None:
         raise InputError(
             "This model is an ordinary tanh network, which has no certificate to verify. "
             "Fit a PBGNetClassifier or a GaussianNetClassifier."
         )
+    return header.certificate.to_certificate()
 
 
 def _passed(checks: list[Check]) -> bool:
     return all(check.ok for check in checks)
 
 
-def _network(file: ModelFile, *, prior: bool) -> Network:
-    shape, layers = file.header["network"], read_layers(file, prior=prior)
-    if shape["family"] == "sign":
-        return SignNetwork(layers)
-    return GaussianNetwork(layers, shape["activation"], shape["image_shape"])
+def _twin(file: ModelFile, header: Header, *, prior: bool) -> Network:
+    layers = read_layers(file, len(header.network.weight_shapes()), prior=prior)
+    return _TWINS[type(header.network)](layers, header.network)
 
 
-def _check_data(header: dict[str, Any], X: Any, y: Any) -> tuple[list[Check], np.ndarray | None]:
+def _check_data(header: Header, X: Any, y: Any) -> tuple[list[Check], np.ndarray | None]:
     """The checks, and each row's class index if the labels can be read."""
     y = y if isinstance(y, pd.Series) else np.asarray(y, object if isinstance(y, list | tuple) else None)
     if y.shape not in ((X.shape[0],), (X.shape[0], 1)):
         raise InputError(f"X has {X.shape[0]:,} rows, but y has shape {y.shape}. Give one label for each row.")
     remedy = "Give all the rows that the model was fitted on, unchanged and in the same order."
-    count = compare("rows", header["data"]["rows"], X.shape[0], note=remedy)
+    count = compare("rows", header.fit.rows, X.shape[0], note=remedy)
     if not count.ok:
         return [count], None
     try:
-        labels = label_indices(y, np.array(header["classes"]["values"], header["classes"]["dtype"]))
+        labels = label_indices(y, header.schema.classes.labels)
     except InputError as error:
         return [count, Check("labels", "the model's classes", "others", False, note=str(error))], None
     note = f"A cell, a label or the rows' order differs. {remedy}"
-    return [count, compare("fingerprint", header["data"]["fingerprint"], fingerprint(X, labels), note=note)], labels
+    return [count, compare("fingerprint", header.fit.fingerprint, fingerprint(X, labels), note=note)], labels
 
 
-def _check_counts(header: dict[str, Any]) -> list[Check]:
+def _check_counts(header: Header, c: Certificate, posterior: Network) -> list[Check]:
     """n, the sampled terms and the rule must be those of this split and this family."""
-    c, network, n = header["certificate"], header["network"], header["data"]["rows"] - header["prior_rows"]
-    rule = "vote" if network["family"] == "gaussian" else "average" if network["sizes"][-1] == 1 else "pairwise"
-    terms = None if rule == "average" else n * min(max(1, (c["terms"] or 0) // n), MAX_PASSES)
-    own = c["rule"] == "prior" and header["prior"]["source"] != "random"
+    n, rule = header.fit.rows - header.fit.prior_rows, posterior.rule
+    terms = None if posterior.exact else n * min(max(1, (c.terms or 0) // n), MAX_PASSES)
+    own = c.rule == PRIOR and header.prior.source != "random"
+    wrong_n, wrong_rule = (
+        "n must be the number of rows that the prior did not get.",
+        "This model does not predict by that rule.",
+    )
     return [
-        compare("n", c["n"], n, note="n must be the number of rows that the prior did not get."),
-        compare("terms", c["terms"], terms, note="Sampled terms come in whole passes, and an exact risk has none."),
-        compare("rule", c["rule"], "prior" if own else rule, note="This model does not predict by that rule."),
+        *(compare("n", claim.n, n, note=wrong_n) for claim in c.claims if claim.risk == ERROR.name),
+        compare("terms", c.terms, terms, note="Sampled terms come in whole passes, and an exact risk has none."),
+        compare("rule", c.rule, PRIOR if own else rule, note=wrong_rule),
+        *(compare("rule", k.predictor, rule, note=wrong_rule) for k in c.claims if isinstance(k.evidence, TwiceGibbs)),
     ]
 
 
-def _check_weights(file: ModelFile, posterior: Network, prior: Network) -> list[Check]:
-    c, backbone = file.header["certificate"], file.header["backbone"]
-    kl = total_kl(posterior.layers, prior.layers, tree=isinstance(posterior, SignNetwork))
+def _check_weights(file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
+    kl = total_kl(posterior.layers, prior.layers, tree=posterior.is_tree)
     error, note = posterior.output_error(), "The certificate allows too little for numerical error."
     checks = [
-        compare("KL", c["kl"], kl, KL_TOLERANCE * (1 + c["kl"]), "The posterior or the prior is not the measured one."),
+        compare("KL", c.kl, kl, KL_TOLERANCE * (1 + c.kl), "The posterior or the prior is not the measured one."),
         # A larger allowance only loosens the bounds.
-        Check("output error", c["output_error"], error, c["output_error"] >= error * (1 - 1e-6), note=note),
+        Check("output error", c.output_error, error, c.output_error >= error * (1 - 1e-6), note=note),
     ]
-    if backbone is not None and backbone["kind"] == "cnn":
-        checks.append(compare("backbone", backbone["digest"], cnn_digest(file), note="Its weights were changed."))
+    if isinstance(header.backbone, CnnRecord):
+        digest = cnn_digest(file, header.schema.row_shape)
+        checks.append(compare("backbone", header.backbone.digest, digest, note="Its weights were changed."))
     return checks
 
 
-def _unchecked(header: dict[str, Any]) -> tuple[str, ...]:
-    source, kind = header["prior"]["source"], header["backbone"] and header["backbone"]["kind"]
-    claims = {
+def _unchecked(header: Header) -> tuple[str, ...]:
+    source = header.prior.source
+    outside = any(not step.in_file for step in header.steps)
+    saw_data = outside or any(step.fitted_here for step in header.steps)
+    assumptions = {
         "the rows are independent draws from one distribution, and new data comes from the same one": True,
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
         "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
         "this is one run, and not the best of several": True,
         "the learned prior saw the prior rows alone": source == "learned",
         "the model that the prior was transferred from never saw these rows": source == "transfer",
-        "the preprocessing was fitted on the prior rows alone": source != "transfer" and header["prior_rows"] > 0,
-        "the backbone never saw the bound rows": kind in ("cnn", "pretrained", "module"),
-        "the backbone that was run here is the model's, and treats each row alone": kind in ("pretrained", "module"),
+        "the preprocessing was fitted on the prior rows alone": source != "transfer" and header.fit.prior_rows > 0,
+        "the backbone never saw the bound rows": saw_data,
+        "the backbone that was run here is the model's, and treats each row alone": outside,
     }
-    return tuple(claim for claim, applies in claims.items() if applies)
+    return tuple(assumption for assumption, applies in assumptions.items() if applies)

@@ -24,11 +24,19 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class GaussianNetwork:
     layers: list[Layer]
     activation: str
-    image_shape: list[int]
+    image_shape: tuple[int, ...]
+
+    is_tree = False
+    exact = False
+    rule = "vote"
+
+    def in_stored_units(self, mean: np.ndarray, std: float) -> tuple[np.ndarray, float]:
+        """A prior's mean and standard deviation, as this family's file holds them."""
+        return mean, std
 
     def breadth(self) -> int:
         """About how many working numbers a row takes."""
-        sides, most = self.image_shape[1:], 1
+        sides, most = list(self.image_shape[1:]), 1
         for layer in self.layers:
             weight = layer.weight.mean
             most = max(most, len(weight))

@@ -54,16 +54,15 @@ class Layer:
         return self.weight.variance.sum(1) + self.bias.variance
 
 
-def read_layers(file: ModelFile, *, prior: bool = False) -> list[Layer]:
+def read_layers(file: ModelFile, count: int, *, prior: bool = False) -> list[Layer]:
     """The posterior's layers, or the prior's."""
-    network, prefix = file.header["network"], "prior_" * prior
+    prefix = "prior_" * prior
 
     def gaussian(k: int, part: str) -> Gaussian:
         name = f"network.layers.{k}.{part}.{prefix}"
         # Column order, so that a sparse product needs no copy of the transpose.
         return Gaussian(*(np.array(file.tensors[name + end], np.float64, order="F") for end in ("mean", "log_std")))
 
-    count = len(network["channels"]) + len(network["sizes"]) - 1
     return [Layer(gaussian(k, "weight"), gaussian(k, "bias")) for k in range(count)]
 
 

@@ -1,13 +1,14 @@
 """What can be checked about a prior: a random one is drawn again from the seed."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from pbgnet.claims.certificate import Certificate
 from pbgnet.storage import ModelFile
+from pbgnet.storage.header import Header
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Layer
+from pbgnet.verify.risks import Network
 from pbgnet.verify.verdict import Check, compare
 
 PRIOR_TOLERANCE = 1e-6  # the file holds float32
@@ -15,12 +16,11 @@ PRIOR_TOLERANCE = 1e-6  # the file holds float32
 _GRIDS = {"dziugaite-roy": (0.1, 100), "langford-caruana": (100, 10)}
 
 
-def check_prior(file: ModelFile, layers: list[Layer]) -> list[Check]:
-    header = file.header
-    source, recipe, index = header["prior"]["source"], header["prior"]["recipe"], header["certificate"]["scale_index"]
-    needed = source != "transfer" and (source == "learned" or _has_fitted_preprocessing(file))
+def check_prior(file: ModelFile, header: Header, c: Certificate, prior: Network) -> list[Check]:
+    source, recipe, index, rows = header.prior.source, header.prior.recipe, c.scale_index, header.fit.prior_rows
+    needed = source != "transfer" and (source == "learned" or _has_fitted_preprocessing(file, header))
     note = "A learned prior and fitted preprocessing need rows of their own, outside the bound."
-    checks = [Check("prior rows", header["prior_rows"], "1 or more", header["prior_rows"] > 0, note=note)] * needed
+    checks = [Check("prior rows", rows, "1 or more", rows > 0, note=note)] * needed
     if (index is None) == (recipe in _GRIDS):
         note = "A prior pays for its place in a grid of scales if, and only if, it was chosen from one."
         return [*checks, Check("scale index", index, "1 or more" if index is None else None, False, note=note)]
@@ -28,8 +28,8 @@ def check_prior(file: ModelFile, layers: list[Layer]) -> list[Check]:
         return checks
 
     mean_gaps, scale_gaps = [], []
-    for k, layer in enumerate(layers):
-        weight, log_std = _random_layer(header, k, layer.weight.mean.shape, len(layers))
+    for k, layer in enumerate(prior.layers):
+        weight, log_std = _random_layer(header, index or 0, prior, k)
         for part, mean in ((layer.weight, weight), (layer.bias, np.zeros(1))):
             mean_gaps.append((np.abs(part.mean - mean) / np.maximum(np.abs(mean), 1e-30)).max())
             scale_gaps.append(abs(part.log_std - log_std) / max(1, abs(log_std)))
@@ -42,26 +42,24 @@ def check_prior(file: ModelFile, layers: list[Layer]) -> list[Check]:
     ]
 
 
-def _has_fitted_preprocessing(file: ModelFile) -> bool:
-    columns, backbone = file.header["columns"] or (), file.header["backbone"]
+def _has_fitted_preprocessing(file: ModelFile, header: Header) -> bool:
     return (
         "encoder.source" in file.tensors
         or bool(file.tensors["encoder.scale"][0] != 1)
-        or any(column["kind"] != "number" for column in columns)
-        or (backbone is not None and backbone["kind"] == "cnn")
+        or any(column.kind != "number" for column in header.schema.columns or ())
+        or any(step.fitted_here for step in header.steps)
     )
 
 
-def _random_layer(header: dict[str, Any], k: int, shape: tuple[int, ...], depth: int) -> tuple[np.ndarray, float]:
+def _random_layer(header: Header, scale_index: int, prior: Network, k: int) -> tuple[np.ndarray, float]:
     """Layer k's weight means and its ln σ."""
-    recipe, root = header["prior"]["recipe"], math.sqrt(math.prod(shape[1:]))
-    weight = np.zeros(shape)
-    if depth > 1 and recipe != "langford-caruana":
-        key = noise.word(noise.key(header["seed"], "initial weights"), k)
+    recipe, shape = header.prior.recipe, prior.layers[k].weight.mean.shape
+    weight, root = np.zeros(shape), math.sqrt(math.prod(shape[1:]))
+    if len(prior.layers) > 1 and recipe != "langford-caruana":
+        key = noise.word(noise.key(header.fit.seed, "initial weights"), k)
         weight = noise.normal(key, weight.size).reshape(shape) / root
     if recipe in _GRIDS:
         top, rate = _GRIDS[recipe]
-        return weight, (math.log(top) - header["certificate"]["scale_index"] / rate) / 2
-    if header["network"]["family"] == "sign":
-        return weight * root / header["prior"]["scale"], 0.0
-    return weight, math.log(header["prior"]["scale"]) - math.log(root)
+        return weight, (math.log(top) - scale_index / rate) / 2
+    weight, std = prior.in_stored_units(weight, np.divide(header.prior.scale or 0.0, root))
+    return weight, np.log(std)

@@ -13,9 +13,11 @@ from scipy.special import erf
 
 from pbgnet.errors import InputError
 
-_C = 7.6
-_MOST_NODES, _WIDEST_ENUMERATED = 1 << 23, 20
-_TABLE_CELLS, _FACTORS_AT_ONCE = 1 << 20, 1 << 15
+_C = 7.6  # the c above, which makes 16t less than 5·10⁻¹²
+_MOST_NODES = 1 << 23  # far more than training ever needs; a forged file could ask for hours of work
+_WIDEST_ENUMERATED = 20  # a million terms
+_TABLE_CELLS = 1 << 20  # 8 MB for each table of cosines
+_FACTORS_AT_ONCE = 1 << 15  # so that the complex products stay in the cache
 
 
 def expected_signs(m: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -14,12 +14,28 @@ from pbgnet.verify.quadrature import expected_signs
 
 Units = tuple[np.ndarray, np.ndarray]  # weights and biases, over the standard deviation of their sum
 
-_ULP, _TRAINING_TOLERANCE = 2.0**-52, 1e-11
+_ULP = 2.0**-52
+_CERTIFIED_TOLERANCE = 1e-11  # of the quadrature that measured the certificate
 
 
 @dataclass(frozen=True)
 class SignNetwork:
     layers: list[Layer]
+
+    is_tree = True
+
+    @property
+    def exact(self) -> bool:
+        """Whether its risk needs no sampling."""
+        return len(self.layers[-1].bias.mean) == 1
+
+    @property
+    def rule(self) -> str:
+        return "average" if self.exact else "pairwise"
+
+    def in_stored_units(self, mean: np.ndarray, std: float) -> tuple[np.ndarray, float]:
+        """A prior's mean and standard deviation, as this family's file holds them: a sign ignores their scale."""
+        return mean / std, 1.0
 
     def breadth(self) -> int:
         """About how many working numbers a row takes."""
@@ -93,7 +109,7 @@ def _contests(layer: Layer, j: int) -> Units:
 
 def _own_error(a: np.ndarray, b: np.ndarray) -> float:
     """The largest error that the quadrature of training may make in one of these units."""
-    c, norm = math.sqrt(2 * math.log(5 / _TRAINING_TOLERANCE)), np.abs(a).sum(1)
+    c, norm = math.sqrt(2 * math.log(5 / _CERTIFIED_TOLERANCE)), np.abs(a).sum(1)
     span = float((norm + np.minimum(np.abs(b), norm + c * (norm + 1))).max()) + c
     nodes, factors = 1 + c * span / (2 * math.pi), a.shape[1] + 1
-    return _TRAINING_TOLERANCE + _ULP * (8 * factors * (2 + math.log(nodes) + 2 * nodes) + 2 * nodes + 4 * span)
+    return _CERTIFIED_TOLERANCE + _ULP * (8 * factors * (2 + math.log(nodes) + 2 * nodes) + 2 * nodes + 4 * span)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.stats import binom
 
 from pbgnet.errors import VoidCertificateError
-from pbgnet.estimators.inputs import row_slices
-from pbgnet.kernels.noise import row_digests, words
+from pbgnet.kernels.noise import row_digests
+from pbgnet.sample.keys import words
+from pbgnet.sample.rows import row_slices
 
-SAMPLED_ROWS = 128
+SAMPLED_ROWS = 128  # enough to notice an overlap of a few in a hundred
 _BITS = 32  # too few to rebuild a row from
-_FALSE_ALARM = 1e-6
+_FALSE_ALARM = 1e-6  # a refusal cannot be overruled, so it must hardly ever be wrong
 
 
 def short_digests(rows: Any) -> np.ndarray:
@@ -19,7 +20,7 @@ def short_digests(rows: Any) -> np.ndarray:
     return words(digests, 0) >> np.uint64(64 - _BITS)
 
 
-def refuse_overlap(source_sample: list[int], rows: Any) -> None:
+def refuse_overlap(source_sample: tuple[int, ...], rows: Any) -> None:
     """Refuse rows that hold more of the source's sample than their own rate of repeats explains."""
     digests, counts = np.unique(short_digests(rows), return_counts=True)
     n, sample = rows.shape[0], np.unique(np.array(source_sample, np.uint64))

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from pbgnet.features.encoding import LARGEST, Encoder
+from pbgnet.model.predictors import Predictions, Predictor
+from pbgnet.sample.rows import cells_per_row, flat, slices
 
 _NUMBERS_AT_ONCE = 1 << 21
 # Below this, a runtime may flush a float32 to zero.
@@ -24,8 +25,13 @@ def _sum_error(terms: int) -> float:
     return 8 * (terms + 8) * float(np.finfo(np.float64).eps)
 
 
+def _softmax(values: np.ndarray) -> np.ndarray:
+    odds = np.exp(values - values.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
 @dataclass(frozen=True)
-class Tree:
+class Tree(Predictor):
     """An encoder, and the arrays of a `DrawnSignNetwork` with copies and units on one axis.
 
     Attributes:
@@ -46,22 +52,17 @@ class Tree:
         """Whether each unit of this layer has its own copy of the layer below."""
         return 0 < layer < len(self.weights) - 1
 
-    def classify(self, cells: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's class index, and whether it is a near-tie. It works on a bounded number of rows at a time."""
-        n, first = cells.shape[0], self.weights[0]
-        features = 0 if self.encoder.source is None else len(self.encoder.source)
-        stays_sparse = sparse.issparse(self.encoder.transform(cells[:0]))
-        inputs = cells.nnz // max(1, n) if stays_sparse else max(cells.shape[1], features)
-        step = max(1, _NUMBERS_AT_ONCE // max(inputs, len(first), len(self.weights[-1])))
+    def classify(self, cells: Any, identities: Any = None) -> Predictions:
+        """A row is unsure if it is a near-tie. It works on a bounded number of rows at a time."""
+        cells, features = flat(cells), 0 if self.encoder.source is None else len(self.encoder.source)
+        inputs = cells_per_row(cells) if self.encoder.keeps_sparse(cells) else max(cells.shape[1], features)
+        step = max(1, _NUMBERS_AT_ONCE // max(inputs, len(self.weights[0]), len(self.weights[-1])))
         sizes = [np.abs(weight) for weight in self.weights]
         totals = [size.sum(1) for size in sizes]
-        classes, unsure = np.empty(n, np.int64), np.empty(n, bool)
-        for start in range(0, n, step):
-            part = slice(start, start + step)
-            classes[part], unsure[part] = self._classify(cells[part], sizes[0], totals)
-        return classes, unsure
+        parts = [self._classify(cells[part], sizes[0], totals) for part in slices(cells.shape[0], step)]
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _classify(self, cells: Any, first_size: np.ndarray, totals: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _classify(self, cells: Any, first_size: np.ndarray, totals: list[np.ndarray]) -> Predictions:
         x, slack = self._features(cells)
         values = x @ self.weights[0].T + self.biases[0]
         rounding = _sum_error(x.shape[1])
@@ -79,11 +80,12 @@ class Tree:
                 values = signs @ weight.T + bias
             doubt = _sum_error(weight.shape[1]) * (totals[k] + np.abs(bias))
         if values.shape[1] == 1:
-            return values[:, 0] > 0, unsure | ~(np.abs(values) > doubt)[:, 0]
+            unsure |= ~(np.abs(values) > doubt)[:, 0]
+            return Predictions((values[:, 0] > 0).astype(np.int64), unsure, _softmax(values * [0, 1]))
         best = values.argmax(1)[:, None]
         least, rivals = np.take_along_axis(values - doubt, best, 1)[:, 0], values + doubt
         np.put_along_axis(rivals, best, -math.inf, 1)
-        return best[:, 0], unsure | ~(least > rivals.max(1))
+        return Predictions(best[:, 0], unsure | ~(least > rivals.max(1)), _softmax(values))
 
     def _features(self, cells: Any) -> tuple[Any, np.ndarray | None]:
         """The features, and how far another runtime's can be from them.

@@ -1,0 +1,178 @@
+"""The certificate: a model's claims, and the named fields through which most programs read them."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
+from html import escape
+from operator import attrgetter
+from typing import Any
+
+from pbgnet.claims.claim import GIBBS, PREDICTORS, PRIOR, Claim, ClopperPearson, Seeger, Tandem
+from pbgnet.claims.flat import FlatCertificate
+from pbgnet.claims.ledger import Ledger, Share
+from pbgnet.claims.risks import ERROR, Label
+from pbgnet.claims.wording import ASSUMPTIONS, confidence, nats, percent, weakness
+from pbgnet.errors import InputError
+
+_NAMED_FIELDS = tuple(named.name for named in fields(FlatCertificate))
+
+
+def _view(claim: str, path: str) -> Any:
+    """A field that reads `path` from one of the certificate's claims, and is None without that claim."""
+
+    def read(certificate: "Certificate") -> Any:
+        found = getattr(certificate, claim)
+        return found and attrgetter(path)(found)
+
+    return property(read)
+
+
+@dataclass(frozen=True, init=False)
+class Certificate:
+    """Bounds on the error on new data. Each holds, on its own, with probability at least 1 − `delta`.
+
+    It holds `claims`, `rule` and `baseline_risk`. The other fields are views of the claims, and it can be built
+    from them too.
+
+    Attributes:
+        claims: Every bound, each with its predictor, risk, theorem and ledger.
+        bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row.
+        prediction_bound: On the error of `predict`; None where pbgnet supplies no `predict`.
+        holdout_bound: Clopper–Pearson, on the learned prior's own predictions; None without such a prior.
+        tandem_bound: A second bound on the error of sgn F(x), for two-class sign networks.
+        empirical_risk: L̂ as measured on the `n` bound rows.
+        risk_ceiling: L̂ with its sampling, quadrature and rounding errors added. The theorem gets this.
+        kl: KL(posterior‖prior), in nats.
+        ledger: How `delta` was divided for `bound`.
+        priors: How many priors competed.
+        scale_index: The place of the prior's scale in its grid, if it was chosen from one.
+        rule: The predictor that `predict` runs: "average", "pairwise", "vote" or "prior".
+
+    The other attributes repeat the `Measurement`.
+    """
+
+    bound: float = _view("gibbs_claim", "bound")
+    prediction_bound: float | None = _view("prediction_claim", "bound")
+    holdout_bound: float | None = _view("holdout_claim", "bound")
+    tandem_bound: float | None = _view("tandem_claim", "bound")
+    empirical_risk: float = _view("gibbs_claim", "empirical")
+    risk_ceiling: float = _view("gibbs_claim", "evidence.risk_ceiling")
+    kl: float = _view("gibbs_claim", "evidence.kl")
+    n: int = _view("gibbs_claim", "n")
+    delta: float = _view("gibbs_claim", "total_delta")
+    ledger: Ledger = _view("gibbs_claim", "ledger")  # noqa: RUF009
+    priors: int = _view("gibbs_claim", "priors")
+    scale_index: int | None = _view("gibbs_claim", "evidence.scale_index")
+    rule: str | None = None
+    terms: int | None = _view("gibbs_claim", "evidence.terms")
+    output_error: float = _view("gibbs_claim", "evidence.output_error")
+    tandem_risk: float | None = _view("tandem_claim", "evidence.tandem_risk")
+    holdout_errors: int | None = _view("holdout_claim", "evidence.errors")
+    baseline_risk: float = 0.5
+    claims: tuple[Claim, ...] = field(default=(), repr=False)
+
+    def __init__(self, *values: Any, claims: Iterable[Claim] = (), **named: Any) -> None:
+        named |= dict(zip(_NAMED_FIELDS, values, strict=False))
+        vars(self).update(claims=tuple(claims), rule=named.get("rule"), baseline_risk=named["baseline_risk"])
+        # `dataclasses.replace` passes the old claims with the changed field, which then has the last word.
+        if not self.claims or any(getattr(self, name) != value for name, value in named.items()):
+            vars(self).update(claims=FlatCertificate(**named).to_claims())
+
+    def claim(self, risk: str = ERROR.name, *, label: Label | None = None, predictor: str | None = None) -> Claim:
+        """The claim on a risk of the predictor that `predict` runs, or of another `predictor`."""
+        predictor = predictor or self.rule or GIBBS
+        for claim in self.claims:
+            if (claim.predictor, claim.risk, claim.label) == (predictor, risk, label):
+                return claim
+        held = "; ".join(f"the {claim.subject} of {claim.predictor!r}" for claim in self.claims)
+        raise InputError(f"There is no claim on {risk!r} with label={label!r} for {predictor!r}. There are: {held}.")
+
+    def check_ledgers(self) -> None:
+        """Refuse a claim that spends more than its δ. One that is read from a file may."""
+        for claim in self.claims:
+            Ledger(claim.total_delta, claim.shares)
+
+    def _on_error(self, theorem: type) -> list[Claim]:
+        return [claim for claim in self.claims if claim.risk == ERROR.name and isinstance(claim.evidence, theorem)]
+
+    @property
+    def gibbs_claim(self) -> Claim:
+        return self._on_error(Seeger)[0]
+
+    @property
+    def prediction_claim(self) -> Claim | None:
+        return next((claim for claim in self._on_error(object) if claim.predictor == self.rule), None)
+
+    @property
+    def tandem_claim(self) -> Claim | None:
+        return next(iter(self._on_error(Tandem)), None)
+
+    @property
+    def holdout_claim(self) -> Claim | None:
+        return next(reversed(self._on_error(ClopperPearson)), None)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return ASSUMPTIONS
+
+    @property
+    def weak(self) -> bool:
+        """Whether it promises no more than always guessing the commonest class would."""
+        promised = self.prediction_bound if self.rule == PRIOR else self.bound
+        return promised is None or promised >= min(self.baseline_risk, 1.0)
+
+    def sentences(self) -> list[str]:
+        """The certificate in plain words, with every bound rounded up."""
+        lines = [
+            f"With {confidence(self.delta)} confidence, the error on new data of {PREDICTORS[GIBBS]} "
+            f"(the Gibbs risk) is at most {percent(self.bound)}."
+        ]
+        if self.rule is not None and self.prediction_bound is not None:
+            lines.append(
+                f"The error of `predict` ({PREDICTORS[self.rule]}) is at most {percent(self.prediction_bound)}."
+            )
+        if self.holdout_bound is not None and self.rule != PRIOR:
+            lines.append(f"The prior's own predictor has a hold-out bound of {percent(self.holdout_bound)}.")
+        lines += [
+            f"For {PREDICTORS[claim.predictor]}, the {claim.subject} is at most {percent(claim.bound)}."
+            for claim in self.claims
+            if claim.risk != ERROR.name
+        ]
+        if self.weak:
+            lines.append(weakness(self.baseline_risk))
+        elif self.prediction_bound is not None and self.prediction_bound >= self.baseline_risk:
+            lines.append(
+                "The bound on `predict` is no better than always guessing the commonest class, which errs on "
+                f"{percent(self.baseline_risk)} of these rows."
+            )
+        lines.append(
+            f"It rests on {self.n:,} rows, an empirical risk of {percent(self.empirical_risk)} "
+            f"and a KL of {nats(self.kl)} nats."
+        )
+        lines.append(f"Each bound holds on its own, assuming that {'; '.join(self.assumptions)}.")
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())
+
+    def _repr_html_(self) -> str:
+        first, *rest = (escape(line).replace("`predict`", "<code>predict</code>") for line in self.sentences())
+        shares = "".join(f"<tr><td>{escape(s.purpose)}</td><td>{s.delta:.3g}</td></tr>" for s in self.ledger)
+        return (
+            f"<div><p><strong>{first}</strong></p>{''.join(f'<p>{line}</p>' for line in rest)}"
+            f"<table><tr><th>Use of δ</th><th>Share</th></tr>{shares}</table></div>"
+        )
+
+    def named_fields(self) -> dict[str, Any]:
+        """Every field but `claims`, as JSON values."""
+        ledger = [asdict(share) for share in self.gibbs_claim.shares]
+        return {name: ledger if name == "ledger" else getattr(self, name) for name in _NAMED_FIELDS}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as JSON values."""
+        return {**self.named_fields(), "claims": [claim.to_dict() for claim in self.claims]}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Certificate":
+        """The inverse of `to_dict`, with or without its `claims`. It recomputes nothing."""
+        ledger = Ledger(fields["delta"], tuple(Share(**share) for share in fields["ledger"]))
+        return cls(**{**fields, "ledger": ledger, "claims": map(Claim.from_dict, fields.get("claims", ()))})

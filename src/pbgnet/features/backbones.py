@@ -1,0 +1,151 @@
+"""Frozen torch modules as steps: one small class for each kind."""
+
+import copy
+from abc import abstractmethod
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from pbgnet import progress
+from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.features.step import Step
+from pbgnet.nn.backbones import GradientHistograms, Pretrained, SmallCNN, refuse_batch_statistics, weights_digest
+from pbgnet.nn.building import arrays_of, restore
+from pbgnet.sample.rows import dense, image_shape, slices
+from pbgnet.sample.sample import PriorSample
+from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
+
+_BRIGHTEST_UNIT_PIXEL = 2  # an image with a brighter one is taken to run to 255
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone(Step):
+    """A module in eval mode, whose inputs are multiplied by `gain`."""
+
+    module: nn.Module
+    gain: float = 1.0
+
+    rows_at_once: ClassVar[int] = 256  # suits the built-in ones, which are small
+    repeats_exactly = False
+
+    def transform(self, rows: Any, device: str = "cpu") -> np.ndarray:
+        return self.features(dense(rows), device)
+
+    @torch.no_grad()
+    def features(self, X: np.ndarray, device: str) -> np.ndarray:
+        """(n, features) in float32."""
+        module, shape, parts = self.module.to(device), self._input_shape(X.shape[1:]), []
+        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+        with progress.task("Computing the backbone's features", len(X)) as advance:
+            for part in slices(len(X), self.rows_at_once):
+                block = np.nan_to_num(np.array(X[part], np.float64)) * self.gain
+                parts.append(self._run(module, torch.from_numpy(block).to(device, dtype).reshape(-1, *shape)))
+                advance(len(block))
+        return np.concatenate(parts)
+
+    def _input_shape(self, row_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return image_shape(row_shape)
+
+    @staticmethod
+    def _run(module: nn.Module, x: torch.Tensor) -> np.ndarray:
+        try:
+            # A GPU's TF32 convolutions would give other features than a checker's CPU does.
+            with torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False) if x.is_cuda else nullcontext():
+                output = module(x)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"The backbone cannot read rows of shape {tuple(x.shape[1:])}: {error}") from error
+        if not isinstance(output, torch.Tensor) or output.shape[:1] != x.shape[:1] or not output.isfinite().all():
+            raise InputError("The backbone must return one tensor of finite features, with a row for each input.")
+        return output.reshape(len(x), -1).float().cpu().numpy()
+
+    @abstractmethod
+    def record(self) -> AnyStep: ...
+
+    def check_exportable(self) -> None:
+        self.record().check_exportable()
+
+
+class CnnBackbone(Backbone):
+    """The built-in convolutions, which `learning/cnn.py` trains."""
+
+    def record(self) -> CnnRecord:
+        return CnnRecord(weights_digest(self.module))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return arrays_of(self.module)
+
+
+class HogBackbone(Backbone):
+    def __init__(self) -> None:
+        super().__init__(GradientHistograms())
+
+    def record(self) -> HogRecord:
+        return HogRecord()
+
+
+class PretrainedBackbone(Backbone):
+    rows_at_once = 16  # each image grows to 224 × 224 or so
+
+    def __init__(self, name: str, gain: float, revision: str | None = None) -> None:
+        module = Pretrained(name, revision).eval().requires_grad_(False)
+        super().__init__(module, gain)
+        self.name, self.revision = name, module.revision
+
+    def record(self) -> PretrainedRecord:
+        return PretrainedRecord(self.name, self.revision, self.gain, weights_digest(self.module))
+
+
+class OwnBackbone(Backbone):
+    """A copy of the user's module, which gets its rows as they are."""
+
+    rows_at_once = 64  # its size is unknown
+    users_code = "backbone"
+
+    def __init__(self, module: nn.Module) -> None:
+        refuse_batch_statistics(module)
+        super().__init__(copy.deepcopy(module).eval().requires_grad_(False))
+
+    def _input_shape(self, row_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return row_shape
+
+    def record(self) -> ModuleRecord:
+        return ModuleRecord(weights_digest(self.module))
+
+
+@dataclass(frozen=True)
+class GivenBackbone:
+    """The recipe for a backbone that is not trained here: "hog", a pretrained model's name, or a module."""
+
+    backbone: Any
+
+    def fit(self, prior: PriorSample) -> Backbone:
+        if isinstance(self.backbone, nn.Module):
+            return OwnBackbone(self.backbone)
+        if self.backbone == "hog":
+            return HogBackbone()
+        images = prior.take()
+        in_bytes = images.dtype == np.uint8 or np.nanmax(images, initial=0) > _BRIGHTEST_UNIT_PIXEL
+        return PretrainedBackbone(str(self.backbone), 1 / 255 if in_bytes else 1.0)
+
+
+def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: tuple[int, ...], own: Any) -> Backbone:
+    """A file's backbone: rebuilt, fetched by name and revision, or the user's `own` module."""
+    match record:
+        case CnnRecord():
+            cnn = restore(SmallCNN(image_shape(row_shape), torch.Generator()), arrays)
+            return CnnBackbone(cnn.eval().requires_grad_(False))
+        case HogRecord():
+            return HogBackbone()
+        case PretrainedRecord():
+            backbone: Backbone = PretrainedBackbone(record.name, record.gain, record.revision)
+        case ModuleRecord():
+            backbone = OwnBackbone(own)
+    if weights_digest(backbone.module) != record.digest:
+        raise VoidCertificateError(
+            "This backbone's weights differ from those that the model was certified with. Use the same weights."
+        )
+    return backbone

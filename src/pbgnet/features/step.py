@@ -1,0 +1,103 @@
+"""A step of features, and a chain of them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from pbgnet.errors import VoidCertificateError
+from pbgnet.sample.columns import Column
+from pbgnet.sample.rows import dense, take_rows
+from pbgnet.sample.sample import PriorSample, Sample
+from pbgnet.storage.steps import AnyStep
+
+_PROBED_ROWS = 8
+_PROBE_TOLERANCE = 1e-3  # of the largest feature; float32's rounding varies far less with the batch
+
+
+class Step(ABC):
+    """One frozen stage between a user's rows and a network. It treats each row alone.
+
+    Attributes:
+        users_code: What messages call it, if it runs the user's own code. Such a step is probed.
+        repeats_exactly: Whether a row's output is the same to the last bit in any batch.
+        columns: How it reads a table, if it is the step that does.
+    """
+
+    users_code: ClassVar[str | None] = None
+    repeats_exactly: ClassVar[bool] = True
+    columns: tuple[Column, ...] | None = None
+
+    def fit(self, prior: PriorSample) -> "Step":
+        """A step that is frozen already has nothing to learn, so it is its own `Recipe`."""
+        return self
+
+    @abstractmethod
+    def transform(self, rows: Any, device: str = "cpu") -> Any: ...
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The columns that it picks by name, if it does."""
+        return None if self.columns is None else tuple(column.name for column in self.columns)
+
+    @property
+    def title(self) -> str | None:
+        """What a report calls it, if a model file could not describe it."""
+        return None
+
+    @property
+    def categories(self) -> tuple[int | None, ...] | None:
+        """Of its output, as in `Sample`."""
+        return None
+
+    def record(self) -> AnyStep | None:
+        """What a model file's header says about it, beyond the schema."""
+        return None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a model file holds of it."""
+        return {}
+
+    def check_savable(self) -> None:  # noqa: B027
+        """Refuse a step that a model file cannot hold."""
+
+    def check_exportable(self) -> None:  # noqa: B027
+        """Refuse a step that an ONNX file cannot hold."""
+
+
+class Recipe(Protocol):
+    """What makes a step, from the prior rows and nothing else. Equal recipes are fitted once."""
+
+    def fit(self, prior: PriorSample) -> Step: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Some steps, and the sample as it comes out of them."""
+
+    steps: tuple[Step, ...]
+    sample: Sample
+
+    def then(self, recipe: Recipe, prior: PriorSample, device: str) -> "Stage":
+        """One more step, fitted on `prior`, which is this sample's prior half."""
+        step = recipe.fit(prior)
+        if step.users_code:
+            _check_row_by_row(step, self.sample.X, device)
+        sample = replace(self.sample, X=step.transform(self.sample.X, device), categories=step.categories)
+        return Stage((*self.steps, step), sample)
+
+
+def _check_row_by_row(step: Step, X: Any, device: str) -> None:
+    """Refuse a step that is random, or lets one row affect another."""
+
+    def output(part: slice) -> np.ndarray:
+        return np.nan_to_num(dense(step.transform(take_rows(X, part), device)))
+
+    together = output(slice(0, _PROBED_ROWS))
+    alone = np.concatenate([output(slice(k, k + 1)) for k in range(len(together))])
+    if np.abs(together - alone).max() > _PROBE_TOLERANCE * np.abs(together).max():
+        raise VoidCertificateError(
+            f"The {step.users_code} gives a row other features in a batch than alone. "
+            "Remove whatever is random or mixes rows, such as a mean over the batch."
+        )

@@ -1,0 +1,138 @@
+"""From settings to the priors that compete. The list never depends on a bound row."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+from pbgnet.families import Architecture
+from pbgnet.features.encoding import Style
+from pbgnet.learning.plans import PosteriorPlan, PriorPlan
+from pbgnet.learning.preparation import Prepared, Preparer
+from pbgnet.learning.published import METHODS
+from pbgnet.learning.settings import Settings
+from pbgnet.learning.transfer import Transfer, check_transfer
+from pbgnet.sample.rows import image_shape
+from pbgnet.sample.sample import Sample
+
+_COLUMNS = Style()
+_COMPONENTS = Style(rotate=True)
+_BINNED = Style(bins=True, rotate=True)
+
+# The share of the rows for a learned prior. More would improve it a little, and leave fewer rows for the bound.
+_LEARNED_FRACTION = 0.4
+# Convolutions gain more from each further row.
+_CNN_FRACTION = 0.55
+# A random prior's preprocessing needs at least this many rows to tell a column's kind.
+_FEWEST_PREPROCESSING_ROWS = 10
+# A learned prior's hidden width, by the number of prior rows that it needs. Width costs it no KL, only time.
+_LEARNED_WIDTHS = {0: 64, 1000: 256, 15_000: 512}
+# A random prior's hidden width, by the number of rows. Every unit costs KL.
+_RANDOM_WIDTHS = {0: 8, 5000: 12}
+# With many classes, the hidden layer must still be able to tell them apart.
+_UNITS_PER_CLASS = 3
+# With fewer prior rows, a learned linear model overfits the ramps of binned columns.
+_FEWEST_ROWS_TO_BIN = 1000
+# With fewer rows, a random prior's search costs more δ than it gains.
+_FEWEST_ROWS_TO_SEARCH = 100
+# Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
+_MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One prior, which has one share of δ, with its rows and the posteriors to try from it."""
+
+    plan: PriorPlan
+    data: Prepared
+    posteriors: tuple[PosteriorPlan, ...]
+
+
+def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> list[Contender]:
+    """The candidates' priors. One that several candidates name gains a posterior from each, at no cost in δ."""
+    source = next((s.source for s in candidates if s.source), None)
+    # Dropping a twin or an oversized network looks at prior rows. With several splits those are another
+    # prior's bound rows, which must not decide its share of δ.
+    may_prune = source is None and len({prior_row_count(s, len(sample)) for s in candidates}) == 1
+    preparer, transfer = Preparer(sample, seed, merge_twins=may_prune), None
+    outputs = 1 if len(sample.classes) == 2 else len(sample.classes)
+    posteriors: dict[tuple[PriorPlan, Prepared], list[PosteriorPlan]] = {}
+    for s in candidates:
+        if s.source:
+            check_transfer(s, s.source)
+            transfer = transfer or Transfer(s.source, sample, seed, s.device)
+            priors = transfer.priors(s, outputs)
+        else:
+            priors = _own_priors(s, preparer, outputs, may_prune)
+        for prior in priors:
+            posteriors.setdefault(prior, []).append(_posterior_plan(s))
+    return [Contender(plan, data, tuple(dict.fromkeys(plans))) for (plan, data), plans in posteriors.items()]
+
+
+def prior_row_count(s: Settings, n: int) -> int:
+    """How many rows are kept from the bound. At least one row stays."""
+    if s.prior_fraction is not None:
+        count = round(s.prior_fraction * n)
+    elif s.trains_cnn or s.prior == "learned":
+        count = round((_CNN_FRACTION if s.trains_cnn else _LEARNED_FRACTION) * n)
+    elif s.preprocessor is None:
+        return 0
+    else:
+        count = min(max(math.ceil(n ** (2 / 3) / 2), _FEWEST_PREPROCESSING_ROWS), n // 4)
+    return min(max(count, 1), n - 1)
+
+
+def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) -> Iterator[tuple[PriorPlan, Prepared]]:
+    n = len(preparer.sample)
+    count = prior_row_count(s, n)
+    shapes = _shapes(s, count, n, outputs)
+    for hidden, style in shapes:
+        data = preparer.prepare(s, count, style)
+        width = data.bound_rows.width
+        if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
+            continue
+        activation = s.activation or (METHODS[s.recipe].activation if s.recipe else "relu")
+        images = image_shape(preparer.sample.X.shape[1:]) if s.conv_channels else ()
+        yield _prior_plan(s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images)), data
+
+
+def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
+    """The hidden layers and encodings to try. Only "auto" gives more than one."""
+    learned = s.prior == "learned"
+    if s.hidden_layer_sizes != "auto":
+        return [(s.hidden_layer_sizes, _COMPONENTS)]
+    if s.recipe:
+        return [((METHODS[s.recipe].width,), _COMPONENTS)]
+    if s.conv_channels or (s.trains_cnn and learned):
+        return [((), _COMPONENTS)]
+    if learned:
+        linear_style = _BINNED if prior_rows >= _FEWEST_ROWS_TO_BIN else _COMPONENTS
+        return [((_width(_LEARNED_WIDTHS, prior_rows),), _COMPONENTS), ((), linear_style)]
+    if n < _FEWEST_ROWS_TO_SEARCH:
+        return [((), _COMPONENTS)]
+    width = max(_width(_RANDOM_WIDTHS, n), _UNITS_PER_CLASS * outputs)
+    return [((), _COMPONENTS), ((), _BINNED), ((), _COLUMNS), ((width,), _COMPONENTS)]
+
+
+def _width(widths: dict[int, int], rows: int) -> int:
+    return max(width for fewest, width in widths.items() if rows >= fewest)
+
+
+def _prior_plan(s: Settings, architecture: Architecture) -> PriorPlan:
+    if s.recipe:
+        return PriorPlan(architecture, "random", recipe=s.recipe)
+    if s.prior == "random":
+        return PriorPlan(architecture, "random", s.prior_scale)
+    return PriorPlan(
+        architecture,
+        "learned",
+        s.prior_scale,
+        pretraining=s.pretraining,
+        epochs=s.prior_epochs,
+        learning_rate=s.prior_learning_rate,
+        # The paper pretrains with the posterior's batch size, which then shapes the prior too.
+        batch_size=s.batch_size if s.pretraining == "linear" else None,
+    )
+
+
+def _posterior_plan(s: Settings) -> PosteriorPlan:
+    return PosteriorPlan(**{field.name: getattr(s, field.name) for field in fields(PosteriorPlan)})

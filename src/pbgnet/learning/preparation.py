@@ -1,0 +1,117 @@
+"""From a sample to the rows that each candidate trains on. Every step is fitted on the prior half alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from scipy import sparse
+
+from pbgnet.errors import InputError
+from pbgnet.features.backbones import GivenBackbone
+from pbgnet.features.chain import Features
+from pbgnet.features.encoding import PLAIN, Encoder, Style
+from pbgnet.features.step import Recipe, Stage
+from pbgnet.features.tables import InferColumns, ReadCells
+from pbgnet.features.transformers import FitScaler, FitTransformer, is_affine
+from pbgnet.learning.cnn import TrainCnn
+from pbgnet.learning.overlap import SAMPLED_ROWS, short_digests
+from pbgnet.learning.rows import BoundRows, PriorRows, Rows, worth_caching
+from pbgnet.learning.settings import Settings
+from pbgnet.sample.columns import number_columns
+from pbgnet.sample.sample import BoundSample, Sample, shuffled
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """One split of the sample, through one chain of features.
+
+    Attributes:
+        bound_cells: The bound rows before the encoder, as a predictor takes them.
+        encoding: What the features are, for a reader.
+        row_sample: Digests by which a later transfer recognises the rows.
+    """
+
+    features: Features
+    prior_rows: PriorRows
+    bound_rows: BoundRows
+    bound_cells: BoundSample
+    encoding: str
+    row_sample: tuple[int, ...]
+
+
+class SplitCells:
+    """A sample's cells, split once, for any number of encoders to read."""
+
+    def __init__(self, rows: Any, stage: Stage, seed: int, prior_rows: int, device: str) -> None:
+        self.steps, self.cells, self.device = stage.steps, stage.sample.X, device
+        self.prior, self.bound = stage.sample.split(seed, prior_rows)
+        identities = Features(self.steps, PLAIN).identities(rows, self.cells)
+        self.row_sample = tuple(short_digests(identities[shuffled(len(stage.sample), seed)[:SAMPLED_ROWS]]).tolist())
+        self.prepared: dict[Any, Prepared] = {}
+
+    def through(self, encoder: Encoder, encoding: str) -> Prepared:
+        prior, bound = Rows(self.prior, encoder, self.device), Rows(self.bound, encoder, self.device)
+        if worth_caching(self.cells, encoder):
+            prior, bound = prior.cached(), bound.cached()
+        return Prepared(Features(self.steps, encoder), prior, bound, self.bound, encoding, self.row_sample)
+
+
+class Preparer:
+    """Prepares one sample for many candidates, and does what they have in common once.
+
+    With `merge_twins`, two styles that come to the same encoder give the same `Prepared`.
+    """
+
+    def __init__(self, sample: Sample, seed: int, *, merge_twins: bool) -> None:
+        self.sample, self.seed, self.merge_twins = sample, seed, merge_twins
+        self._splits: dict[tuple[int, tuple[Recipe, ...]], SplitCells] = {}
+
+    def prepare(self, s: Settings, prior_rows: int, wanted: Style) -> Prepared:
+        """`wanted` is the encoding to use if the settings leave it open."""
+        steps, last = _step_recipes(s, self.sample.X, self.seed), _encoder_recipe(s, self.sample.X, wanted)
+        if (prior_rows, steps) not in self._splits:
+            stage = Stage((), self.sample)
+            for recipe in steps:
+                stage = stage.then(recipe, stage.sample.split(self.seed, prior_rows)[0], s.device)
+            self._splits[prior_rows, steps] = SplitCells(self.sample.X, stage, self.seed, prior_rows, s.device)
+        split = self._splits[prior_rows, steps]
+        if last not in split.prepared:
+            encoder = last.fit(split.prior)
+            twins = (other for other in split.prepared.values() if other.features.encoder.same_as(encoder))
+            twin = next(twins, None) if self.merge_twins else None
+            split.prepared[last] = twin or split.through(encoder, _describe(encoder, last))
+        return split.prepared[last]
+
+
+def _step_recipes(s: Settings, X: Any, seed: int) -> tuple[Recipe, ...]:
+    """Everything before the encoder."""
+    table, own = isinstance(X, pd.DataFrame), not isinstance(s.preprocessor, str | None)
+    if s.column_types and not (table and isinstance(s.preprocessor, str)):
+        raise InputError("Column types apply to a table with the built-in preprocessing. Leave them out here.")
+    if s.backbone is not None:
+        if table or sparse.issparse(X) or own:
+            raise InputError("A backbone reads a dense array, such as images, and goes with no other transformer.")
+        return ReadCells(), TrainCnn(s.prior_epochs, seed, s.device) if s.trains_cnn else GivenBackbone(s.backbone)
+    if own and not _is_scaler(s, X):
+        return (FitTransformer(s.preprocessor),)
+    if table and isinstance(s.preprocessor, str):
+        return (InferColumns(tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())),)
+    return (ReadCells(tuple(number_columns(X)) if table else None),)
+
+
+def _is_scaler(s: Settings, X: Any) -> bool:
+    return is_affine(s.preprocessor) and not sparse.issparse(X) and X.ndim == 2
+
+
+def _encoder_recipe(s: Settings, X: Any, wanted: Style) -> Style | FitScaler:
+    if not isinstance(s.preprocessor, str):
+        return FitScaler(s.preprocessor) if _is_scaler(s, X) else Style("none")
+    if s.conv_channels:
+        return Style("overall")
+    return Style("standard") if s.preprocessor == "standard" else wanted
+
+
+def _describe(encoder: Encoder, recipe: Style | FitScaler) -> str:
+    source = encoder.source
+    binned = isinstance(recipe, Style) and recipe.bins and source is not None and len(set(source)) < len(source)
+    return "binned " * binned + ("columns" if encoder.basis is None else "principal components")

@@ -1,0 +1,71 @@
+"""Everything that a fit makes, in one frozen value."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.families import Architecture
+from pbgnet.features.chain import Features
+from pbgnet.model.predictors import Predictions, Predictor
+from pbgnet.model.weights import Weights
+from pbgnet.sample.rows import as_rows, slices, take_rows
+from pbgnet.sample.sample import shuffled
+from pbgnet.sample.schema import Dialect, Schema
+from pbgnet.storage.header import Fit, Prior
+
+_ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """rows → `schema` → `features` → `weights` → the deployed predictor, which the `certificate` is about."""
+
+    schema: Schema
+    features: Features
+    weights: Weights
+    prior: Prior
+    certificate: Certificate | None
+    fit: Fit
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.weights.architecture
+
+    @property
+    def deployed(self) -> str:
+        """The name of the predictor that `predict` runs."""
+        return (self.certificate and self.certificate.rule) or self.architecture.predictor
+
+    @property
+    def bound_rows(self) -> np.ndarray:
+        """The positions in the training data of the rows that the certificate was measured on."""
+        return shuffled(self.fit.rows, self.fit.seed)[self.fit.prior_rows :]
+
+    def read_as(self, dialect: Dialect) -> "Model":
+        """The same model, remembering how its training file was read."""
+        return replace(self, schema=replace(self.schema, dialect=dialect))
+
+    def predictor(self, name: str | None = None, device: str = "cpu") -> Predictor:
+        """The deployed predictor, or the one of that `name`."""
+        from pbgnet.model.averages import BY_NAME
+
+        return BY_NAME[name or self.deployed](self.weights.network, self.features.encoder, self.fit.seed, device)
+
+    def cells(self, X: Any, device: str = "cpu") -> Any:
+        return self.features.cells(self.schema.align(X), device)
+
+    def pieces(self, X: Any) -> Iterator[tuple[slice, Any]]:
+        """The rows in order, a bounded number at a time."""
+        X = as_rows(X)
+        return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
+
+    def predict(self, X: Any, predictor: Predictor, device: str = "cpu") -> Predictions:
+        parts = []
+        for _, piece in self.pieces(X):
+            rows = self.schema.align(piece)
+            cells = self.features.cells(rows, device)
+            parts.append(predictor.classify(cells, self.features.identities(rows, cells)))
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,40 @@
+"""What turns cells into predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pbgnet import progress
+from pbgnet.claims.risks import Outcomes
+from pbgnet.sample.rows import cells_per_row, slices
+from pbgnet.sample.sample import BoundSample
+
+_CELLS_AT_ONCE = 1 << 22  # 32 MB in float64
+
+
+class Predictions(NamedTuple):
+    """For each row: its class's index, whether rounding could change that, and a score in [0, 1] for each class."""
+
+    classes: np.ndarray
+    unsure: np.ndarray
+    scores: np.ndarray
+
+
+class Predictor(ABC):
+    """An encoder and a network, with a rule for the class. Claims name one by its key in `claims.PREDICTORS`."""
+
+    @abstractmethod
+    def classify(self, cells: Any, identities: Any = None) -> Predictions:
+        """A rule that draws is keyed by each row's `identities`, which by default are its cells."""
+
+    def outcomes(self, bound: BoundSample, to_cells: Callable[[Any], Any] = lambda cells: cells) -> Outcomes:
+        """What it does on the bound rows, which are cells or are made so by `to_cells`."""
+        size = max(1, _CELLS_AT_ONCE // max(1, cells_per_row(bound.take(slice(64))), len(bound.classes)))
+        predicted, unsure = np.empty(len(bound), np.int64), np.empty(len(bound), bool)
+        with progress.task("Measuring", len(bound)) as advance:
+            for part in slices(len(bound), size):
+                predicted[part], unsure[part], _ = self.classify(to_cells(bound.take(part)))
+                advance(part.stop - part.start)
+        return Outcomes(bound.labels, predicted, unsure)

@@ -1,0 +1,111 @@
+"""Labelled rows, and the one split: into rows that may shape a prior, and rows that a bound is measured on."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from pbgnet.sample.keys import derive_key, words
+from pbgnet.sample.rows import cells_per_row, is_memory_mapped, take_rows
+
+_MOST_COPIED_CELLS = 1 << 23  # 64 MB in float64
+
+
+def shuffled(n: int, seed: int) -> np.ndarray:
+    """A uniformly random order that depends on nothing but n and the seed. The prior rows come first."""
+    return np.argsort(words(derive_key(seed, "split"), np.arange(n)), kind="stable")
+
+
+class _Window:
+    """Some rows of a container, numbered from 0. No index reaches any other."""
+
+    def __init__(self, X: Any, positions: np.ndarray) -> None:
+        self.__X, self.__positions = X, positions
+
+    def take(self, which: Any) -> Any:
+        return take_rows(self.__X, self.__positions[which])
+
+    def narrowed(self, which: Any) -> "_Window":
+        return _Window(self.__X, self.__positions[which])
+
+
+@dataclass(frozen=True, eq=False)
+class Half:
+    """One side of the split, in the split's random order.
+
+    It holds a copy of its own rows. Where the data is memory-mapped or too large to copy, it holds a window on
+    them instead. Either way, `take` is the only way to a row.
+
+    Attributes:
+        labels: Each row's index among the `classes`.
+        units: Each row's unit, as in `Sample`.
+        categories: As in `Sample`.
+    """
+
+    _rows: _Window
+    labels: np.ndarray
+    units: np.ndarray
+    classes: np.ndarray
+    categories: tuple[int | None, ...] | None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, part: slice) -> Self:
+        return replace(self, _rows=self._rows.narrowed(part), labels=self.labels[part], units=self.units[part])
+
+    def take(self, which: np.ndarray | slice = slice(None)) -> Any:
+        """These of its rows, in the container that they came in."""
+        return self._rows.take(which)
+
+    def with_rows(self, X: Any) -> Self:
+        """The same labels and units, with other cells for each row."""
+        return replace(self, _rows=_Window(X, np.arange(len(self))), categories=None)
+
+
+class PriorSample(Half):
+    """The rows that priors and steps are fitted on."""
+
+
+class BoundSample(Half):
+    """The rows that posteriors train on, and that claims are measured on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """All the rows of one fit, in the order that they were given.
+
+    Attributes:
+        X: The rows, as `as_rows` gives them.
+        labels: Each row's index among the `classes`.
+        categories: For the cells of a table, each column's number of categories, or None for a number.
+    """
+
+    X: Any
+    labels: np.ndarray
+    classes: np.ndarray
+    categories: tuple[int | None, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def units(self) -> np.ndarray:
+        """The independent draw that each row belongs to. Each row is its own, and is numbered by its position."""
+        return np.arange(len(self))
+
+    def split(self, seed: int, prior_rows: int) -> tuple[PriorSample, BoundSample]:
+        """A uniformly random split, which looks at no cell and no label."""
+        prior, bound = np.split(shuffled(len(self), seed), [prior_rows])
+        return PriorSample(*self._half(prior)), BoundSample(*self._half(bound))
+
+    def whole(self) -> BoundSample:
+        """Every row in its own order, for a model that has seen none of them."""
+        return BoundSample(_Window(self.X, self.units), self.labels, self.units, self.classes, self.categories)
+
+    def _half(self, positions: np.ndarray) -> tuple[_Window, np.ndarray, np.ndarray, np.ndarray, Any]:
+        if is_memory_mapped(self.X) or len(self) * cells_per_row(self.X) > _MOST_COPIED_CELLS:
+            rows = _Window(self.X, positions.copy())
+        else:
+            rows = _Window(take_rows(self.X, positions), np.arange(len(positions)))
+        return rows, self.labels[positions], self.units[positions], self.classes, self.categories

@@ -1,0 +1,118 @@
+"""The header that release 0.1 wrote, and its migration to format 2. The arrays of the two are the same."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from pbgnet.claims.flat import FlatCertificate
+from pbgnet.families import AnyArchitecture
+from pbgnet.records import Count, Digest, Positive, PositiveCount, Record, Text, require
+from pbgnet.sample.schema import Classes, Columns, Dialect, Names, RowShape, Schema
+from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, RowSample, Seed
+from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
+
+
+def _ignoring_other_keys(kind: type) -> BeforeValidator:
+    """Format 1 allowed more keys in a few places. Release 0.1 wrote none."""
+    known = {each.name for each in fields(kind)}
+    return BeforeValidator(
+        lambda value: {k: value[k] for k in known & set(value)} if isinstance(value, dict) else value
+    )
+
+
+@dataclass(frozen=True)
+class _Data(Record):
+    rows: PositiveCount
+    row_shape: RowShape
+    fingerprint: Digest
+    row_sample: RowSample
+    file: Annotated[Dialect, _ignoring_other_keys(Dialect)] | None = None
+
+
+@dataclass(frozen=True)
+class _Backbone(Record):
+    kind: Literal["cnn", "hog", "pretrained", "module"]
+    gain: Positive
+    name: Text | None
+    revision: Text | None
+    digest: Digest
+
+    def check(self) -> None:
+        fits = self.name if self.kind == "pretrained" else self.gain == 1
+        require(fits, "its backbone's name or gain does not fit its kind")
+
+    def to_step(self) -> AnyStep:
+        steps: dict[str, AnyStep] = {
+            "cnn": CnnRecord(self.digest),
+            "hog": HogRecord(),
+            "pretrained": PretrainedRecord(self.name or "", self.revision, self.gain, self.digest),
+            "module": ModuleRecord(self.digest),
+        }
+        return steps[self.kind]
+
+
+@dataclass(frozen=True)
+class _Certificate(FlatCertificate):
+    # This record was `Certificate.to_dict()`, which now lists the claims too. The other fields say the same.
+    claims: Any = field(default=None, repr=False)
+
+    def to_record(self) -> Claims:
+        require(self.rule is not None, "its certificate names no rule")
+        return Claims(self.rule or "prior", self.baseline_risk, self.to_claims())
+
+
+@dataclass(frozen=True)
+class Format1Header(Record):
+    written_by: Text
+    parameters: dict[str, JsonValue]
+    classes: Classes
+    data: Annotated[_Data, _ignoring_other_keys(_Data)]
+    feature_names: Names | None
+    seed: Seed
+    prior_rows: Count
+    columns: Columns | None
+    backbone: _Backbone | None
+    network: AnyArchitecture
+    prior: Prior
+    certificate: _Certificate | None
+    search: Annotated[tuple[Annotated[Candidate, _ignoring_other_keys(Candidate)], ...], Field(min_length=1)]
+    history: tuple[Annotated[Checkpoint, _ignoring_other_keys(Checkpoint)], ...]
+
+    def migrated(self) -> Header:
+        data = self.data
+        header = Header(
+            parameters=_with_scalers(self.parameters),
+            schema=Schema(data.row_shape, self.classes, self.feature_names, self.columns, data.file),
+            steps=() if self.backbone is None else (self.backbone.to_step(),),
+            network=self.network,
+            prior=self.prior,
+            certificate=None if self.certificate is None else self.certificate.to_record(),
+            fit=Fit(
+                release=self.written_by,
+                seed=self.seed,
+                rows=data.rows,
+                prior_rows=self.prior_rows,
+                fingerprint=data.fingerprint,
+                row_sample=data.row_sample,
+                search=self.search,
+                history=self.history,
+            ),
+        )
+        for record in (header.schema, header.fit, header.certificate, header):
+            if record is not None:
+                record.check()
+        return header
+
+
+_SCALERS = ("<StandardScaler>", "<MinMaxScaler>", "<MaxAbsScaler>", "<RobustScaler>")
+
+
+def _with_scalers(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept a scaler's name and not its options, so it comes back with its defaults."""
+    parameters = dict(parameters)
+    if parameters.get("preprocessor") in _SCALERS:
+        parameters["preprocessor"] = {"scaler": parameters["preprocessor"][1:-1], "options": {}}
+    if isinstance(listed := parameters.get("candidates"), list):
+        parameters["candidates"] = [_with_scalers(each) if isinstance(each, dict) else each for each in listed]
+    return parameters

@@ -1,0 +1,158 @@
+"""The header of format 2, as records. Whether its claims are true is for `verify` to say."""
+
+import reprlib
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import DRAW, GIBBS, Claim, Rule, Tandem
+from pbgnet.families import AnyArchitecture
+from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
+from pbgnet.sample.schema import Schema
+from pbgnet.storage.layout import Layout, encoder_layout, network_layout
+from pbgnet.storage.steps import AnyStep, StepRecord
+
+Source = Literal["random", "learned", "transfer"]
+Recipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**64)]
+RowSample = Annotated[
+    tuple[Annotated[int, Field(strict=True, ge=0, lt=2**32)], ...], Field(min_length=1, max_length=1024)
+]
+
+
+@dataclass(frozen=True)
+class Prior(Record):
+    """Where the prior came from. `scale` is a random prior's, unless its `recipe` took one from a grid."""
+
+    source: Source
+    recipe: Recipe
+    scale: Positive | None
+
+
+@dataclass(frozen=True)
+class Candidate(Record):
+    """One row of the search. Rows with the same `prior` number share one part of δ."""
+
+    prior: Count
+    source: Source
+    network: Text
+    encoding: Text
+    prior_rows: Count
+    settings: dict[str, JsonValue]
+    score: Number | None
+    outcome: Literal["chosen", "finalist", "dropped"]
+
+
+@dataclass(frozen=True)
+class Checkpoint(Record):
+    """Running averages from training, which draw curves and certify nothing."""
+
+    step: Count
+    risk: Number
+    kl: Number | None = None
+    bound: Number | None = None
+    validation: Number | None = None
+
+
+@dataclass(frozen=True)
+class Fit(Record):
+    """The record of one fit.
+
+    Attributes:
+        release: Of pbgnet.
+        prior_rows: How many of the `rows` were kept from the bound.
+        fingerprint: Of all the rows and labels.
+        row_sample: Short digests of some rows, by which a later transfer notices that it shares them.
+    """
+
+    release: Text
+    seed: Seed
+    rows: PositiveCount
+    prior_rows: Count
+    fingerprint: Digest
+    row_sample: RowSample
+    search: Annotated[tuple[Candidate, ...], Field(min_length=1)]
+    history: tuple[Checkpoint, ...]
+
+    def check(self) -> None:
+        require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
+
+
+@dataclass(frozen=True)
+class Claims(Record):
+    """All that a `Certificate` holds."""
+
+    rule: Rule
+    baseline_risk: Probability
+    claims: tuple[Claim, ...]
+
+    @classmethod
+    def of(cls, certificate: Certificate) -> "Claims":
+        rule: Any = certificate.rule
+        return cls(rule, certificate.baseline_risk, certificate.claims)
+
+    def to_certificate(self) -> Certificate:
+        return Certificate(claims=self.claims, rule=self.rule, baseline_risk=self.baseline_risk)
+
+    def check(self) -> None:
+        gibbs = [claim for claim in self.claims if claim.predictor == GIBBS]
+        require(len(gibbs) == 1 and gibbs[0].n and gibbs[0].empirical is not None, "it needs one measured Gibbs claim")
+        require(all(claim.predictor != DRAW for claim in self.claims), "it makes a claim about a network that it lacks")
+        deployed = self.to_certificate().prediction_claim
+        require(deployed and not isinstance(deployed.evidence, Tandem), "it makes no claim about its own predictions")
+
+
+@dataclass(frozen=True)
+class Header(Record):
+    """All of a model but its arrays. `parameters` are the estimator's, and nothing that predicts reads them."""
+
+    parameters: dict[str, JsonValue]
+    schema: Schema
+    steps: Annotated[tuple[AnyStep, ...], Field(max_length=1)]
+    network: AnyArchitecture
+    prior: Prior
+    certificate: Claims | None
+    fit: Fit
+
+    @property
+    def backbone(self) -> StepRecord | None:
+        return self.steps[0] if self.steps else None
+
+    @property
+    def cells(self) -> int | None:
+        """How many cells of a row reach the encoder, or None where only the backbone itself can tell."""
+        if self.backbone is not None:
+            return self.backbone.width
+        columns = self.schema.columns
+        return self.schema.width if columns is None else sum(column.used for column in columns)
+
+    def check(self) -> None:
+        network, prior, schema, classes = self.network, self.prior, self.schema, len(self.schema.classes)
+        outputs = network.sizes[-1]
+        require(outputs == (1 if classes == 2 else classes), f"it has {outputs:,} output(s) for {classes:,} classes")
+        require((self.certificate is not None) == network.certified, "every family but tanh has a certificate")
+        if prior.recipe != "bound":
+            fits = prior.recipe in network.recipes and prior.source == "random"
+            require(fits, "its prior's recipe does not fit the model")
+        elif prior.source == "random":
+            require(prior.scale is not None, "its random prior has no scale")
+        fits = schema.columns is None or schema.row_shape == (len(schema.columns),) or prior.source == "transfer"
+        require(fits and self.cells != 0, "its columns do not fit its rows")
+        for step in self.steps:
+            fits = schema.columns is None and (len(schema.row_shape) in (2, 3) or not step.needs_images)
+            require(fits, "its backbone does not fit its rows")
+
+    def check_layout(self, found: Layout) -> None:
+        """Raise InputError unless the arrays that were `found` are those that the header calls for."""
+        inputs = self.network.sizes[0]
+        expected = network_layout(self.network, found) | encoder_layout(inputs, found)
+        for step in self.steps:
+            expected |= step.layout(self.schema.row_shape)
+        for name in found:
+            require(name in expected, f"it has the unknown array {reprlib.repr(name)}")
+        for name, entry in expected.items():
+            require(name in found, f"it lacks the array {name}")
+            require(found[name] == entry, f"the array {name} is {found[name]}, but its header calls for {entry}")
+        require("encoder.source" in found or self.cells in (None, inputs), "its network does not fit its rows")

@@ -1,0 +1,92 @@
+"""What a header says about each kind of step between the cells and the encoder."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from pbgnet.errors import InputError
+from pbgnet.records import Digest, Positive, Record, Text
+from pbgnet.storage.layout import CNN_FEATURES, Layout, Shape, cnn_layout
+
+
+class StepRecord(Record):
+    """A step, as far as it can be known without running it.
+
+    Attributes:
+        kind: Its name in the header.
+        width: How many features it gives, or None if only the step itself can tell.
+        needs_images: Whether rows must have two or three dimensions.
+        fitted_here: Whether it learned from the prior rows.
+        in_file: Whether the file holds all that it takes to run it.
+        users_own: Whether it is the user's own code, which must be passed again.
+    """
+
+    kind: str
+    width: ClassVar[int | None] = None
+    needs_images: ClassVar[bool] = True
+    fitted_here: ClassVar[bool] = False
+    in_file: ClassVar[bool] = True
+    users_own: ClassVar[bool] = False
+
+    @property
+    def title(self) -> str:
+        return self.kind
+
+    def layout(self, row_shape: Shape) -> Layout:
+        return {}
+
+    def check_exportable(self) -> None:
+        raise InputError(
+            f"This model reads its rows through a backbone ({self.kind}), which the ONNX file cannot hold. "
+            "Fit without one, on features from a backbone that never saw these rows if need be."
+        )
+
+
+@dataclass(frozen=True)
+class CnnRecord(StepRecord):
+    digest: Digest
+    kind: Literal["cnn"] = "cnn"
+
+    width = CNN_FEATURES
+    fitted_here = True
+
+    def layout(self, row_shape: Shape) -> Layout:
+        return cnn_layout(row_shape)
+
+
+@dataclass(frozen=True)
+class HogRecord(StepRecord):
+    kind: Literal["hog"] = "hog"
+
+    width = 200  # 8 directions on a grid of 5 × 5
+
+
+@dataclass(frozen=True)
+class PretrainedRecord(StepRecord):
+    """Pixels are multiplied by `gain` first."""
+
+    name: Annotated[Text, Field(min_length=1)]
+    revision: Text | None
+    gain: Positive
+    digest: Digest
+    kind: Literal["pretrained"] = "pretrained"
+
+    in_file = False
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class ModuleRecord(StepRecord):
+    digest: Digest
+    kind: Literal["module"] = "module"
+
+    needs_images = False
+    in_file = False
+    users_own = True
+
+
+AnyStep = Annotated[CnnRecord | HogRecord | PretrainedRecord | ModuleRecord, Field(discriminator="kind")]
