@@ -198,11 +198,13 @@ def test_an_own_backbone_is_left_alone_and_passed_again(tmp_path):
 
 def test_a_pretrained_backbone_is_saved_by_name_and_revision(tmp_path):
     pytest.importorskip("transformers")
-    X = np.random.default_rng(0).integers(0, 255, (12, 1, 8, 8), np.uint8)
     try:
-        model = PBGNetClassifier((), backbone="facebook/dinov2-small", **QUICK).fit(X, np.arange(12) % 2)
-    except InputError as error:
+        # Asked without any of our code, so that a broken loader cannot pass for a missing hub.
+        pytest.importorskip("huggingface_hub").hf_hub_download("facebook/dinov2-small", "model.safetensors")
+    except OSError as error:
         pytest.skip(f"the model hub is out of reach: {error}")
+    X = np.random.default_rng(0).integers(0, 255, (12, 1, 8, 8), np.uint8)
+    model = PBGNetClassifier((), backbone="facebook/dinov2-small", **QUICK).fit(X, np.arange(12) % 2)
     save(model, tmp_path / "m.pbg")
     loaded = load(tmp_path / "m.pbg")
     assert (tmp_path / "m.pbg").stat().st_size < 10**6 and len(loaded.features_.backbone.revision) == 40

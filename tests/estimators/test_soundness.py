@@ -19,6 +19,7 @@ from pbgnet.bounds.ledger import SAMPLING, THEOREM
 from pbgnet.errors import VoidCertificateError
 from pbgnet.features.transformers import Transformer
 from pbgnet.learning import fitting, search
+from pbgnet.learning.objectives import Bound
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -106,18 +107,39 @@ def test_a_users_preprocessor_never_sees_a_bound_row_but_does_see_the_others(mon
     assert everything_but_posteriors(monkeypatch, model, X + 1 + X**2, y) != before
 
 
+def coin_flips(seed):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(30, 1, 6, 6)), rng.integers(2, size=30)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_coin_flips_are_not_certified_below_a_half(family):
     model, fits, below = FAMILIES[family]().set_params(**QUICK), 30 if family.startswith("sign,") else 8, np.zeros(2)
     for seed in range(fits):
-        rng = np.random.default_rng(seed)
-        c = (
-            model.set_params(random_state=seed)
-            .fit(rng.normal(size=(30, 1, 6, 6)), rng.integers(2, size=30))
-            .certificate_
-        )
+        c = model.set_params(random_state=seed).fit(*coin_flips(seed)).certificate_
         below += [c.bound < 0.5, (c.holdout_bound or 1) < 0.5]
     assert below[0] <= 0.05 * fits and below[1] <= binom.isf(0.001, fits, 0.05)
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "langford-caruana"])
+def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(monkeypatch, family):
+    """The theorem covers any posterior. An honest one hardly fits coins, and so would pass with no KL at all."""
+    reweight = Bound._reweight
+
+    def without_pull_to_the_prior(objective):
+        reweight(objective)
+        objective.kl_weight = 0.0
+
+    monkeypatch.setattr(Bound, "_reweight", without_pull_to_the_prior)
+    # The search would keep a learned prior over such a posterior, so here it ranks by the fit alone.
+    monkeypatch.setattr(search, "_ranking_bound", lambda measured, *_: measured.risk)
+    model = FAMILIES[family]().set_params(**QUICK | {"epochs": 300, "learning_rate": 2.0, "passes": 50})
+    if family == "sign convolutions":
+        model.set_params(prior="random", learning_rate=0.3)  # a learned prior's signs are too steep to move
+    rng = np.random.default_rng(0)
+    side = 6 if family == "transfer" else 14
+    c = model.fit(rng.normal(size=(100, 1, side, side)), rng.integers(2, size=100)).certificate_
+    assert bounds.seeger_bound(c.risk_ceiling, 0.0, c.n, c.ledger.share(THEOREM)) < 0.5 <= c.bound
 
 
 @pytest.mark.parametrize("prior", ["random", "learned"])

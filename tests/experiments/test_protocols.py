@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from samples import blobs
 
 from pbgnet import PBGNetClassifier
+from pbgnet.bounds import certificate, inequalities
 from pbgnet.data.datasets import load_task
 from pbgnet.experiments import catalog, paper, validity
 
@@ -34,6 +37,21 @@ def test_no_bound_fails_more_often_than_delta_allows():
     rows = validity.count_violations(4)
     assert len(rows) == len(validity.SCENARIOS) and not any(row["alarm"] for row in rows)
     assert sum(row["violations"]["bound"] for row in rows) <= validity.DELTA * 4 * len(rows)
+    assert validity.pooled_alarms(rows) == []
+
+
+def test_prediction_and_holdout_bounds_that_fail_in_some_fits_are_caught(monkeypatch):
+    """Each is replaced by a plain estimate, which is false in about half of the fits."""
+    twice = certificate.twice_gibbs_claim
+    monkeypatch.setattr(inequalities, "clopper_pearson", lambda errors, n, delta: errors / n)
+    monkeypatch.setattr(certificate, "twice_gibbs_claim", lambda m, *rest: replace(twice(m, *rest), bound=m.risk))
+    rows = validity.count_violations(4, only="coin")
+    assert validity.pooled_alarms(rows) == ["prediction_bound", "holdout_bound"]
+
+
+def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
+    rows = [{"fits": 4, "violations": {"bound": 0, "holdout_bound": 1}}] * len(validity.SCENARIOS)
+    assert validity.pooled_alarms(rows) == ["holdout_bound"] and validity.pooled_alarms(rows[:3]) == []
 
 
 @pytest.mark.parametrize("fault", validity.FAULTS)

@@ -90,7 +90,7 @@ def validate(
             for fault in validity.FAULTS
         }
     caught = {fault: any(row["alarm"] for row in found) for fault, found in planted.items()}
-    passed = all(caught.values()) and not any(row["alarm"] for row in rows)
+    passed = all(caught.values()) and not any(row["alarm"] for row in rows) and not validity.pooled_alarms(rows)
     if as_json:
         common.print_json(
             {"passed": passed, "delta": validity.DELTA, "results": rows, "planted": planted, "caught": caught}

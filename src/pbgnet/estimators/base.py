@@ -18,7 +18,7 @@ from pbgnet import progress
 from pbgnet.bounds import Certificate, percent
 from pbgnet.errors import InputError, WeakCertificateWarning
 from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
-from pbgnet.families import Architecture
+from pbgnet.families import FAMILIES, Architecture
 from pbgnet.features.chain import Features
 from pbgnet.kernels.runtime import fork_safe
 from pbgnet.learning.contenders import Contender
@@ -63,7 +63,7 @@ def _curves(history: tuple[Checkpoint, ...]) -> list[dict[str, float]]:
 class NetClassifier(ClassifierMixin, BaseEstimator):
     """What the three classifiers share. A fit sets `model_`, and the other fitted attributes are views of it."""
 
-    family: ClassVar[type[Architecture]]
+    family: ClassVar[str]
 
     model_: Model
     random_state: Any
@@ -89,13 +89,11 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     @property
     def data_(self) -> dict[str, Any]:
         """What identifies the training rows."""
-        fit, shape = self.model_.fit, list(self.model_.schema.row_shape)
-        return {
-            "rows": fit.rows,
-            "row_shape": shape,
-            "fingerprint": fit.fingerprint,
-            "row_sample": list(fit.row_sample),
-        }
+        fit, schema = self.model_.fit, self.model_.schema
+        rows = {"rows": fit.rows, "row_shape": list(schema.row_shape), "fingerprint": fit.fingerprint}
+        return (
+            rows | {"row_sample": list(fit.row_sample)} | ({"file": asdict(schema.dialect)} if schema.dialect else {})
+        )
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
@@ -109,7 +107,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         """
         parameters = self.get_params(deep=False)
         listed, random_state, _ = (parameters.pop(name) for name in ("candidates", "random_state", "verbose"))
-        candidates, seed = candidate_settings(parameters, listed, self.family), _seed(random_state)
+        candidates, seed = candidate_settings(parameters, listed, FAMILIES[self.family]), _seed(random_state)
         X = check_rows(X)
         classes, labels = find_classes(check_labels(y, X.shape[0]))
         with self._working():

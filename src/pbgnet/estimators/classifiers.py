@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 from pbgnet.claims.claim import PRIOR
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
-from pbgnet.families import GaussianArchitecture, SignArchitecture, TanhArchitecture
 from pbgnet.learning.measurement import gibbs_risk
 from pbgnet.learning.settings import check_device
 from pbgnet.sample.labels import label_indices
@@ -78,7 +77,7 @@ class PBGNetClassifier(CertifiedClassifier):
         seed_ (int): The seed that was used.
     """
 
-    family = SignArchitecture
+    family = "sign"
 
     def __init__(
         self,
@@ -125,7 +124,7 @@ class GaussianNetClassifier(CertifiedClassifier):
         prior: Also "dziugaite-roy" or "langford-caruana", for those papers' priors and methods.
     """
 
-    family = GaussianArchitecture
+    family = "gaussian"
 
     def __init__(
         self,
@@ -167,7 +166,7 @@ class TanhMLPClassifier(NetClassifier):
     Its `certificate_` is None. Its parameters mean what they do in `PBGNetClassifier`.
     """
 
-    family = TanhArchitecture
+    family = "tanh"
 
     def __init__(
         self,

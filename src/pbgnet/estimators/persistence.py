@@ -16,7 +16,7 @@ from pbgnet.learning.settings import check_device
 from pbgnet.model.file import from_file, restore_steps, to_file
 from pbgnet.storage import ModelFile, read_model_file, write_model_file
 
-_CLASSES: dict[type, Any] = {cls.family: cls for cls in (PBGNetClassifier, GaussianNetClassifier, TanhMLPClassifier)}
+_CLASSES: dict[str, Any] = {cls.family: cls for cls in (PBGNetClassifier, GaussianNetClassifier, TanhMLPClassifier)}
 # These say where a fit ran, which is no part of the model.
 _NOT_SAVED = ("device", "n_jobs", "verbose")
 
@@ -46,7 +46,7 @@ def to_model_file(model: NetClassifier) -> ModelFile:
 
 def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
     model = from_file(file, backbone)
-    estimator = _CLASSES[type(model.architecture)](device=device)
+    estimator = _CLASSES[model.architecture.family](device=device)
     known = estimator.get_params(deep=False).keys() - set(_NOT_SAVED)
     estimator.set_params(
         **{name: value for name, value in _restored(file.parsed().parameters).items() if name in known}

@@ -192,3 +192,14 @@ def count_violations(
             }
         )
     return rows
+
+
+def pooled_alarms(rows: list[dict[str, Any]]) -> list[str]:
+    """The bounds that failed too often over all the rows together. A row's own `alarm` needs a far larger excess."""
+    alarms = []
+    for name in BOUNDS:
+        counted = [row for row in rows if name in row["violations"]]
+        violations, fits = sum(row["violations"][name] for row in counted), sum(row["fits"] for row in counted)
+        if binom.sf(violations - 1, fits, DELTA) < _FALSE_ALARM / len(BOUNDS):
+            alarms.append(name)
+    return alarms

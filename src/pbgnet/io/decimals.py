@@ -23,7 +23,8 @@ def _with_mark(mark: str, group: str) -> str:
 
 _COMMA = _with_mark(",", r"\.")
 _POINT = _with_mark(r"\.", ",")
-_EITHER_COMMA, _EITHER_POINT = (rf"^\D{{0,3}}{_LEAD}{mark}\d{{3}}\D{{0,9}}$" for mark in (",", r"\."))
+_EITHER_COMMA = rf"^\D{{0,3}}{_LEAD},\d{{3}}\D{{0,9}}$"
+_EITHER_POINT = rf"^\D{{0,3}}{_LEAD}\.\d{{3}}\D{{0,9}}$"
 _GROUPED_BY_POINTS = _number(rf"{_LEAD}(?:\.\d{{3}})+")
 
 

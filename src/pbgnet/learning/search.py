@@ -160,12 +160,16 @@ def _try(
         sample = rows[:_MOST_RANKING_ROWS]
         passes = max(1, (budget.passes or default_passes(posterior.network, len(sample))) // _RANKING_SAVING)
         measured = replace(measure(posterior.network, sample, derive_key(seed, "ranking"), passes), n=len(rows))
-        if not math.isfinite(measured.risk + measured.kl + measured.output_error):
-            return math.inf
-        # Ranking leaves out the sampling slack, which the winner's longer measurement shrinks.
-        return budget.certify(replace(measured, terms=None), posterior).bound
+        return _ranking_bound(measured, posterior, budget)
 
     return min(((score(option), option) for option in options), key=lambda scored: scored[0])
+
+
+def _ranking_bound(measured: Measurement, posterior: Posterior, budget: Budget) -> float:
+    """It leaves out the sampling slack, which the winner's longer measurement shrinks."""
+    if not math.isfinite(measured.risk + measured.kl + measured.output_error):
+        return math.inf
+    return budget.certify(replace(measured, terms=None), posterior).bound
 
 
 def _prior_outcomes(contender: Contender, prior: Network, seed: int) -> Outcomes:

@@ -1,0 +1,123 @@
+"""Claims, their ledgers, and the named fields that are views of them."""
+
+import dataclasses
+import html
+import itertools
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import QUICK, blobs
+from scipy import stats
+
+import pbgnet
+from pbgnet import bounds
+from pbgnet.bounds import Certificate, Measurement, Risk, certify
+from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, equal_share
+from pbgnet.claims.risks import RISKS, Outcomes
+from pbgnet.errors import InputError
+from pbgnet.export import export_onnx
+from pbgnet.report import write_report
+from pbgnet.storage import read_model_file
+from pbgnet.verify import verify
+
+MEASURED = Measurement(0.02, 30.0, 5000, terms=10_000, tandem_risk=0.01, holdout_errors=90)
+
+MISS = Risk(
+    "miss",
+    "share of class {label} that is missed",
+    loss=lambda true, predicted, c: predicted != c,
+    among=lambda true, predicted, c: true == c,
+    by_class=True,
+)
+FALSE_DISCOVERY = Risk(
+    "false_discovery",
+    "share of the rows called {label} that are not",
+    loss=lambda true, predicted, c: true != c,
+    among=lambda true, predicted, c: predicted == c,
+    by_class=True,
+)
+
+
+def test_each_claim_has_its_own_ledger():
+    c = certify(MEASURED, 0.05, priors=4, sampling_delta=0.01, rule="average")
+    assert [(claim.predictor, claim.theorem, claim.bound) for claim in c.claims] == [
+        ("gibbs", "seeger", c.bound),
+        ("average", "twice-gibbs", c.prediction_bound),
+        ("average", "tandem", c.tandem_bound),
+        ("prior", "clopper-pearson", c.holdout_bound),
+    ]
+    gibbs, holdout = c.claim(predictor="gibbs"), c.claim(predictor="prior")
+    assert gibbs.ledger == c.ledger and gibbs.delta == pytest.approx(0.01) and c.claim().bound == c.prediction_bound
+    assert {share.purpose: share.delta for share in holdout.ledger} == pytest.approx(
+        {HOLDOUT: 0.0125, OTHER_PRIORS: 0.0375}
+    )
+    assert stats.binom.cdf(90, holdout.n, holdout.bound) == pytest.approx(holdout.delta) and holdout.empirical == 0.018
+    with pytest.raises(InputError, match=r"no claim on 'miss'.*the error of 'gibbs'"):
+        c.claim("miss", label=1)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_exported_draw_has_its_own_ledger(tmp_path):
+    pytest.importorskip("onnx")
+    model = pbgnet.PBGNetClassifier(**QUICK).fit(*blobs())
+    c = export_onnx(model, *blobs(), tmp_path / "net.onnx").certificate
+    (claim,) = c.claims
+    assert (claim.theorem, claim.bound, claim.delta) == ("single-draw", c.bound, 0.05 / 2)
+    assert claim.ledger.share(OTHER_PRIORS) == pytest.approx(0.025)
+
+
+@given(st.floats(1e-12, 0.99), st.integers(1, 500), st.integers(1, 1000))
+def test_equal_shares_add_up_to_at_most_delta_exactly(delta, priors, table):
+    ledger = equal_share(HOLDOUT, delta, priors, table)
+    assert Fraction(delta) * (1 - Fraction(1, 10**12)) <= sum(Fraction(s.delta) for s in ledger) <= Fraction(delta)
+    assert ledger.share(HOLDOUT) == pytest.approx(delta / priors / table)
+
+
+@pytest.mark.parametrize("rule", [None, "average", "prior"])
+def test_a_certificate_is_still_built_from_its_named_fields(rule):
+    c = certify(MEASURED, 0.05, priors=3, rule=rule)
+    named = {field.name: getattr(c, field.name) for field in dataclasses.fields(c) if field.name != "claims"}
+    assert len(named) == 18 and c.to_dict().keys() == {*named, "claims"} == dataclasses.asdict(c).keys()
+    assert Certificate(**named) == Certificate(*named.values()) == Certificate.from_dict(c.named_fields()) == c
+    assert pickle.loads(pickle.dumps(c)) == c and dataclasses.replace(c, kl=1.0).claims[0].evidence.kl == 1.0
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2), st.booleans()), min_size=1, max_size=6))
+def test_unsure_rows_count_against_a_risk_however_they_fall(rows):
+    true, predicted, unsure = map(np.array, zip(*rows, strict=True))
+    for risk in (MISS, FALSE_DISCOVERY):
+        claimed = list(risk.tallies(Outcomes(true, predicted, unsure), "abc"))
+        for flipped in itertools.product(range(3), repeat=int(unsure.sum())):
+            other = predicted.copy()
+            other[unsure] = flipped
+            for c, tally in enumerate(claimed):
+                among = (true if risk is MISS else other) == c
+                assert tally.errors * among.sum() >= (true != other)[among].sum() * tally.n and tally.n >= among.sum()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("risk", [MISS, FALSE_DISCOVERY], ids=lambda risk: risk.name)
+def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path, risk):
+    monkeypatch.setitem(RISKS, risk.name, risk)
+    X, index = blobs(400, classes=3)
+    y, path = np.array(["a", "b", "<c>"])[index], tmp_path / "model.pbg"
+    model = pbgnet.PBGNetClassifier((), deploy="prior", **QUICK).fit(X, y)
+    pbgnet.save(model, path)
+
+    claim = pbgnet.load(path).certificate_.claim(risk.name, label="<c>")
+    true, predicted = y[model.bound_rows_], model.predict(X[model.bound_rows_])
+    among = (true if risk is MISS else predicted) == "<c>"
+    errors = int((true != predicted)[among].sum())
+    assert (claim.n, claim.bound) == (among.sum(), bounds.clopper_pearson(errors, among.sum(), 0.05 / 3))
+    assert f"{claim.subject} is at most {bounds.percent(claim.bound)}" in str(model.certificate_)
+    write_report(path, tmp_path / "page.html")
+    assert html.escape(claim.subject[1:]) in (tmp_path / "page.html").read_text("utf-8")
+
+    assert verify(path, X, y).failures == []
+    file = read_model_file(path)
+    file.header["certificate"]["claims"][-1]["n"] += 1
+    assert any(f"hold-out {risk.name} of 'b' rows" in failure for failure in verify(file, X, y).failures)
