@@ -7,9 +7,9 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from pbgnet.bounds import Certificate
-    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, load, save
+    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, load, refit, save
 
-__all__ = ["Certificate", "GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "save"]
+__all__ = ["Certificate", "GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "refit", "save"]
 
 _SUBMODULES = ("bounds", "custom", "data", "errors", "export", "nn", "report", "verify")
 

@@ -9,9 +9,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from pbgnet.claims.claim import AVERAGE, PAIRWISE, VOTE
+from pbgnet.claims.predictors import AVERAGE, PAIRWISE, VOTE
 from pbgnet.errors import InputError
-from pbgnet.limits import MAX_DRAWN_WEIGHTS, MAX_HIDDEN_LAYERS, MAX_WEIGHTS, MAX_WIDTH
+from pbgnet.limits import MAX_DRAWN_WEIGHTS, MAX_DRAWS, MAX_HIDDEN_LAYERS, MAX_WEIGHTS, MAX_WIDTH
 from pbgnet.records import Record, require
 
 KERNEL_SIZE = 5
@@ -20,6 +20,12 @@ STRIDE = 2
 # A random prior's noise, over the size of its initial weights. Units that saturate can take much more.
 SATURATING_PRIOR_SCALE = 10.0
 _GROWING_PRIOR_SCALE = 3.0
+
+# These two are part of the file's format. Draws are fewer where running them all on the bound rows would take
+# more multiplications than this, which is some seconds,
+_MOST_DRAWN_PRODUCTS = 20_000_000_000
+# or where their weights would take more than 80 MB.
+_MOST_DRAWN_NUMBERS = 10_000_000
 
 MEAN = "mean"
 """The predictor of a family with no certificate: the network at its mean weights."""
@@ -72,11 +78,32 @@ class Architecture(Record):
         """What its units are, for a reader."""
         return f"Gaussian weights, {self.activation} units"
 
+    def copies(self) -> list[int]:
+        """How many independent draws of each layer one network from the posterior holds."""
+        return [1] * len(self.weight_shapes())
+
+    def drawn_weight_count(self) -> int:
+        layers = zip(self.copies(), self.weight_shapes(), strict=True)
+        return sum(copies * (math.prod(shape) + shape[0]) for copies, shape in layers)
+
+    def draw_count(self, n: int) -> int:
+        """How many networks `deploy="network"` draws. It depends on sizes alone, so it is fixed beforehand."""
+        weights = self.drawn_weight_count()
+        # A convolution uses each weight at every position, of which the first has the most.
+        products = weights * (math.prod(self.image_shape[1:]) // STRIDE**2 or 1)
+        return max(1, min(MAX_DRAWS, _MOST_DRAWN_PRODUCTS // (products * n), _MOST_DRAWN_NUMBERS // weights))
+
     def check_drawable(self) -> None:
-        """Refuse a network from which export cannot draw one sign network."""
-        raise InputError(
-            f"Export draws one sign network, but this model is {self.noun}. Fit a PBGNetClassifier (--family sign)."
-        )
+        """Refuse a posterior from which no network can be drawn."""
+        if not self.certified:
+            raise InputError(
+                f"This model is {self.noun} to draw from. Fit a PBGNetClassifier or a GaussianNetClassifier."
+            )
+        if (count := self.drawn_weight_count()) > MAX_DRAWN_WEIGHTS:
+            raise InputError(
+                f"One network drawn from this posterior has {count:,} weights, and the limit is {MAX_DRAWN_WEIGHTS:,}. "
+                "Fit one with fewer or narrower hidden layers: each sign unit has its own copy of the layers below it."
+            )
 
     def weight_shapes(self) -> list[tuple[int, ...]]:
         """Each layer's weight shape, convolutions first."""
@@ -131,14 +158,8 @@ class SignArchitecture(Architecture):
     def units(self) -> str:
         return "Sign units (PBGNet)"
 
-    def check_drawable(self) -> None:
-        shapes = enumerate(self.weight_shapes())
-        count = sum(units * (inputs + 1) * math.prod(self.sizes[k + 2 : -1]) for k, (units, inputs) in shapes)
-        if count > MAX_DRAWN_WEIGHTS:
-            raise InputError(
-                f"One network drawn from this tree has {count:,} weights, and the limit is {MAX_DRAWN_WEIGHTS:,}: each "
-                "unit has its own copy of the layers below it. Fit one with fewer or narrower hidden layers."
-            )
+    def copies(self) -> list[int]:
+        return [math.prod(self.sizes[k + 2 : -1]) for k in range(len(self.sizes) - 1)]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from scipy import stats
 import pbgnet
 from pbgnet import bounds
 from pbgnet.bounds import Certificate, Measurement, Risk, certify
-from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, equal_share
+from pbgnet.claims.ledger import HOLDOUT, OTHER_CLAIMS, OTHER_PRIORS, one_share
 from pbgnet.claims.risks import RISKS, Outcomes
 from pbgnet.errors import InputError
 from pbgnet.export import export_onnx
@@ -63,7 +63,7 @@ def test_each_claim_has_its_own_ledger():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_exported_draw_has_its_own_ledger(tmp_path):
     pytest.importorskip("onnx")
-    model = pbgnet.PBGNetClassifier(**QUICK).fit(*blobs())
+    model = pbgnet.PBGNetClassifier(deploy="posterior", **QUICK).fit(*blobs())
     c = export_onnx(model, *blobs(), tmp_path / "net.onnx").certificate
     (claim,) = c.claims
     assert (claim.theorem, claim.bound, claim.delta) == ("single-draw", c.bound, 0.05 / 2)
@@ -72,7 +72,7 @@ def test_an_exported_draw_has_its_own_ledger(tmp_path):
 
 @given(st.floats(1e-12, 0.99), st.integers(1, 500), st.integers(1, 1000))
 def test_equal_shares_add_up_to_at_most_delta_exactly(delta, priors, table):
-    ledger = equal_share(HOLDOUT, delta, priors, table)
+    ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors, OTHER_CLAIMS: table})
     assert Fraction(delta) * (1 - Fraction(1, 10**12)) <= sum(Fraction(s.delta) for s in ledger) <= Fraction(delta)
     assert ledger.share(HOLDOUT) == pytest.approx(delta / priors / table)
 

@@ -39,11 +39,12 @@ def fit(run, *arguments, data="rows.csv"):
 def test_demo_certifies_real_data(run):
     code, out, _ = run("demo", "--json")
     assert code == 0 and json.loads(out)["test_gibbs_risk"] < json.loads(out)["bound"] < 0.15
+    assert json.loads(out)["rule"] == "network" and json.loads(out)["prediction_bound"] < 0.1
 
 
 def test_fit_predict_and_verify_a_table(run):
     certificate, messages = fit(run, "--target", "LABEL")
-    assert certificate["bound"] == pbgnet.load("m.pbg").certificate_.bound < 0.2 and "--deploy prior" in messages
+    assert certificate["bound"] == pbgnet.load("m.pbg").certificate_.bound < 0.2 and "--deploy" not in messages
     X, y = table(50, seed=1)
     X[["weight", "colour", "size"]].to_csv("new.tsv", sep="\t", index=False)
     assert run("predict", "m.pbg", "new.tsv", "--out", "p.csv")[0] == 0

@@ -51,7 +51,7 @@ FAMILIES = {
 
 
 def everything_but_posteriors(monkeypatch, model, X, y):
-    """Every competing prior, with its preprocessing and backbone, as arrays."""
+    """Every competing prior, with its preprocessing and backbone, and the network that they deploy, as arrays."""
     found = []
     build, listed = search.build_prior, fitting.list_contenders
 
@@ -74,6 +74,11 @@ def everything_but_posteriors(monkeypatch, model, X, y):
         patch.setattr(search, "build_prior", record_prior)
         patch.setattr(fitting, "list_contenders", record_features)
         model.fit(X, y)
+    if (deployed := model.model_.deployed_network) and deployed.record.draw is None:
+        network = deployed.network
+        found.extend(
+            [*network.weights, *network.biases, *network.encoder.arrays().values(), np.array(network.log_odds_scale)]
+        )
     return [hashlib.sha256(array.tobytes()).hexdigest()[:12] for array in found]
 
 
@@ -114,11 +119,11 @@ def coin_flips(seed):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_coin_flips_are_not_certified_below_a_half(family):
-    model, fits, below = FAMILIES[family]().set_params(**QUICK), 30 if family.startswith("sign,") else 8, np.zeros(2)
+    model, fits, below = FAMILIES[family]().set_params(**QUICK), 30 if family.startswith("sign,") else 8, np.zeros(3)
     for seed in range(fits):
         c = model.set_params(random_state=seed).fit(*coin_flips(seed)).certificate_
-        below += [c.bound < 0.5, (c.holdout_bound or 1) < 0.5]
-    assert below[0] <= 0.05 * fits and below[1] <= binom.isf(0.001, fits, 0.05)
+        below += [c.bound < 0.5, (c.holdout_bound or 1) < 0.5, c.prediction_bound < 0.5]
+    assert below[0] <= 0.05 * fits and below[1:].max() <= binom.isf(0.001, fits, 0.05)
 
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "langford-caruana"])
@@ -145,7 +150,7 @@ def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(mo
 @pytest.mark.parametrize("prior", ["random", "learned"])
 def test_the_certificate_follows_from_the_bound_rows_and_the_weights(prior):
     X, y = blobs()
-    model = PBGNetClassifier((3, 2), prior=prior, learn_variance=False, **QUICK).fit(X, y)
+    model = PBGNetClassifier((3, 2), prior=prior, learn_variance=False, deploy="posterior", **QUICK).fit(X, y)
     c, rows = model.certificate_, model.bound_rows_
     losses = (1 - (2 * y[rows] - 1) * model.decision_function(X[rows])) / 2
     shifts = [
@@ -154,7 +159,8 @@ def test_the_certificate_follows_from_the_bound_rows_and_the_weights(prior):
     ]
     assert (c.n, c.empirical_risk, c.tandem_risk) == pytest.approx((len(rows), losses.mean(), (losses**2).mean()))
     assert c.kl == pytest.approx(np.dot(shifts, [2, 1, 1]) / 2)
-    assert 0 < c.bound - bounds.seeger_bound(c.empirical_risk, c.kl, c.n, 0.05) < 1e-8
+    theorem = bounds.catoni_grid_bound if prior == "learned" else bounds.seeger_bound
+    assert 0 < c.bound - theorem(c.empirical_risk, c.kl, c.n, 0.05) < 1e-8
     if prior == "learned":
         assert c.holdout_bound == bounds.clopper_pearson(
             int((model.predict_prior(X[rows]) != y[rows]).sum()), c.n, 0.05

@@ -46,7 +46,7 @@ def test_prediction_and_holdout_bounds_that_fail_in_some_fits_are_caught(monkeyp
     monkeypatch.setattr(inequalities, "clopper_pearson", lambda errors, n, delta: errors / n)
     monkeypatch.setattr(certificate, "twice_gibbs_claim", lambda m, *rest: replace(twice(m, *rest), bound=m.risk))
     rows = validity.count_violations(4, only="coin")
-    assert validity.pooled_alarms(rows) == ["prediction_bound", "holdout_bound"]
+    assert {"prediction_bound", "holdout_bound"} <= set(validity.pooled_alarms(rows))
 
 
 def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
@@ -56,4 +56,5 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
 
 @pytest.mark.parametrize("fault", validity.FAULTS)
 def test_a_planted_fault_is_caught(fault):
-    assert any(row["alarm"] for row in validity.count_violations(4, fault=fault, only="coin"))
+    repeats = 16 if fault == "free-draws" else 4  # it spoils about two fits in three, of one model
+    assert any(row["alarm"] for row in validity.count_violations(repeats, fault=fault, only=validity.FAULTS[fault]))

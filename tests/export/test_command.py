@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from sklearn.decomposition import PCA
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, save
+from pbgnet import PBGNetClassifier, TanhMLPClassifier, save
 from pbgnet.bounds import percent
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
@@ -60,11 +61,10 @@ def test_other_data_is_refused_and_the_old_file_stays(table, fit, tmp_path):
 def test_models_that_cannot_be_exported(fit, tmp_path, capsys):
     X, y = np.random.default_rng(0).random((40, 1, 16, 16)), np.arange(40) % 2
     flat, out = X.reshape(40, -1)[:, :4], tmp_path / "net.onnx"
-    savable = {
-        "Gaussian network": fit(flat, y, kind=GaussianNetClassifier),
-        "tanh network": TanhMLPClassifier((2,), epochs=1, random_state=0).fit(flat, y),
-        r"backbone \(hog\)": fit(X, y, backbone="hog"),
-    }
+    save(fit(X, y, backbone=torch.nn.Flatten()), tmp_path / "own.pbg")
+    code, _, message = command(capsys, tmp_path / "own.pbg", tmp_path / "never read.csv", "--out", out)
+    assert code == 2 and "backbone (module)" in message
+    savable = {"tanh network": TanhMLPClassifier((2,), epochs=1, random_state=0).fit(flat, y)}
     others = {"through a PCA": fit(flat, y, preprocessor=PCA(2)), "fitted PBGNetClassifier": PBGNetClassifier()}
     for reason, model in (savable | others).items():
         with pytest.raises(InputError, match=reason):

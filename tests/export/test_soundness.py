@@ -9,11 +9,14 @@ from scipy import optimize, special, stats
 
 from pbgnet import load, save
 from pbgnet.export import export_onnx
+from pbgnet.families import SignArchitecture
+from pbgnet.features.chain import Features
 from pbgnet.features.encoding import Encoder
-from pbgnet.kernels.noise import torch_generator
-from pbgnet.model import predictors
-from pbgnet.model import tree as tree_module
-from pbgnet.model.tree import Tree
+from pbgnet.features.tables import ReadCells
+from pbgnet.model import fixed, layers, predictors
+from pbgnet.model.draws import Drawer
+from pbgnet.model.fixed import FixedNetwork
+from pbgnet.model.weights import Weights
 from pbgnet.nn import SignNetwork
 
 pytest.importorskip("onnx")
@@ -30,9 +33,9 @@ def posterior(sizes, learn_variance=True):
     return network
 
 
-def as_tree(drawn):
-    weights = tuple(weight.flatten(0, 1).numpy() for weight in drawn.weights)
-    return Tree(PLAIN, weights, tuple(bias.flatten().numpy() for bias in drawn.biases))
+def stream(network, seed=0):
+    weights = Weights(SignArchitecture(network.sizes), network)
+    return Drawer(weights, Features((ReadCells(),), PLAIN), network.sizes[:1], seed, "export")
 
 
 @pytest.mark.parametrize("learn_variance", [True, False])
@@ -46,14 +49,22 @@ def test_the_log_ratio_is_scipys_over_every_copy(learn_variance):
             expected += stats.norm.logpdf(h, p["mean"], np.exp(p["log_std"])).sum()
             expected -= stats.norm.logpdf(h, p["prior_mean"], np.exp(p["prior_log_std"])).sum()
     assert drawn.log_ratio == pytest.approx(expected, rel=1e-12)
+    keyed, expected = stream(network).draw(3), 0.0
+    for layer, weight, bias in zip(network.stack, keyed.network.weights, keyed.network.biases, strict=True):
+        for part, h in ((layer.weight, weight), (layer.bias, bias)):
+            p, h = {name: value.numpy() for name, value in part.state_dict().items()}, h.reshape(-1, *part.mean.shape)
+            assert len(h) == part.copies
+            expected += stats.norm.logpdf(h, p["mean"], np.exp(p["log_std"])).sum()
+            expected -= stats.norm.logpdf(h, p["prior_mean"], np.exp(p["prior_log_std"])).sum()
+    assert keyed.log_ratio == pytest.approx(expected, rel=1e-12)
 
 
 def test_each_unit_reads_its_own_copy():
     network = SignNetwork([1, 1, 3, 1], seed=0).double().eval()
     for layer, weight in zip(network.stack, (0.5, 100.0, 100.0), strict=True):
         layer.weight.mean.data.fill_(weight)
-    x, generator = np.ones((1, 1)), torch.Generator().manual_seed(0)
-    share = np.mean([as_tree(network.draw(generator)).classify(x)[0] for _ in range(1500)])
+    x, drawer = np.ones((1, 1)), stream(network)
+    share = np.mean([drawer.draw(index).network.classify(x)[0] for index in range(1500)])
     # A majority of three independent signs. With one shared copy it would be p, five standard errors less.
     p = stats.norm.cdf(0.5 / math.sqrt(2))
     majority = stats.binom.sf(1, 3, p)
@@ -62,10 +73,10 @@ def test_each_unit_reads_its_own_copy():
 
 
 def test_many_trees_average_to_the_exact_output_and_kl():
-    network, generator = posterior([2, 4, 3, 1]).double().eval(), torch.Generator().manual_seed(2)
+    network = posterior([2, 4, 3, 1]).double().eval()
     x = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
-    draws = [network.draw(generator) for _ in range(1000)]
-    mean = np.mean([2 * as_tree(drawn).classify(x)[0] - 1 for drawn in draws], 0)
+    draws = list(map(stream(network).draw, range(1000)))
+    mean = np.mean([2 * drawn.network.classify(x)[0] - 1 for drawn in draws], 0)
     with torch.no_grad():
         exact, kl = network(torch.tensor(x).double())[:, 0].numpy(), float(network.kl())
     assert np.ptp(exact) > 0.2
@@ -77,16 +88,14 @@ def test_many_trees_average_to_the_exact_output_and_kl():
 @pytest.mark.parametrize("hidden", [(), (4, 3, 2)])
 def test_the_certificate_recomputes_from_the_bound_rows(table, fit, tmp_path, hidden):
     X, y = table(classes=3)
-    model = fit(X, y, hidden, delta=0.1, candidates=[{"prior_scale": scale} for scale in (0.1, 0.2, 0.4)])
+    scales = [{"prior_scale": scale} for scale in (0.1, 0.2, 0.4)]
+    model = fit(X, y, hidden, delta=0.1, deploy="posterior", candidates=scales)
     exported = export_onnx(model, X, y, tmp_path / "net.onnx")
-    c, rows = exported.certificate, model.bound_rows_
-    drawn = model.network_.draw(torch_generator(model.seed_, "export"))
-    scores = drawn.scores(torch.from_numpy(model.features_.encoder.transform(exported.cells(X))))
-    wrong = model.classes_[scores.argmax(1).numpy()] != y
+    c, rows, wrong = exported.certificate, model.bound_rows_, exported.predict(X) != y
     assert wrong.sum() > wrong[rows].sum() == c.errors > 0
     assert (c.n, c.near_ties, c.delta, c.priors, c.draw_delta) == (240, 0, 0.1, 3, 0.1 / 3)
-    assert c.log_ratio == drawn.log_ratio < c.log_ratio_ceiling
-    q, budget = c.errors / 240, max(0, drawn.log_ratio + math.log(2 * math.sqrt(240) * 3 / 0.1)) / 240
+    assert 0 != c.log_ratio < c.log_ratio_ceiling
+    q, budget = c.errors / 240, max(0, c.log_ratio + math.log(2 * math.sqrt(240) * 3 / 0.1)) / 240
     exact = optimize.brentq(lambda p: special.rel_entr([q, 1 - q], [p, 1 - p]).sum() - budget, q, 1 - 1e-15, xtol=1e-15)
     assert exact <= c.bound < exact + 1e-7
     new, new_labels = table(5000, classes=3, seed=1)
@@ -95,12 +104,12 @@ def test_the_certificate_recomputes_from_the_bound_rows(table, fit, tmp_path, hi
 
 def test_one_model_has_one_draw_in_any_batches(table, fit, tmp_path, monkeypatch):
     X, y = table()
-    model = fit(X, y, (4,))
+    model = fit(X, y, (4,), deploy="posterior")
     first = export_onnx(model, X, y, tmp_path / "first.onnx")
     before = first.predict(X)
     save(model, tmp_path / "model.pbg")
     monkeypatch.setattr(predictors, "_CELLS_AT_ONCE", 350)
-    monkeypatch.setattr(tree_module, "_NUMBERS_AT_ONCE", 50)
+    monkeypatch.setattr(fixed, "_NUMBERS_AT_ONCE", 50)
     torch.manual_seed(99)
     export_onnx(load(tmp_path / "model.pbg"), X, y, tmp_path / "second.onnx")
     assert (tmp_path / "first.onnx").read_bytes() == (tmp_path / "second.onnx").read_bytes()
@@ -122,25 +131,31 @@ def test_a_transferred_prior_reads_columns_in_its_own_order(table, fit, tmp_path
     [
         ([[[1.0]]], [[-1 + 1e-15]]),
         ([[[1.0], [2.0]]], [[1.0, 1e-15]]),
-        ([[[1.0], [0.0]], [[1.0, 5.0]]], [[-1 + 1e-15, 1.0], [0.0]]),
+        ([[[1.0], [0.0]], [[5.0, 1.0]]], [[-1 + 1e-15, 1.0], [0.0]]),
         ([[[1.0]], [[1.0]], [[1.0]]], [[0.0], [-1 + 1e-15], [0.0]]),
     ],
     ids=["output", "two classes level", "first layer", "later layer"],
 )
 def test_near_ties_are_found_in_every_layer(weights, biases):
-    tree = Tree(PLAIN, tuple(map(np.array, weights)), tuple(map(np.array, biases)))
+    tree = FixedNetwork(PLAIN, tuple(map(np.array, weights)), tuple(map(np.array, biases)))
     assert tree.classify(np.array([[1.0], [-2.0]]))[1].tolist() == [True, False]
+
+
+def test_a_unit_that_could_flip_but_not_change_the_class_is_no_near_tie():
+    weights, biases = ([[1.0], [0.0]], [[1.0, 5.0]]), ([-1 + 1e-15, 1.0], [0.0])
+    network = FixedNetwork(PLAIN, tuple(map(np.array, weights)), tuple(map(np.array, biases)))
+    assert not network.classify(np.array([[1.0]])).unsure.any()
 
 
 def test_a_feature_that_could_round_either_way_is_a_near_tie():
     # The unit's threshold lies between two float32 numbers, and the first row halfway between them.
-    tree = Tree(Encoder(np.ones(1), basis=np.ones((2, 1))), (np.ones((1, 1)),), (np.array([-1 - 2.0**-25]),))
+    tree = FixedNetwork(Encoder(np.ones(1), basis=np.ones((2, 1))), (np.ones((1, 1)),), (np.array([-1 - 2.0**-25]),))
     assert tree.classify(np.array([[1, 2.0**-24], [1, 2.0**-26]]))[1].tolist() == [True, False]
 
 
 def test_near_ties_count_as_errors(table, fit, tmp_path, monkeypatch):
     X, y = table()
-    monkeypatch.setattr(tree_module, "_sum_error", lambda terms: 10.0)
+    monkeypatch.setattr(layers, "sum_error", lambda terms: 10.0)
     c = export_onnx(fit(X, y), X, y, tmp_path / "net.onnx").certificate
     assert (c.errors, c.near_ties, c.bound) == (c.n, c.n, 1.0)
     assert "rounding could flip" in str(c) and "weak" in str(c)

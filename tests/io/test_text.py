@@ -60,7 +60,9 @@ def test_one_accent_far_down_a_file_is_found(path):
     ("content", "encoding", "message"),
     [
         ("a\nアメリカ、日本\n".encode("shift_jis"), None, "Line 2 .* not UTF-8 .* --encoding"),
-        (b"a\nb\ncaf\xe9\n", "utf-8", "Line 3 .* not utf-8"),
+        (b"a\nb\ncaf\xe9\n", "utf-8", "Line 3 .* not UTF-8"),
+        (b"\xef\xbb\xbfa\n\xef\xbf\xbd\ncaf\xe9\n", None, "Line 3 .* not UTF-8"),
+        ("a\n东京\n".encode("utf-16")[:-1], None, "Line 2 .* not UTF-16"),
         (b"a\n", "runic", "'runic' is unknown"),
     ],
 )

@@ -34,7 +34,7 @@ def models(hostile):
             "table": PBGNetClassifier(
                 (), candidates=search, column_types={hostile["left out"]: "ignored"}, **small
             ).fit(frame, np.array(hostile["labels"])[y]),
-            "sampled": GaussianNetClassifier((3,), **small).fit(X, y + (X[:, 0] > 1)),
+            "sampled": GaussianNetClassifier((3,), deploy="posterior", **small).fit(X, y + (X[:, 0] > 1)),
             "weak": PBGNetClassifier((), **small | {"prior": "random"}).fit(X[:60, 1:], y[:60]),
             "linear": PBGNetClassifier((), objective="linear", **small).fit(X, y),
             "prior": PBGNetClassifier((), deploy="prior", **small).fit(X, y),

@@ -1,14 +1,18 @@
 import copy
+import hashlib
 import html
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
+from storage.model_files import path_of
 
 from pbgnet import PBGNetClassifier, TanhMLPClassifier, save
 from pbgnet.bounds import percent
@@ -35,12 +39,12 @@ def test_the_page_states_the_certificate(models, hostile, sections, tmp_path):
     model = models["table"]
     save(model, tmp_path / "my model.pbg")
     c, page = model.certificate_, sections(tmp_path / "my model.pbg")
-    assert "With 95% confidence" in page["guarantee"] and "certificate is weak" not in page["guarantee"]
-    assert re.findall(r"at most (\S+%)", page["guarantee"]) == [percent(c.bound), percent(c.prediction_bound)]
-    bounds = [c.bound, c.prediction_bound, c.tandem_bound, c.holdout_bound]
+    assert "With 95% confidence" in page["guarantee"] and "is weak" not in page["guarantee"]
+    assert re.findall(r"at most (\S+%)", page["guarantee"]) == [percent(c.prediction_bound)]
+    bounds = [c.prediction_bound, c.bound, c.holdout_bound]
     assert re.findall(r"\d+\.\d\d%", page["bounds"]) == [percent(bound) for bound in bounds]
     assert all(assumption in page["assumptions"] for assumption in c.assumptions)
-    assert f"{c.holdout_errors} of those 300" in page["holdout"]
+    assert f"{c.claim().evidence.errors} of those 300" in page["basis"]
     assert "running averages" in page["training"] and "Sampling slack" not in page["parts"]
     assert "Other priors that competed 0.025 Total 0.05" in page["ledger"]
     assert "not certificates" in page["candidates"] and "rate: 0.02" in page["candidates"]
@@ -52,8 +56,8 @@ def test_the_page_states_the_certificate(models, hostile, sections, tmp_path):
 
 def test_a_weak_certificate_with_no_holdout_bound(models, sections):
     page = sections(models["weak"])
-    assert page["guarantee"].startswith("This certificate is weak.")
-    assert "no hold-out bound" in page["holdout"] and "Hold-out" not in page["bounds"]
+    assert "This guarantee is weak." in page["guarantee"] and "a vote of a trained spread" in page["basis"]
+    assert "Hold-out" not in page["bounds"]
 
 
 def test_a_sampled_risk_shows_its_slack(models, sections):
@@ -64,8 +68,8 @@ def test_a_sampled_risk_shows_its_slack(models, sections):
 
 def test_a_deployed_prior_is_not_credited_with_the_tandem_bound(models, sections):
     page = sections(models["prior"])
-    assert re.search("Tandem bound .* does not predict with it", page["bounds"])
-    assert "this is its prediction bound" in page["holdout"]
+    assert "Tandem" not in page["bounds"] and "predictions: the prior's own predictor" in page["bounds"]
+    assert re.search("Tandem bound .* does not predict with it", sections(path_of("deployed-prior"))["bounds"])
 
 
 def test_histories_without_a_kl_or_without_anything(models, sections):
@@ -86,7 +90,29 @@ def test_a_transformer_and_unusual_labels(sections):
 def test_text_that_has_no_utf8(models, sections):
     model = copy.copy(models["weak"])
     model.classes_ = np.array(["a\ud800", "b\x00c"], object)
-    assert "a\ufffd b\ufffdc" in sections(model)["data"]
+    assert re.search("a\ufffd .* b\ufffdc", sections(model)["data"])
+
+
+def test_the_page_has_the_date_the_classes_the_warnings_and_the_files_digest_but_no_ids(sections, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"size": rng.normal(size=400).round(2).astype(str), "colour": rng.choice(["red", "blue"], 400)})
+    rows["patient"], rows["ward_id"] = (rng.choice([f"{code}{k}" for k in range(15)], 400) for code in ("zq", "wq"))
+    rows["surname"] = rng.choice([f"mac{a}{b}" for a in "abcdef" for b in "abcdef"], 400)
+    rows.loc[7, "size"], rows["label"] = "secret", ["no"] * 300 + ["yes"] * 100
+    data, path = tmp_path / "rows.csv", tmp_path / "model.pbg"
+    data.write_text("Private title\n" + rows.to_csv(index=False))
+    before = datetime.now(UTC).date().isoformat()
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", str(data), "--target", "label", "--out", str(path), "--hidden", "none", "--seed", "0"])
+    page, whole = sections(path), (tmp_path / "page.html").read_text("utf-8")
+    assert before <= re.search("<time>(.*)</time>", whole)[1] <= datetime.now(UTC).date().isoformat()
+    assert "no 300 rows yes 100 rows" in page["data"] and "blue , red" in page["data"]
+    assert all(
+        part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell", "'ward_id' looks like an id")
+    )
+    assert hashlib.sha256(path.read_bytes()).hexdigest() in page["check"]
+    assert not re.search(r"zq\d|wq\d|mac[a-f]{2}\b|secret|Private", " ".join(page.values()))
+    assert "record says" in page["basis"] and "--deploy" not in whole
 
 
 def test_threads_write_the_same_page(models, tmp_path):

@@ -45,7 +45,7 @@ def test_plots_show_the_models_numbers(models, tmp_path):
     assert [list(line.get_ydata()) for line in b.lines] == [[row[key] for row in history] for key in ("bound", "risk")]
     assert list(plot_kl(model).lines[0].get_ydata()) == [row["kl"] for row in history]
     widths = [bar.get_width() for bar in plot_comparison(model).patches]
-    assert widths == [c.bound, c.prediction_bound, c.tandem_bound, c.holdout_bound, c.baseline_risk]
+    assert widths == [c.prediction_bound, c.bound, c.holdout_bound, c.baseline_risk]
 
 
 def test_other_histories(models):

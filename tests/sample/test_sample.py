@@ -1,22 +1,25 @@
 """The split, and lining up rows with a schema."""
 
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import QUICK, blobs
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 
 from pbgnet import PBGNetClassifier
 from pbgnet.errors import InputError
+from pbgnet.estimators.persistence import to_model_file
 from pbgnet.sample import sample as module
 from pbgnet.sample.columns import Column
 from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema
+from pbgnet.verify import verify
 
 X = np.arange(1.0, 61.0).reshape(20, 3) * np.pi
 LABELS, CLASSES = np.arange(20) % 2, np.array(["a", "b"])
@@ -82,3 +85,32 @@ def test_a_chain_of_transfers_predicts_with_the_columns_that_it_was_certified_on
     for model, (rows, labels) in ((second, table(2, "bca")), (third, (frame.to_numpy(), y))):
         on_bound_rows = model.gibbs_risk(np.asarray(rows)[model.bound_rows_], labels[model.bound_rows_])
         assert on_bound_rows == pytest.approx(model.certificate_.empirical_risk, abs=1e-6) and on_bound_rows < 0.2
+
+
+@dataclass
+class Doubling(BaseEstimator):
+    """As a dataclass, it cannot be hashed."""
+
+    factor: float = 2.0
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return self.factor * np.asarray(X)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("preprocessor", ["auto", Doubling()], ids=["auto", "transformer"])
+@pytest.mark.parametrize(
+    ("names", "later"), [("abcd", (2, 2)), ("abcd", [0, 1, 2, 3]), ([0, 1, 2, 3], ["a", 1, "c", 3])]
+)
+def test_a_transfer_to_rows_without_names_goes_by_position(preprocessor, names, later):
+    first, (cells, y) = blobs(columns=4, seed=1), blobs(columns=4)
+    source = PBGNetClassifier((), preprocessor=preprocessor, **QUICK).fit(
+        pd.DataFrame(first[0], columns=list(names)), first[1]
+    )
+    rows = cells.reshape(-1, *later) if isinstance(later, tuple) else pd.DataFrame(cells, columns=later)
+    model = PBGNetClassifier(prior=source, **QUICK).fit(rows, y)
+    assert model.score(rows, y) > 0.85 and not hasattr(model, "feature_names_in_")
+    assert preprocessor != "auto" or verify(to_model_file(model), rows, y).failures == []

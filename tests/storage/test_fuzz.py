@@ -77,6 +77,7 @@ def remeasured(model, X, y):
     if model.prior_info_["source"] != "random":
         measured = replace(measured, holdout_errors=int((model.predict_prior(X)[rows] != y[rows]).sum()))
     options = {"scale_index": c.scale_index, "sampling_delta": c.ledger.share(SAMPLING) or None, "rule": c.rule}
+    options["catoni"] = c.gibbs_claim.theorem == "catoni-grid"
     return certify(measured, c.delta, priors=len({row["prior"] for row in model.search_results_}), **options)
 
 

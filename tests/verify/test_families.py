@@ -14,7 +14,8 @@ from storage.model_files import editable, path_of, rows_of
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.errors import InputError
 from pbgnet.estimators.persistence import to_model_file
-from pbgnet.verify import risks, verify
+from pbgnet.verify import rows as checker_rows
+from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -71,7 +72,7 @@ def test_other_settings(model):
 
 
 def test_batches_leave_no_trace(monkeypatch):
-    monkeypatch.setattr(risks, "_MOST_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(checker_rows, "_MOST_ROWS_AT_ONCE", 7)
     for name in ("deep-sign", "multi-class", "gaussian"):
         assert verify(path_of(name), *rows_of(name)).ok
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pbgnet.bounds.ledger import divide_delta
 from pbgnet.bounds.theorems import Measurement, gibbs_claim, holdout_claim, tandem_claim, twice_gibbs_claim
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import PRIOR
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.predictors import POSTERIOR_RULES, PRIOR
 from pbgnet.claims.risks import ERROR, Tally
 from pbgnet.errors import VoidCertificateError
 
@@ -20,11 +21,15 @@ def certify(
     sampling_delta: float | None = None,
     each_sampled: bool = False,
     rule: str | None = None,
-    tallies: Iterable[Tally] = (),
+    catoni: bool = False,
+    votes: int | None = None,
+    claims: Iterable[Claim] = (),
 ) -> Certificate:
     """Turn a measurement into a certificate, paying for every prior that competed and for sampling.
 
-    `rule` names the predictor that `predict` runs. `tallies` count the risks of the prior's own predictor.
+    `rule` names the predictor that `predict` runs, and `votes` is its number of draws if it is a vote. `catoni`
+    puts Catoni's grid in place of Seeger's bound, and must be decided before the measurement is seen. `claims`
+    are those about deterministic predictors, to which it adds the prior's if the measurement has its errors.
 
     >>> round(certify(Measurement(risk=0.01, kl=100.0, n=10_000), delta=0.05).bound, 4)
     0.0323
@@ -42,13 +47,12 @@ def certify(
         sampling_delta=sampling_delta,
         each_sampled=each_sampled,
     )
-    gibbs = gibbs_claim(m, ledger, priors, scale_index)
-    claims = [gibbs]
-    if rule is not None and rule != PRIOR:
-        claims.append(twice_gibbs_claim(m, gibbs, rule))
-    if m.tandem_risk is not None:
-        claims.append(tandem_claim(m, gibbs, m.tandem_risk))
+    gibbs = gibbs_claim(m, ledger, priors, scale_index, catoni=catoni)
+    made = [gibbs]
+    if rule in POSTERIOR_RULES:
+        made.append(twice_gibbs_claim(m, gibbs, rule, votes))
+    if m.tandem_risk is not None and rule in (None, *POSTERIOR_RULES):
+        made.append(tandem_claim(m, gibbs, m.tandem_risk))
     if m.holdout_errors is not None:
-        tallies = (Tally(ERROR.name, m.holdout_errors, m.n), *tallies)
-    claims += [holdout_claim(tally, ledger.delta, priors) for tally in tallies]
-    return Certificate(claims=claims, rule=rule, baseline_risk=m.baseline_risk)
+        made.append(holdout_claim(PRIOR, Tally(ERROR.name, m.holdout_errors, m.n), ledger.delta, priors))
+    return Certificate(claims=[*made, *claims], rule=rule, baseline_risk=m.baseline_risk)

@@ -9,6 +9,7 @@ import math
 
 from scipy.special import betainccinv
 
+from pbgnet.claims.evidence import CATONI_GRID
 from pbgnet.claims.ledger import check_delta
 from pbgnet.errors import InputError
 
@@ -83,6 +84,19 @@ def best_catoni_c(risk: float, kl: float, n: int, delta: float) -> float:
     q = min(max(_check_risk(risk), 1e-12), 1 - 1e-9)
     p = min(seeger_bound(q, kl, n, delta), 1 - 1e-12)
     return math.log(p * (1 - q) / (q * (1 - p)))
+
+
+def catoni_grid_bound(risk: float, cost: float, n: int, delta: float) -> float:
+    """The least over g values of c of (1 − exp(−c·L̂ − (cost + ln(g/δ))/n)) / (1 − exp(−c)) (Catoni 2007).
+
+    Each c is fixed by n alone, so there is no ln 2√n to pay. `cost` is the KL for the Gibbs risk, and
+    ln(Q(h)/P(h)) for one drawn network h.
+    """
+    if not n >= 1 or math.isnan(cost):
+        raise InputError(f"A bound needs at least one row and a KL, but got n = {n!r} and {cost!r}.")
+    budget = max(0.0, cost + math.log(len(CATONI_GRID)) - math.log(check_delta(delta))) / n
+    grid = (c / math.sqrt(n) for c in CATONI_GRID)
+    return min(1.0, min(math.expm1(-c * _check_risk(risk) - budget) / math.expm1(-c) for c in grid) + _ROOT_MARGIN)
 
 
 def mcallester_bound(risk: float, kl: float, n: int, delta: float) -> float:

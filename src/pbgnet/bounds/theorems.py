@@ -4,19 +4,29 @@ import math
 from dataclasses import dataclass, replace
 
 from pbgnet.bounds import inequalities
-from pbgnet.claims.claim import (
-    AVERAGE,
-    DRAW,
-    GIBBS,
-    PRIOR,
-    Claim,
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import (
+    CatoniDraw,
+    CatoniGrid,
     ClopperPearson,
     Seeger,
     SingleDraw,
     Tandem,
     TwiceGibbs,
+    VoteOf51,
 )
-from pbgnet.claims.ledger import HOLDOUT, SAMPLING, THEOREM, Ledger, equal_share
+from pbgnet.claims.ledger import (
+    HOLDOUT,
+    OTHER_CLAIMS,
+    OTHER_DRAWS,
+    OTHER_PRIORS,
+    OTHER_SCALES,
+    SAMPLING,
+    THEOREM,
+    Ledger,
+    one_share,
+)
+from pbgnet.claims.predictors import AVERAGE, GIBBS, VOTE
 from pbgnet.claims.risks import ERROR, Tally
 from pbgnet.errors import VoidCertificateError
 
@@ -35,6 +45,7 @@ class Measurement:
         tandem_risk: ê, where it is known.
         holdout_errors: How many bound rows the prior's own predictor gets wrong, if it was learned.
         baseline_risk: The error of always guessing the commonest class.
+        feature_error: How far another processor's rounding of the features may move a risk.
     """
 
     risk: float
@@ -45,30 +56,37 @@ class Measurement:
     tandem_risk: float | None = None
     holdout_errors: int | None = None
     baseline_risk: float = 0.5
+    feature_error: float = 0.0
 
 
-def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | None) -> Claim:
-    """Seeger's bound, on L̂ with its sampling, quadrature and rounding errors added."""
-    ceiling = m.risk
+def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | None, *, catoni: bool) -> Claim:
+    """Seeger's bound or Catoni's, on L̂ with its sampling, quadrature and rounding errors added."""
+    ceiling = min(1.0, m.risk + m.feature_error)
     if m.terms is not None:
-        ceiling = inequalities.sampled_risk_bound(m.risk, m.terms, ledger.share(SAMPLING))
+        ceiling = inequalities.sampled_risk_bound(ceiling, m.terms, ledger.share(SAMPLING))
     ceiling = min(1.0, ceiling + m.output_error / 2 + ROUNDING)
-    bound = inequalities.seeger_bound(ceiling, _kl_ceiling(m), m.n, ledger.share(THEOREM))
-    evidence = Seeger(m.kl, ceiling, m.terms, m.output_error, scale_index)
+    theorem = inequalities.catoni_grid_bound if catoni else inequalities.seeger_bound
+    bound = theorem(ceiling, _kl_ceiling(m), m.n, ledger.share(THEOREM))
+    figures = (m.kl, ceiling, m.terms, m.output_error, scale_index, m.tandem_risk, m.feature_error)
+    evidence = CatoniGrid(*figures) if catoni else Seeger(*figures)
     return Claim(GIBBS, ERROR.name, evidence, m.n, m.risk, bound, ledger.delta, ledger.shares, priors)
 
 
-def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str) -> Claim:
-    """A predictor that errs only where the Gibbs predictor errs half the time has at most twice its risk."""
-    bound = min(1.0, 2 * gibbs.bound / _certainty(m))
-    return replace(gibbs, predictor=predictor, evidence=TwiceGibbs(), empirical=None, bound=bound)
+def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str, votes: int | None) -> Claim:
+    """A predictor that errs only where the Gibbs predictor errs half the time has at most twice its risk.
+
+    A vote of just 51 draws errs there only half the time, and so has a smaller factor.
+    """
+    evidence = VoteOf51() if (predictor, votes) == (VOTE, 51) else TwiceGibbs()
+    bound = min(1.0, evidence.factor * gibbs.bound / _certainty(m))
+    return replace(gibbs, predictor=predictor, evidence=evidence, empirical=None, bound=bound)
 
 
 def tandem_claim(m: Measurement, gibbs: Claim, tandem_risk: float) -> Claim:
     """The tandem bound on sgn F(x). It holds on its own, and divides δ as the Gibbs claim does."""
-    ceiling = min(1.0, tandem_risk + m.output_error + ROUNDING)
+    ceiling = min(1.0, tandem_risk + m.feature_error + m.output_error + ROUNDING)
     bound = min(1.0, inequalities.tandem_bound(ceiling, _kl_ceiling(m), m.n, gibbs.delta) / _certainty(m) ** 2)
-    return replace(gibbs, predictor=AVERAGE, evidence=Tandem(tandem_risk), empirical=None, bound=bound)
+    return replace(gibbs, predictor=AVERAGE, evidence=Tandem(), empirical=None, bound=bound)
 
 
 def _kl_ceiling(m: Measurement) -> float:
@@ -80,26 +98,50 @@ def _certainty(m: Measurement) -> float:
     return max(1 - m.output_error, ROUNDING)
 
 
-def holdout_claim(tally: Tally, delta: float, priors: int) -> Claim:
+def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
     """Clopper–Pearson, for a predictor that was built without the bound rows.
 
     The rows that meet a condition are i.i.d. given their number. With no such row, the bound is 1.
     """
-    ledger, empirical, bound = equal_share(HOLDOUT, delta, priors, tally.table), None, 1.0
+    ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors, OTHER_CLAIMS: tally.table})
+    empirical, bound = None, 1.0
     if tally.n:
         empirical = tally.errors / tally.n
         bound = inequalities.clopper_pearson(tally.errors, tally.n, ledger.share(HOLDOUT))
-    evidence = ClopperPearson(tally.errors)
-    return Claim(PRIOR, tally.risk, evidence, tally.n, empirical, bound, delta, ledger.shares, priors, tally.label)
+    evidence = ClopperPearson(tally.errors, tally.near_ties)
+    return Claim(predictor, tally.risk, evidence, tally.n, empirical, bound, delta, ledger.shares, priors, tally.label)
 
 
-def draw_claim(tally: Tally, near_ties: int, log_ratio: float, weights: int, delta: float, priors: int) -> Claim:
-    """The error of one network of so many `weights`, drawn once from Q. The tally's errors include the near-ties."""
-    if not math.isfinite(log_ratio):
-        raise VoidCertificateError("The drawn network's density ratio is not finite. Fit the model again.")
-    # Terms of order one cancel in the sum, so its rounding grows with their number as well as with its size.
-    ceiling = log_ratio + ROUNDING * (1 + abs(log_ratio) + weights)
-    ledger, empirical = equal_share(THEOREM, delta, priors), tally.errors / tally.n
-    bound = inequalities.single_draw_bound(empirical, ceiling, tally.n, ledger.share(THEOREM))
-    evidence = SingleDraw(tally.errors, near_ties, log_ratio, ceiling, weights)
-    return Claim(DRAW, ERROR.name, evidence, tally.n, empirical, bound, delta, ledger.shares, priors)
+@dataclass(frozen=True)
+class DrawTerms:
+    """What is fixed before any network is drawn from a posterior.
+
+    Attributes:
+        priors: How many priors competed.
+        scale_index: The place of the prior's scale in its grid, if it was chosen from one.
+        draws: How many networks are drawn, of which the best is kept.
+        catoni: Use Catoni's grid in place of the single-draw bound's own form.
+    """
+
+    delta: float
+    priors: int
+    scale_index: int | None = None
+    draws: int = 1
+    catoni: bool = False
+
+    def claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
+        """The error of one of those networks, which has so many `weights` (Rivasplata et al. 2020)."""
+        if not math.isfinite(log_ratio):
+            raise VoidCertificateError("The drawn network's density ratio is not finite. Fit the model again.")
+        # Terms of order one cancel in the sum, so its rounding grows with their number as well as with its size.
+        ceiling = log_ratio + ROUNDING * (1 + abs(log_ratio) + weights)
+        scales = 1.0 if self.scale_index is None else (math.pi * self.scale_index) ** 2 / 6
+        ledger = one_share(
+            THEOREM, self.delta, {OTHER_PRIORS: self.priors, OTHER_SCALES: scales, OTHER_DRAWS: self.draws}
+        )
+        theorem = inequalities.catoni_grid_bound if self.catoni else inequalities.single_draw_bound
+        empirical = tally.errors / tally.n
+        bound = theorem(empirical, ceiling, tally.n, ledger.share(THEOREM))
+        figures = (tally.errors, tally.near_ties, log_ratio, ceiling, weights, self.draws)
+        evidence = CatoniDraw(*figures) if self.catoni else SingleDraw(*figures)
+        return Claim(predictor, ERROR.name, evidence, tally.n, empirical, bound, self.delta, ledger.shares, self.priors)

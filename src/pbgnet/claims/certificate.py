@@ -6,11 +6,13 @@ from html import escape
 from operator import attrgetter
 from typing import Any
 
-from pbgnet.claims.claim import GIBBS, PREDICTORS, PRIOR, Claim, ClopperPearson, Seeger, Tandem
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Gibbs, Tandem
 from pbgnet.claims.flat import FlatCertificate
 from pbgnet.claims.ledger import Ledger, Share
+from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PREDICTORS, PRIOR
 from pbgnet.claims.risks import ERROR, Label
-from pbgnet.claims.wording import ASSUMPTIONS, confidence, nats, percent, weakness
+from pbgnet.claims.wording import ASSUMPTIONS, confidence, percent, weakness
 from pbgnet.errors import InputError
 
 _NAMED_FIELDS = tuple(named.name for named in fields(FlatCertificate))
@@ -38,14 +40,15 @@ class Certificate:
         bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row.
         prediction_bound: On the error of `predict`; None where pbgnet supplies no `predict`.
         holdout_bound: Clopper–Pearson, on the learned prior's own predictions; None without such a prior.
-        tandem_bound: A second bound on the error of sgn F(x), for two-class sign networks.
+        tandem_bound: On the error of the sign of `decision_function`, for two-class sign networks. It is a second
+            theorem's where the posterior is deployed, and otherwise `prediction_bound`.
         empirical_risk: L̂ as measured on the `n` bound rows.
         risk_ceiling: L̂ with its sampling, quadrature and rounding errors added. The theorem gets this.
         kl: KL(posterior‖prior), in nats.
         ledger: How `delta` was divided for `bound`.
-        priors: How many priors competed.
+        priors: How many priors competed for `bound`.
         scale_index: The place of the prior's scale in its grid, if it was chosen from one.
-        rule: The predictor that `predict` runs: "average", "pairwise", "vote" or "prior".
+        rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote" or "prior".
 
     The other attributes repeat the `Measurement`.
     """
@@ -53,7 +56,7 @@ class Certificate:
     bound: float = _view("gibbs_claim", "bound")
     prediction_bound: float | None = _view("prediction_claim", "bound")
     holdout_bound: float | None = _view("holdout_claim", "bound")
-    tandem_bound: float | None = _view("tandem_claim", "bound")
+    tandem_bound: float | None = _view("sign_claim", "bound")
     empirical_risk: float = _view("gibbs_claim", "empirical")
     risk_ceiling: float = _view("gibbs_claim", "evidence.risk_ceiling")
     kl: float = _view("gibbs_claim", "evidence.kl")
@@ -65,17 +68,21 @@ class Certificate:
     rule: str | None = None
     terms: int | None = _view("gibbs_claim", "evidence.terms")
     output_error: float = _view("gibbs_claim", "evidence.output_error")
-    tandem_risk: float | None = _view("tandem_claim", "evidence.tandem_risk")
+    tandem_risk: float | None = _view("gibbs_claim", "evidence.tandem_risk")
     holdout_errors: int | None = _view("holdout_claim", "evidence.errors")
     baseline_risk: float = 0.5
     claims: tuple[Claim, ...] = field(default=(), repr=False)
 
     def __init__(self, *values: Any, claims: Iterable[Claim] = (), **named: Any) -> None:
         named |= dict(zip(_NAMED_FIELDS, values, strict=False))
-        vars(self).update(claims=tuple(claims), rule=named.get("rule"), baseline_risk=named["baseline_risk"])
+        vars(self).update(claims=tuple(claims), rule=named.get("rule"), baseline_risk=named.get("baseline_risk", 0.5))
         # `dataclasses.replace` passes the old claims with the changed field, which then has the last word.
         if not self.claims or any(getattr(self, name) != value for name, value in named.items()):
             vars(self).update(claims=FlatCertificate(**named).to_claims())
+
+    def with_claims(self, claims: Iterable[Claim]) -> "Certificate":
+        """A certificate with other claims. `dataclasses.replace` would let the old named fields overrule them."""
+        return Certificate(claims=claims, rule=self.rule, baseline_risk=self.baseline_risk)
 
     def claim(self, risk: str = ERROR.name, *, label: Label | None = None, predictor: str | None = None) -> Claim:
         """The claim on a risk of the predictor that `predict` runs, or of another `predictor`."""
@@ -96,7 +103,7 @@ class Certificate:
 
     @property
     def gibbs_claim(self) -> Claim:
-        return self._on_error(Seeger)[0]
+        return self._on_error(Gibbs)[0]
 
     @property
     def prediction_claim(self) -> Claim | None:
@@ -107,8 +114,15 @@ class Certificate:
         return next(iter(self._on_error(Tandem)), None)
 
     @property
+    def sign_claim(self) -> Claim | None:
+        """The claim about the sign of a two-class sign network's `decision_function`."""
+        if self.rule in (NETWORK, PRIOR) and self.tandem_risk is not None:
+            return self.prediction_claim
+        return self.tandem_claim
+
+    @property
     def holdout_claim(self) -> Claim | None:
-        return next(reversed(self._on_error(ClopperPearson)), None)
+        return next((claim for claim in reversed(self._on_error(object)) if claim.predictor == PRIOR), None)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -117,38 +131,34 @@ class Certificate:
     @property
     def weak(self) -> bool:
         """Whether it promises no more than always guessing the commonest class would."""
-        promised = self.prediction_bound if self.rule == PRIOR else self.bound
+        promised = self.bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
         return promised is None or promised >= min(self.baseline_risk, 1.0)
 
     def sentences(self) -> list[str]:
-        """The certificate in plain words, with every bound rounded up."""
-        lines = [
-            f"With {confidence(self.delta)} confidence, the error on new data of {PREDICTORS[GIBBS]} "
-            f"(the Gibbs risk) is at most {percent(self.bound)}."
-        ]
-        if self.rule is not None and self.prediction_bound is not None:
-            lines.append(
-                f"The error of `predict` ({PREDICTORS[self.rule]}) is at most {percent(self.prediction_bound)}."
-            )
-        if self.holdout_bound is not None and self.rule != PRIOR:
-            lines.append(f"The prior's own predictor has a hold-out bound of {percent(self.holdout_bound)}.")
+        """The certificate in plain words, the deployed predictor first, and with every bound rounded up."""
+        sure, deployed, lines = f"With {confidence(self.delta)} confidence", self.prediction_claim, []
+        if deployed is not None:
+            lines.append(f"{sure}, `predict` is wrong on at most {percent(deployed.bound)} of new data.")
+            lines.append(f"`predict` runs {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
         lines += [
-            f"For {PREDICTORS[claim.predictor]}, the {claim.subject} is at most {percent(claim.bound)}."
+            f"For {PREDICTORS[claim.predictor]}, the {claim.subject} is at most {percent(claim.bound)}: "
+            f"{claim.working}."
             for claim in self.claims
             if claim.risk != ERROR.name
         ]
+        gibbs = f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(self.bound)}: {self.gibbs_claim.working}."
+        if deployed is None:
+            lines.append(f"{sure}, {gibbs}")
         if self.weak:
             lines.append(weakness(self.baseline_risk))
-        elif self.prediction_bound is not None and self.prediction_bound >= self.baseline_risk:
+        elif deployed is not None and deployed.bound >= self.baseline_risk:
             lines.append(
                 "The bound on `predict` is no better than always guessing the commonest class, which errs on "
                 f"{percent(self.baseline_risk)} of these rows."
             )
-        lines.append(
-            f"It rests on {self.n:,} rows, an empirical risk of {percent(self.empirical_risk)} "
-            f"and a KL of {nats(self.kl)} nats."
-        )
         lines.append(f"Each bound holds on its own, assuming that {'; '.join(self.assumptions)}.")
+        if deployed is not None:
+            lines.append(f"For researchers: {gibbs}")
         return lines
 
     def __str__(self) -> str:
@@ -156,7 +166,8 @@ class Certificate:
 
     def _repr_html_(self) -> str:
         first, *rest = (escape(line).replace("`predict`", "<code>predict</code>") for line in self.sentences())
-        shares = "".join(f"<tr><td>{escape(s.purpose)}</td><td>{s.delta:.3g}</td></tr>" for s in self.ledger)
+        ledger = (self.prediction_claim or self.gibbs_claim).ledger
+        shares = "".join(f"<tr><td>{escape(s.purpose)}</td><td>{s.delta:.3g}</td></tr>" for s in ledger)
         return (
             f"<div><p><strong>{first}</strong></p>{''.join(f'<p>{line}</p>' for line in rest)}"
             f"<table><tr><th>Use of δ</th><th>Share</th></tr>{shares}</table></div>"

@@ -13,6 +13,7 @@ HOLDOUT = "hold-out bound"
 SAMPLING = "sampled empirical risk"
 OTHER_SCALES = "other prior scales"
 OTHER_PRIORS = "other priors that competed"
+OTHER_DRAWS = "other draws that competed"
 OTHER_CLAIMS = "other claims of its table"
 
 ROUND_DOWN = 1 - 1e-14
@@ -75,11 +76,11 @@ class Ledger:
         return len(self.shares)
 
 
-def equal_share(purpose: str, delta: float, priors: int, table: int = 1) -> Ledger:
-    """The ledger of one of a `table` of claims about one of several `priors`, all with equal shares."""
-    each = delta / priors
-    own = each / table
-    ledger = Ledger(delta).spend(purpose, own)
-    for others, rest in ((OTHER_CLAIMS, each - own), (OTHER_PRIORS, delta - each)):
-        ledger = ledger.spend(others, rest * ROUND_DOWN) if rest else ledger
-    return ledger
+def one_share(purpose: str, delta: float, parts: dict[str, float]) -> Ledger:
+    """The ledger of one claim among rivals. δ is divided by each of the `parts` in turn; rivals get the rest."""
+    kept, others = delta, []
+    for rivals, count in parts.items():
+        kept, before = kept / count, kept
+        if kept < before:
+            others.append(Share(rivals, (before - kept) * ROUND_DOWN))
+    return Ledger(delta, (Share(purpose, kept), *others))

@@ -20,11 +20,15 @@ class Outcomes(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Of the `n` rows that meet a risk's condition, `errors` have its loss. `table` claims share one δ."""
+    """Of the `n` rows that meet a risk's condition, `errors` have its loss or are `near_ties`.
+
+    `table` claims share one δ.
+    """
 
     risk: str
     errors: int
     n: int
+    near_ties: int = 0
     label: Label | None = None
     table: int = 1
 
@@ -61,14 +65,18 @@ class Risk:
         for c, label in enumerate(labels):
             yield Tally(self.name, *self._count(outcomes, len(labels), c), label, len(labels))
 
-    def _count(self, outcomes: Outcomes, classes: int, c: int | None) -> tuple[int, int]:
+    def _count(self, outcomes: Outcomes, classes: int, c: int | None) -> tuple[int, int, int]:
         true, predicted, unsure = outcomes
         counted = np.broadcast_to(self.among(true, predicted, c), true.shape).copy()
         # Another runtime could predict any class for an unsure row, so it is a loss wherever it could count.
         every = np.arange(classes)
         could_count = np.asarray(np.broadcast_to(self.among(every[:, None], every, c), (classes, classes)).any(1))
         counted[unsure] = could_count[true[unsure]]
-        return int((counted & (self.loss(true, predicted, c) | unsure)).sum()), int(counted.sum())
+        return (
+            int((counted & (self.loss(true, predicted, c) | unsure)).sum()),
+            int(counted.sum()),
+            int((counted & unsure).sum()),
+        )
 
 
 ERROR = Risk("error", "error", loss=lambda true, predicted, c: predicted != true)

@@ -1,12 +1,15 @@
 """How bounds are printed. Rounding is always against the user."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+_DIGITS = 6
 
 ASSUMPTIONS = (
     "the rows are independent draws from one distribution, and new data comes from the same one",
     "the set of labels was known beforehand",
     "any backbone, transferred prior or earlier preprocessing never saw these rows",
+    "the prior, its preprocessing and any network built with it saw no row but the prior rows",
     "this is one run (to keep the best of k runs, divide delta by k)",
 )
 
@@ -25,6 +28,16 @@ def confidence(delta: float) -> str:
 def nats(value: float) -> str:
     """A KL or a log ratio, rounded up."""
     return f"{math.ceil(value * 10) / 10:,}"
+
+
+def figure(value: float) -> str:
+    """A figure that a bound grows with, rounded up, to enough digits to recompute that bound."""
+    return f"{float(Context(_DIGITS, ROUND_CEILING).create_decimal(repr(float(value)))):.{_DIGITS}g}"
+
+
+def share(delta: float) -> str:
+    """A share of δ. Its last digit moves no printed bound."""
+    return f"{delta:.{_DIGITS}g}"
 
 
 def weakness(baseline_risk: float) -> str:

@@ -20,8 +20,11 @@ def export(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     as_json: common.AsJson = False,
+    text_categories: Annotated[
+        bool, typer.Option("--text-categories", help="Make the file take categories as text, and not as indices.")
+    ] = False,
 ) -> None:
-    """Draw one sign network, certify it on the training data, and write it as ONNX."""
+    """Write the model's network as ONNX, with its certificate. A model that deploys none has one drawn."""
     from pbgnet import progress
     from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
@@ -40,7 +43,7 @@ def export(
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
     rows = read_for_model(data, fitted.schema, labelled=True, target=target, options=options)
     with progress.showing():
-        certificate = export_model(fitted, rows.X, rows.y, out).certificate
+        certificate = export_model(fitted, rows.X, rows.y, out, text_categories=text_categories).certificate
     if as_json:
         common.print_json(certificate.to_dict() | {"file": str(out)})
     else:

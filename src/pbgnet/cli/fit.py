@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pbgnet import notices
 from pbgnet.cli import common
 from pbgnet.errors import InputError
 
@@ -44,7 +45,9 @@ def fit(
     activation: Annotated[str | None, typer.Option(help="A Gaussian network's: relu, tanh, sigmoid or sign.")] = None,
     conv: Annotated[str | None, typer.Option(help="Channels of Gaussian convolutions, such as 16,32.")] = None,
     backbone: Annotated[str | None, typer.Option(help="For images: cnn, hog, or a pretrained model's name.")] = None,
-    deploy: Annotated[str, typer.Option(help="posterior, or prior to predict under the hold-out bound.")] = "posterior",
+    deploy: Annotated[
+        str, typer.Option(help="What predict runs: network, posterior or prior. auto is posterior for a random prior.")
+    ] = "auto",
     delta: Annotated[float, typer.Option(help="The certificate holds with probability 1 - delta.")] = 0.05,
     prior_fraction: Annotated[float | None, typer.Option(help="The share of the rows kept for the prior.")] = None,
     epochs: Annotated[float | None, typer.Option(help="Epochs for the posterior.")] = None,
@@ -89,7 +92,9 @@ def fit(
         raise InputError(f"--family is {family!r}, but must be gaussian{'' if implied else ' or sign'} here.")
     if prior not in _NAMED_PRIORS and not Path(prior).exists():
         raise InputError(f"--prior is {prior!r}, but must be {', '.join(_NAMED_PRIORS)} or a model file.")
-    rows = read_data(data, target=target, options=ReadOptions(header, separator, decimal, encoding, sheet, first_index))
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    with notices.keeping() as warnings:
+        rows = read_data(data, target=target, options=options)
     if rows.y is None:
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
@@ -102,15 +107,13 @@ def fit(
             kind = GaussianNetClassifier
     common.note(f"Fitting on {len(rows.y):,} rows.")
     model = kind(verbose=True, **settings, **gaussian_only).fit(rows.X, rows.y)
-    model.model_ = model.model_.read_as(rows.dialect)
+    model.model_ = model.model_.read_as(rows.dialect, warnings)
     save(model, out)
     _print_certificate(model, as_json, {"model": str(out)})
     common.note(f"Saved the model to {out}.")
 
 
 def _print_certificate(model: Any, as_json: bool, extra: dict[str, Any]) -> None:
-    from pbgnet.bounds import percent
-
     c = model.certificate_
     if as_json:
         described = {
@@ -122,12 +125,6 @@ def _print_certificate(model: Any, as_json: bool, extra: dict[str, Any]) -> None
         common.print_json(c.to_dict() | described | extra)
     else:
         print(c)
-    if c.holdout_bound is not None and c.holdout_bound < c.prediction_bound:
-        common.note(
-            f"Note: for predictions, the plain hold-out bound ({percent(c.holdout_bound)}) is tighter than the "
-            f"PAC-Bayes one ({percent(c.prediction_bound)}). Fit with --deploy prior to predict under it. "
-            "Strictly, a choice made after seeing both bounds doubles delta."
-        )
 
 
 def demo(seed: Seed = 0, as_json: common.AsJson = False) -> None:
@@ -142,4 +139,6 @@ def demo(seed: Seed = 0, as_json: common.AsJson = False) -> None:
     gibbs, error = model.gibbs_risk(task.X_test, task.y_test), 1 - model.score(task.X_test, task.y_test)
     _print_certificate(model, as_json, {"test_gibbs_risk": gibbs, "test_error": error})
     if not as_json:
-        print(f"On {len(task.y_test)} unseen rows, the Gibbs risk is {gibbs:.2%} and `predict` errs on {error:.2%}.")
+        print(
+            f"On {len(task.y_test)} unseen rows, `predict` is wrong on {error:.2%}, and the Gibbs risk is {gibbs:.2%}."
+        )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pbgnet.cli import common
+from pbgnet.errors import InputError
 
 
 def predict(
@@ -20,31 +21,46 @@ def predict(
     encoding: common.Encoding = None,
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to copy into the output, such as an id. Repeatable."),
+    ] = None,
+    scores: Annotated[bool, typer.Option("--scores", help="Add a column with each class's probability.")] = False,
 ) -> None:
     """Write a CSV with a `prediction` for each row, in the rows' order."""
     import pandas as pd
 
+    from pbgnet import progress
     from pbgnet.atomic import atomic_write
     from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
     from pbgnet.io.output import write_csv
+    from pbgnet.model.file import from_file
+    from pbgnet.sample.rows import refuse_infinite
     from pbgnet.storage import read_model_file
 
     if out is not None:
         common.check_destination(out, model, data)
-    file = read_model_file(model)
-    rows = read_for_model(
-        data,
-        file.parsed().schema,
-        labelled=False,
-        options=ReadOptions(header, separator, decimal, encoding, sheet, first_index),
-    )
+    fitted = from_file(read_model_file(model))
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    if clash := [name for name in keep or () if name == "prediction" or (scores and name.startswith("score_"))]:
+        raise InputError(f"--keep {clash[0]} would clash with a column of the output. Rename that column.")
+    rows = read_for_model(data, fitted.schema, labelled=False, options=options, keep=keep or ())
+    refuse_infinite(rows.X)
+    if device != "cpu":
+        from pbgnet.learning.settings import check_device
 
-    from pbgnet.estimators.persistence import from_model_file
+        device = check_device(device)
+    with progress.showing():
+        found = fitted.predict(rows.X, fitted.predictor(device=device), device)
 
-    table = pd.DataFrame({"prediction": from_model_file(file, device=device).set_params(verbose=True).predict(rows.X)})
-    if rows.row_names is not None:
-        table.insert(0, "file", rows.row_names)
+    labels = fitted.schema.classes.labels
+    parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
+    parts += [] if rows.kept is None else [rows.kept.reset_index(drop=True)]
+    parts.append(pd.DataFrame({"prediction": labels[found.classes]}))
+    if scores:
+        parts.append(pd.DataFrame(found.probabilities, columns=[f"score_{label}" for label in labels]))
+    table = pd.concat(parts, axis=1)
     if out is None:
         write_csv(table, sys.stdout.buffer)
         return

@@ -8,6 +8,8 @@ import typer
 from pbgnet.cli import common
 from pbgnet.errors import InputError
 
+_FITS_WITH_A_FAULT = 16  # for each model; a fault that spoils half of them then raises the alarm
+
 Jobs = Annotated[int | None, typer.Option(help="How many fits to run at once.")]
 
 
@@ -86,8 +88,8 @@ def validate(
     with progress.showing():
         rows = validity.count_violations(-(-fits // len(validity.SCENARIOS)), seed=seed, jobs=jobs)
         planted = {
-            fault: validity.count_violations(8, fault=fault, seed=seed, only="coin", jobs=jobs)
-            for fault in validity.FAULTS
+            fault: validity.count_violations(_FITS_WITH_A_FAULT, fault=fault, seed=seed, only=where, jobs=jobs)
+            for fault, where in validity.FAULTS.items()
         }
     caught = {fault: any(row["alarm"] for row in found) for fault, found in planted.items()}
     passed = all(caught.values()) and not any(row["alarm"] for row in rows) and not validity.pooled_alarms(rows)
@@ -102,7 +104,7 @@ def validate(
             lines.append([row["scenario"], row["distribution"], str(row["fits"]), *counts, f"{row['least_gap']:.3f}"])
         print(f"Violations of each bound, at delta = {validity.DELTA}:\n\n{markdown_table(lines)}\n")
         for fault, found in planted.items():
-            false = sum(row["violations"]["bound"] for row in found)
+            false = sum(max(row["violations"].values()) for row in found)
             total = sum(row["fits"] for row in found)
             print(f"Planted fault {fault!r}: {'caught' if caught[fault] else 'MISSED'}, {false} false in {total} fits.")
         print("No bound failed more often than delta allows." if passed else "FAILED.")

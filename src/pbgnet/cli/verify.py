@@ -1,5 +1,7 @@
 """`pbgnet verify`."""
 
+from typing import Annotated, Any
+
 import typer
 
 from pbgnet.cli import common
@@ -17,6 +19,9 @@ def verify(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     as_json: common.AsJson = False,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Also train again from the seed, to check which rows the prior saw.")
+    ] = False,
 ) -> None:
     """Recompute a certificate from the model and the rows it was fitted on. Exit with 1 if anything differs."""
     from pbgnet import progress
@@ -44,12 +49,17 @@ def verify(
 
     with progress.showing():
         verdict = checker.verify(file, rows.X, rows.y, backbone=features)
+    more: dict[str, Any] = {}
+    if refit and verdict.ok:
+        from pbgnet.estimators import refitting
+
+        again = refitting.refit(model, rows.X, rows.y, verbose=True)
+        verdict, more = again.added_to(verdict), {"refit": again.to_dict()}
+        if not again.ok:
+            common.note(str(again))
     if as_json:
-        recorded = {
-            "certificate": certificate.named_fields(),
-            "claims": [claim.to_dict() for claim in certificate.claims],
-        }
-        common.print_json(verdict.to_dict() | recorded)
+        claims = [claim.to_dict() for claim in certificate.claims]
+        common.print_json(verdict.to_dict() | {"certificate": certificate.named_fields(), "claims": claims} | more)
     else:
         print(verdict)
     if not verdict.ok:

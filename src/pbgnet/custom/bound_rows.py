@@ -1,5 +1,6 @@
 """The bound rows behind a DataLoader."""
 
+import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sized
@@ -58,13 +59,16 @@ class BoundRows:
     def inputs(self, positions: np.ndarray) -> list[Tensor]:
         return self.take(positions)[0]
 
-    def survey(self) -> float:
-        """The error of always guessing the commonest class. It warns if many rows are duplicates."""
+    def survey(self) -> tuple[float, str]:
+        """The error of always guessing the commonest class, and a digest of the rows. It warns of many duplicates."""
         labels: Counter[int] = Counter()
         digests: set[int] = set()
+        whole = hashlib.sha256()
         for inputs, classes in map(self.take, self.in_order(512)):
             labels.update(classes.reshape(-1).tolist())
-            digests.update(input_digests(inputs).tolist())
+            each_row = input_digests(inputs)
+            digests.update(each_row.tolist())
+            whole.update(each_row.tobytes() + classes.cpu().double().numpy().tobytes())
         if len(digests) < 0.9 * self.n:
             warnings.warn(
                 f"Only {len(digests):,} of the {self.n:,} rows differ. Copied or oversampled rows are not "
@@ -72,7 +76,7 @@ class BoundRows:
                 DataWarning,
                 stacklevel=3,
             )
-        return 1 - max(labels.values()) / self.n
+        return 1 - max(labels.values()) / self.n, whole.hexdigest()
 
 
 def _origins(dataset: Any) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils import data
 
 from pbgnet import bounds, progress
-from pbgnet.claims.claim import VOTE
+from pbgnet.claims.predictors import VOTE
 from pbgnet.claims.risks import ERROR
 from pbgnet.custom.bound_rows import BoundRows
 from pbgnet.custom.conversion import check_untouched
@@ -21,6 +21,7 @@ from pbgnet.kernels.noise import torch_generator
 from pbgnet.learning.measurement import MEASUREMENT
 from pbgnet.learning.objectives import MOST_CATONI_C
 from pbgnet.learning.pretraining import margins
+from pbgnet.nn.backbones import weights_digest
 from pbgnet.nn.base import predicted
 from pbgnet.nn.gaussian import VOTES
 from pbgnet.nn.layers import total_kl
@@ -90,7 +91,9 @@ def certify(
     seed = secrets.randbits(48) if seed is None else seed
     rows, runner = BoundRows(loader), Runner(model, device)
     with torch.no_grad(), progress.showing(verbose):
-        baseline = rows.survey()
+        baseline, fingerprint = rows.survey()
+        # Noise from the seed alone would be known beforehand, and a posterior could be placed against it.
+        seed = derive_key(seed, f"{weights_digest(runner.model)}/{fingerprint}")
         runner.check_rows_stay_apart(rows.inputs, rows.n)
         if runner.allows_row_noise(rows.inputs, rows.n):
             passes = max(3 if terms is None else 1, math.ceil((terms or _DEFAULT_ROW_TERMS) / rows.n))
@@ -101,7 +104,7 @@ def certify(
         kl = float(total_kl(runner.model))
     measured = bounds.Measurement(risk, kl, rows.n, terms, baseline_risk=baseline)
     # Each prior may have been certified in turn, so each pays for its own sampling.
-    return bounds.certify(measured, delta, priors=priors, each_sampled=True, rule=VOTE)
+    return bounds.certify(measured, delta, priors=priors, each_sampled=True, rule=VOTE, votes=VOTES)
 
 
 @torch.no_grad()

@@ -2,5 +2,6 @@
 
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.estimators.persistence import load, save
+from pbgnet.estimators.refitting import refit
 
-__all__ = ["GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "save"]
+__all__ = ["GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "refit", "save"]

@@ -1,7 +1,6 @@
 """What makes a `Model` a scikit-learn classifier."""
 
 import secrets
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -15,12 +14,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pbgnet import progress
-from pbgnet.bounds import Certificate, percent
-from pbgnet.errors import InputError, WeakCertificateWarning
+from pbgnet.bounds import Certificate
+from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
 from pbgnet.families import FAMILIES, Architecture
 from pbgnet.features.chain import Features
 from pbgnet.kernels.runtime import fork_safe
+from pbgnet.learning.certification import Run
 from pbgnet.learning.contenders import Contender
 from pbgnet.learning.fitting import fit_model
 from pbgnet.learning.search import Result, search
@@ -36,6 +36,8 @@ def _of_model(path: str, read: Callable[[Any], Any] = lambda x: x, write: Callab
     """A fitted attribute that is a view of `path` in the estimator's model. It can be set if it has a `write`."""
 
     def get(estimator: "NetClassifier") -> Any:
+        if "model_" not in vars(estimator):
+            raise AttributeError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
         return read(attrgetter(path)(estimator.model_))
 
     def put(estimator: "NetClassifier", value: Any) -> None:
@@ -112,18 +114,11 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         classes, labels = find_classes(check_labels(y, X.shape[0]))
         with self._working():
             self.model_ = fit_model(X, labels, classes, candidates, seed, self._search)
-        if self.certificate_ is not None and self.certificate_.weak:
-            warnings.warn(
-                "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
-                f"on {percent(self.certificate_.baseline_risk)} of the rows. More rows or better columns would help.",
-                WeakCertificateWarning,
-                stacklevel=2,
-            )
         return self
 
-    def _search(self, contenders: Sequence[Contender], settings: Settings, seed: int) -> Result:
+    def _search(self, contenders: Sequence[Contender], settings: Settings, run: Run) -> Result:
         """A method, so that `pbgnet validate` can plant faults here."""
-        return search(contenders, settings, seed)
+        return search(contenders, settings, run)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class, by the rule that `certificate_.prediction_bound` covers."""
@@ -131,12 +126,18 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[found.classes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the posterior's vote. These are not calibrated probabilities."""
-        scores = self._predict(X).scores
-        return scores / scores.sum(1, keepdims=True)
+        """Each class's probability.
+
+        For the network of a learned prior it is calibrated on held-out prior rows. For a drawn network it is a
+        score to rank by, and for the other predictors a share of their vote.
+        """
+        return self._predict(X).probabilities
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The average output F(x) in [−1, 1] for two classes, and otherwise one such score for each class."""
+        """A score in [−1, 1] for two classes, whose sign is `predict`, and otherwise one for each class.
+
+        With deploy="posterior" and two classes, a sign network's is its average output F(x).
+        """
         scores = self._predict(X).scores
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from pbgnet.claims.claim import PRIOR
+from pbgnet.claims.predictors import PRIOR
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.learning.measurement import gibbs_risk
@@ -44,7 +44,9 @@ class PBGNetClassifier(CertifiedClassifier):
         backbone: Frozen features under the network: "cnn" (trained on the prior rows), "hog" (fixed edge
             filters), a pretrained model's name, or a torch module that never saw these rows.
         delta: The certificate holds with probability 1 − delta.
-        deploy: "prior" makes `predict` use the learned prior's own predictor, under its hold-out bound.
+        deploy: What `predict` runs. "network" is one ordinary, deterministic network; "posterior" is the papers'
+            average or vote; "prior" is a learned prior's own predictor. "auto" is "network", but "posterior"
+            for a random prior.
         prior_fraction: The share of the rows kept from the bound, for the prior and preprocessing.
         prior_scale: The prior's noise: over its initial weights' size if random, in log-odds if learned.
         pretraining: "auto", or "linear" for the paper's pretraining on the linear loss.
@@ -90,7 +92,7 @@ class PBGNetClassifier(CertifiedClassifier):
         draws: int = 100,
         backbone: Any = None,
         delta: float = 0.05,
-        deploy: str = "posterior",
+        deploy: str = "auto",
         prior_fraction: float | None = None,
         prior_scale: float | None = None,
         pretraining: str = "auto",
@@ -137,7 +139,7 @@ class GaussianNetClassifier(CertifiedClassifier):
         learn_variance: bool = True,
         backbone: Any = None,
         delta: float = 0.05,
-        deploy: str = "posterior",
+        deploy: str = "auto",
         prior_fraction: float | None = None,
         prior_scale: float | None = None,
         pretraining: str = "auto",

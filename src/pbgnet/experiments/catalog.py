@@ -84,10 +84,12 @@ def _from_other_digits(folder: Path | None, split: int) -> PBGNetClassifier:
 
 
 def _defaults(task: str, load: Loader, splits: int) -> list[Experiment]:
-    return [
-        Experiment(task, f"{prior} prior", load, _fixed(PBGNetClassifier, prior=prior), splits)
-        for prior in ("random", "learned")
-    ]
+    models: dict[str, dict[str, Any]] = {
+        "random prior": {"prior": "random"},
+        "random prior, one network": {"prior": "random", "deploy": "network"},
+        "learned prior": {"prior": "learned"},
+    }
+    return [Experiment(task, name, load, _fixed(PBGNetClassifier, **each), splits) for name, each in models.items()]
 
 
 def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
@@ -122,14 +124,22 @@ def _single_tasks() -> list[Experiment]:
             "dziugaite-roy",
             "600 ReLU units",
             _standard_split(load_mnist, 55_000, halves=True),
-            _fixed(gaussian, prior="dziugaite-roy", preprocessor=None, delta=0.035, sampling_delta=0.01, epochs=30),
+            _fixed(
+                gaussian,
+                prior="dziugaite-roy",
+                deploy="posterior",
+                preprocessor=None,
+                delta=0.035,
+                sampling_delta=0.01,
+                epochs=30,
+            ),
             published=_bound(0.161, "Dziugaite and Roy 2017"),
         ),
         Experiment(
             "langford-caruana",
             "mnist17, 4 sigmoid units",
             _named("mnist17"),
-            _fixed(gaussian, prior="langford-caruana", preprocessor=None),
+            _fixed(gaussian, prior="langford-caruana", deploy="posterior", preprocessor=None),
         ),
         Experiment(
             "mnist10-random",

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from pbgnet.atomic import atomic_write
 
 _HEADINGS = {
+    "prediction_bound": "Prediction bound",
     "train_error": "Train error",
     "test_error": "Test error",
+    "bound": "Gibbs bound",
     "test_gibbs_risk": "Test Gibbs",
-    "bound": "Bound",
-    "prediction_bound": "Prediction bound",
     "holdout_bound": "Hold-out bound",
 }
 

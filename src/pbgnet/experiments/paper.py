@@ -44,4 +44,4 @@ def paper_model(name: str, *, full_grid: bool = False, **parameters: Any) -> Any
         shared |= {"prior": "learned", "pretraining": "linear", "prior_epochs": 20, "prior_fraction": 0.5}
     else:
         shared |= {"prior": "random", "objective": "linear" if name == "PBGNet-l" else "bound"}
-    return PBGNetClassifier(learn_variance=False, candidates=candidates, **shared)
+    return PBGNetClassifier(learn_variance=False, deploy="posterior", candidates=candidates, **shared)

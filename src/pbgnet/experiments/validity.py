@@ -17,13 +17,18 @@ from scipy.stats import binom
 
 from pbgnet import progress
 from pbgnet.bounds import Certificate, Measurement, certify
+from pbgnet.bounds.theorems import DrawTerms
+from pbgnet.claims.evidence import Drawn
+from pbgnet.claims.risks import Tally
 from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier
+from pbgnet.learning.certification import Run
 from pbgnet.learning.contenders import Contender
 from pbgnet.learning.search import Result
 from pbgnet.learning.settings import Settings
 
 DELTA = 0.05
-FAULTS = ("leak", "no-kl")
+FAULTS = {"leak": "coin", "no-kl": "coin", "free-draws": "coin, few rows"}
+"""Each planted fault, and the start of the names of the distributions on which it should show."""
 BOUNDS = ("bound", "prediction_bound", "holdout_bound", "tandem_bound")
 
 _TABLE_ROWS = 3000  # many times the rows of a fit, and quick to predict in full
@@ -35,7 +40,7 @@ _QUICK: dict[str, Any] = {"epochs": 40, "prior_epochs": 40, "passes": 50, "delta
 def population(name: str, version: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """ "coin": every point comes with both labels, so any predictor's risk is ½. The others can be learned."""
     rng = np.random.default_rng(version)
-    if name in ("coin", "coin images"):
+    if name.startswith("coin"):
         X = np.tile(rng.normal(size=(_TABLE_ROWS // 2, 144)), (2, 1))
         return X.reshape(-1, 1, 12, 12) if "images" in name else X, np.arange(_TABLE_ROWS) * 2 // _TABLE_ROWS
     if name == "ring":
@@ -83,9 +88,31 @@ SCENARIOS = (
         objective="linear",
         learning_rate=1.0,
     ),
+    # With so few rows, the best of many draws often gets them all right.
+    _scenario(
+        "sign, best draw",
+        "coin, few rows",
+        12,
+        _SIGN,
+        prior="random",
+        deploy="network",
+        preprocessor=None,
+        hidden_layer_sizes=(),
+    ),
     _scenario("Gaussian, learned", "coin", 100, _GAUSSIAN, hidden_layer_sizes=(16,)),
     _scenario("sign, CNN backbone", "coin images", 100, _SIGN, backbone="cnn", prior_epochs=15),
     _scenario("sign, random, auto", "blobs", 250, _SIGN, prior="random"),
+    _scenario("sign, random, best draw", "blobs", 250, _SIGN, prior="random", deploy="network"),
+    _scenario("Gaussian, learned, vote", "blobs", 250, _GAUSSIAN, hidden_layer_sizes=(8,), deploy="posterior"),
+    _scenario(
+        "Dziugaite-Roy, best draw",
+        "blobs",
+        250,
+        _GAUSSIAN,
+        hidden_layer_sizes=(8,),
+        prior="dziugaite-roy",
+        deploy="network",
+    ),
     _scenario("sign, listed candidates", "blobs", 250, _SIGN, hidden_layer_sizes=(), candidates=_LISTED),
     Scenario("sign, transfer", "blobs", 100, _SIGN, lambda: {"prior": _source()}),
     _scenario(
@@ -95,6 +122,7 @@ SCENARIOS = (
         _SIGN,
         hidden_layer_sizes=(4,),
         method="sample",
+        deploy="posterior",
         pretraining="linear",
         prior_epochs=10,
     ),
@@ -119,18 +147,30 @@ SCENARIOS = (
 def _with_fault(kind: type, fault: str | None) -> type:
     """The estimator with a bug planted in it, to show that the count would notice."""
 
-    def search(self: Any, contenders: list[Contender], settings: Settings, seed: int) -> Result:
+    def search(self: Any, contenders: list[Contender], settings: Settings, run: Run) -> Result:
         if fault == "leak":
             contenders = [replace(c, data=replace(c.data, prior_rows=cast(Any, c.data.bound_rows))) for c in contenders]
-        result = kind._search(self, contenders, settings, seed)  # type: ignore[attr-defined]
-        return replace(result, certificate=_without_kl(result.certificate)) if fault == "no-kl" else result
+        result = kind._search(self, contenders, settings, run)  # type: ignore[attr-defined]
+        spoil = {"no-kl": _without_kl, "free-draws": _with_free_draws}.get(fault or "")
+        return result if spoil is None else replace(result, certificate=spoil(result.certificate))
 
     return kind if fault is None else type(kind.__name__, (kind,), {"_search": search})
 
 
 def _without_kl(c: Certificate) -> Certificate:
-    measured = Measurement(c.empirical_risk, 0.0, c.n, c.terms, c.output_error, c.tandem_risk, c.holdout_errors)
-    return certify(measured, c.delta, priors=c.priors, scale_index=c.scale_index, rule=c.rule)
+    measured = Measurement(c.empirical_risk, 0.0, c.n, c.terms, c.output_error)
+    gibbs = certify(measured, c.delta, priors=c.priors, scale_index=c.scale_index).gibbs_claim
+    return c.with_claims(gibbs if claim is c.gibbs_claim else claim for claim in c.claims)
+
+
+def _with_free_draws(c: Certificate) -> Certificate:
+    """The best of m draws, certified as if it were the only one."""
+    paid, draw = c.claim(), c.claim().evidence
+    if not isinstance(draw, Drawn):
+        return c
+    tally, terms = Tally(paid.risk, draw.errors, paid.n), DrawTerms(c.delta, paid.priors, c.scale_index)
+    free = terms.claim(paid.predictor, tally, draw.log_ratio, draw.weights)
+    return c.with_claims(free if claim is paid else claim for claim in c.claims)
 
 
 def _gaps(index: int, seed: int, fault: str | None) -> dict[str, float]:
@@ -138,6 +178,8 @@ def _gaps(index: int, seed: int, fault: str | None) -> dict[str, float]:
     scenario = SCENARIOS[index]
     X, y = population(scenario.distribution)
     drawn = np.random.default_rng([index, seed]).integers(len(y), size=scenario.rows)
+    if len(set(y[drawn])) == 1:
+        return {}  # no certificate is issued, so none is false
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         model = _with_fault(scenario.kind, fault)(random_state=seed, **_QUICK | scenario.parameters())
@@ -148,8 +190,6 @@ def _gaps(index: int, seed: int, fault: str | None) -> dict[str, float]:
         truths = {"bound": model.gibbs_risk(X, y), "prediction_bound": error, "tandem_bound": error}
         if certificate.holdout_bound is not None:
             truths["holdout_bound"] = float(np.mean(model.predict_prior(X) != y))
-        if certificate.rule == "prior":
-            del truths["tandem_bound"]  # it covers the posterior's rule, which `predict` does not follow here
     return {
         name: getattr(certificate, name) - truth
         for name, truth in truths.items()
@@ -187,7 +227,7 @@ def count_violations(
                 "distribution": SCENARIOS[k].distribution,
                 "fits": repeats,
                 "violations": violations,
-                "least_gap": min(gap["bound"] for gap in found),
+                "least_gap": min(gap["bound"] for gap in found if gap),
                 "alarm": chance < _FALSE_ALARM / (len(chosen) * len(BOUNDS)),
             }
         )

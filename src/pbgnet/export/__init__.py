@@ -1,4 +1,4 @@
-"""One deterministic sign network, with its own certificate, as ONNX."""
+"""One deterministic network, with its certificate, as ONNX."""
 
 from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.exporting import ExportedNetwork, export_onnx

@@ -1,26 +1,28 @@
-"""The claim about one network drawn from the posterior, in named fields and in words."""
+"""The claim about an exported network, in named fields and in words."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pbgnet.claims.claim import DRAW, PREDICTORS, Claim, SingleDraw
-from pbgnet.claims.wording import ASSUMPTIONS, confidence, nats, percent, weakness
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Counted, Drawn
+from pbgnet.claims.predictors import DRAW, NETWORK, PREDICTORS
+from pbgnet.claims.wording import ASSUMPTIONS, confidence, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
 
 @dataclass(frozen=True)
 class DrawCertificate:
-    """A bound on the error of one network h. It holds with probability 1 − `delta`, over the rows and the draw.
+    """A bound on the error of one network h. It holds with probability 1 − `delta`, over the rows and any draw.
 
     Attributes:
-        bound: kl⁻¹(L̂(h), max(0, `log_ratio_ceiling` + ln(2√n/`draw_delta`))/n) (Rivasplata et al. 2020).
+        bound: By the `theorem`: "clopper-pearson", "single-draw" or "catoni-draw".
         empirical_risk: L̂(h), which is `errors` over `n`.
         errors: The bound rows that h gets wrong, or that are `near_ties`.
-        near_ties: The bound rows on which rounding could flip a unit.
-        log_ratio: ln(Q(h)/P(h)), over every copy in the tree.
+        near_ties: The bound rows on which rounding could change the class.
+        log_ratio: ln(Q(h)/P(h)), over every copy in the tree; 0 if h was not drawn.
         log_ratio_ceiling: That, with the allowance for rounding. The theorem gets this.
-        draw_delta: The winner's share of `delta`, among the `priors` that competed.
+        draw_delta: The share of `delta` that the theorem got, among the `priors` and draws that competed.
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
         claims: The one claim that the other fields repeat, with its ledger.
@@ -39,30 +41,38 @@ class DrawCertificate:
     weights: int
     baseline_risk: float
     claims: tuple[Claim, ...] = field(default=(), repr=False)
+    theorem: str = "single-draw"
 
     @classmethod
-    def of(cls, claim: Claim, baseline_risk: float) -> "DrawCertificate":
-        draw = claim.evidence
-        assert isinstance(draw, SingleDraw) and claim.empirical is not None
+    def of(cls, claim: Claim, weights: int, baseline_risk: float) -> "DrawCertificate":
+        counted = claim.evidence
+        assert isinstance(counted, Counted) and claim.empirical is not None
+        draw = counted if isinstance(counted, Drawn) else Drawn(counted.errors)
         return cls(
             bound=claim.bound,
             empirical_risk=claim.empirical,
-            errors=draw.errors,
-            near_ties=draw.near_ties,
+            errors=counted.errors,
+            near_ties=counted.near_ties,
             n=claim.n,
             log_ratio=draw.log_ratio,
             log_ratio_ceiling=draw.log_ratio_ceiling,
             delta=claim.total_delta,
             draw_delta=claim.delta,
             priors=claim.priors,
-            weights=draw.weights,
+            weights=weights,
             baseline_risk=baseline_risk,
             claims=(claim,),
+            theorem=claim.theorem,
         )
 
     @property
+    def deployed(self) -> bool:
+        """Whether h is the network that the model's own `predict` runs."""
+        return any(claim.predictor == NETWORK for claim in self.claims)
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
-        return (*ASSUMPTIONS, _ONE_DRAW)
+        return ASSUMPTIONS if self.deployed else (*ASSUMPTIONS, _ONE_DRAW)
 
     @property
     def weak(self) -> bool:
@@ -77,12 +87,12 @@ class DrawCertificate:
         ]
         if self.weak:
             lines.append(weakness(self.baseline_risk))
-        ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
         return [
             *lines,
-            f"It rests on {self.errors:,} errors{ties} in {self.n:,} rows, and a log density ratio of "
-            f"{nats(self.log_ratio_ceiling)} nats.",
-            "The model's own bounds cover other predictors, and do not apply to this network.",
+            *(f"That is {claim.working}." for claim in self.claims),
+            "This is the network that the model's `predict` runs, and its claim."
+            if self.deployed
+            else "The model's own bounds cover other predictors, and do not apply to this network.",
             f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",
         ]
 

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,18 +11,18 @@ import numpy as np
 
 from pbgnet import progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.bounds.theorems import draw_claim
+from pbgnet.bounds import Claim
+from pbgnet.bounds.theorems import DrawTerms
+from pbgnet.claims.predictors import DRAW
 from pbgnet.claims.risks import ERROR
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
-from pbgnet.kernels.noise import torch_generator
-from pbgnet.kernels.runtime import fork_safe
+from pbgnet.export.text import CELLS, Spellings, seen_spellings, text_inputs
+from pbgnet.model.draws import Drawer, frozen_seed
+from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import Model
-from pbgnet.model.tree import Tree
-from pbgnet.nn.sign import SignNetwork
-from pbgnet.sample.fingerprint import fingerprint
 from pbgnet.sample.labels import label_indices
 from pbgnet.sample.rows import dense, flat
 from pbgnet.sample.sample import Sample
@@ -35,62 +36,77 @@ class ExportedNetwork:
 
     certificate: DrawCertificate
     _model: Model = field(repr=False)
-    _tree: Tree = field(repr=False)
+    _network: FixedNetwork = field(repr=False)
+    _takes_text: bool = field(default=False, repr=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's label, computed without ONNX."""
-        return self._model.schema.classes.labels[self._model.predict(check_rows(X), self._tree).classes]
+        return self._model.schema.classes.labels[self._model.predict(check_rows(X), self._network).classes]
 
     def cells(self, X: Any) -> np.ndarray:
-        """The file's input for these rows: numbers, days since 1970 and category indices, or NaN."""
-        pieces = self._model.pieces(check_rows(X))
-        return np.concatenate([flat(dense(self._model.cells(piece))) for _, piece in pieces], dtype=np.float64)
+        """These rows as numbers, days since 1970 and category indices, or NaN. An image's pixels are flattened."""
+        pieces = (self._model.cells(piece, pixels=True) for _, piece in self._model.pieces(check_rows(X)))
+        return np.concatenate([flat(dense(piece)) for piece in pieces], dtype=np.float64)
+
+    def inputs(self, X: Any) -> dict[str, np.ndarray]:
+        """The file's inputs for these rows, by name."""
+        cells = self.cells(X)
+        return text_inputs(self._model, check_rows(X), cells) if self._takes_text else {CELLS: cells}
 
 
-def export_onnx(model: NetClassifier, X: Any, y: Any, path: str | os.PathLike[str]) -> ExportedNetwork:
-    """Draw one network from a `PBGNetClassifier`, certify it on the bound rows, and write it as ONNX.
+def export_onnx(
+    model: NetClassifier, X: Any, y: Any, path: str | os.PathLike[str], *, text_categories: bool = False
+) -> ExportedNetwork:
+    """Write the model's deployed network as ONNX, or else one network drawn from its posterior and certified here.
 
-    X and y are the training data. The model's seed fixes the draw: a bound on the best of several
-    draws would be false, so there is no way to ask for another.
+    X and y are the training data. The model fixes any draw: a bound on the best of several would be false, so
+    there is no way to ask for another. With `text_categories`, the file takes categories as text.
     """
     if not isinstance(model, NetClassifier) or not hasattr(model, "model_"):
         raise InputError(
-            f"export_onnx takes a fitted PBGNetClassifier, and this {type(model).__name__} is not one. "
-            "Fit one, or read one with pbgnet.load."
+            f"export_onnx takes a fitted PBGNetClassifier or GaussianNetClassifier, and this {type(model).__name__} "
+            "is not one. Fit one, or read one with pbgnet.load."
         )
     with progress.showing(model.verbose):
-        return export_model(model.model_, X, y, path)
+        return export_model(model.model_, X, y, path, text_categories=text_categories)
 
 
 def check_exportable(model: Model) -> None:
-    model.architecture.check_drawable()
+    if model.deployed_network is None:
+        model.architecture.check_drawable()
     for step in model.features.steps:
         step.check_exportable()
     if find_spec("onnx") is None:
         raise InputError("Export needs the onnx package. Install it with: pip install 'pbgnet[onnx]'")
 
 
-def export_model(model: Model, X: Any, y: Any, path: str | os.PathLike[str]) -> ExportedNetwork:
+def export_model(
+    model: Model, X: Any, y: Any, path: str | os.PathLike[str], *, text_categories: bool
+) -> ExportedNetwork:
     check_exportable(model)
     check_writable(path)
-    network, c = model.weights.network, model.certificate
-    assert isinstance(network, SignNetwork) and c is not None
-    _, bound = _training_sample(model, X, y).split(model.fit.seed, model.fit.prior_rows)
+    sample, c = _training_sample(model, X, y), model.certificate
+    assert c is not None
+    network, claim = (model.deployed_network.network, c.claim()) if model.deployed_network else _draw(model, sample)
+    certificate = DrawCertificate.of(claim, network.size, c.baseline_risk)
+    _write(model, network, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
+    return ExportedNetwork(certificate, model, network, text_categories)
+
+
+def _draw(model: Model, sample: Sample) -> tuple[FixedNetwork, Claim]:
+    fit, c = model.fit, model.certificate
+    assert c is not None
+    _, bound = sample.split(fit.seed, fit.prior_rows)
     if len(bound) != c.n:
         raise VoidCertificateError("The model's split does not give its certificate's number of rows. Fit it again.")
-    if c.scale_index is not None:
-        raise VoidCertificateError("A sign network's prior has no grid of scales, but this one claims to. Fit again.")
-
-    with fork_safe():
-        drawn = network.draw(torch_generator(model.fit.seed, "export"))
-    weights = tuple(weight.flatten(0, 1).numpy() for weight in drawn.weights)
-    tree = Tree(model.features.encoder, weights, tuple(bias.flatten().numpy() for bias in drawn.biases))
-    outcomes = tree.outcomes(bound, model.cells)
-    (tally,) = ERROR.tallies(outcomes, model.schema.classes.values)
-    claim = draw_claim(tally, int(outcomes.unsure.sum()), drawn.log_ratio, tree.size, c.delta, c.priors)
-    certificate = DrawCertificate.of(claim, c.baseline_risk)
-    _write(model, tree, certificate, path)
-    return ExportedNetwork(certificate, model, tree)
+    seed = frozen_seed(fit.seed, model.weights, model.features, fit.fingerprint, fit.prior_rows)
+    draw = Drawer(model.weights, model.features, model.schema.row_shape, seed, "export").draw(0)
+    (tally,) = ERROR.tallies(
+        draw.network.outcomes(bound, partial(model.cells, pixels=True)), model.schema.classes.values
+    )
+    return draw.network, DrawTerms(c.delta, c.priors, c.scale_index).claim(
+        DRAW, tally, draw.log_ratio, draw.network.size
+    )
 
 
 def _training_sample(model: Model, X: Any, y: Any) -> Sample:
@@ -106,7 +122,7 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             f"{_USE_THE_TRAINING_DATA}"
         )
     labels = label_indices(check_labels(y, X.shape[0]), classes)
-    if fingerprint(X, labels) != model.fit.fingerprint:
+    if model.schema.fingerprint(X, labels) != model.fit.fingerprint:
         raise VoidCertificateError(
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "
             f"fingerprint. {_USE_THE_TRAINING_DATA}"
@@ -137,7 +153,13 @@ def _describe_input(model: Model) -> tuple[int, list[dict[str, Any]] | None]:
     return len(described), described
 
 
-def _write(model: Model, tree: Tree, certificate: DrawCertificate, path: str | os.PathLike[str]) -> None:
+def _write(
+    model: Model,
+    network: FixedNetwork,
+    certificate: DrawCertificate,
+    spellings: list[Spellings],
+    path: str | os.PathLike[str],
+) -> None:
     from pbgnet.export.graph import build_model
 
     labels, (cells, columns) = _label_array(model.schema.classes.labels), _describe_input(model)
@@ -148,6 +170,6 @@ def _write(model: Model, tree: Tree, certificate: DrawCertificate, path: str | o
         "data": {"rows": model.fit.rows, "row_shape": model.schema.row_shape, "fingerprint": model.fit.fingerprint},
     }
     metadata = {f"pbgnet.{key}": json.dumps(value, allow_nan=False) for key, value in described.items()}
-    content = build_model(tree, cells, labels, str(certificate), metadata).SerializeToString()
+    content = build_model(network, cells, labels, str(certificate), metadata, spellings).SerializeToString()
     with atomic_write(path) as stream:
         stream.write(content)

@@ -1,53 +1,52 @@
-"""A tree and its encoder as an ONNX graph, step for step and in float64."""
+"""A fixed network, with its backbone and its encoder, as an ONNX graph: step for step, and in float64."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from pbgnet import __version__
+from pbgnet.export.operators import Graph, emit, ints
+from pbgnet.export.text import CATEGORIES, CELLS, Spellings
 from pbgnet.features.encoding import LARGEST, Encoder
-from pbgnet.model.tree import Tree
+from pbgnet.model.fixed import FixedNetwork
 
-INPUT = "cells"
 LABEL = "label"
 CLASS_INDEX = "class_index"
+SCORES = "scores"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.
 OPSET = 17
+_ML_OPSET = 2
 _IR_VERSION = 8
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def add(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
-        """Add a node and return its output's name. An input is another such name, or a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        output = name or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def apply(self, operator: str, x: str, constant: Any) -> str:
-        """Add, Sub or Mul by a constant, in a form that an optimiser leaves alone."""
-        if np.size(constant) == 1:
-            # ONNX Runtime rounds a lone constant to float32, and drops the step if that gives 0 or 1.
-            constant = self.add("Expand", constant, self.add("Shape", x))
-        return self.add(operator, x, constant)
-
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
-        return self.constants[-1].name
+def _from_text(graph: Graph, columns: Sequence[Spellings]) -> str:
+    """All the cells in order, from the numbers and the categories' text."""
+    parts, numbers, texts = [], 0, 0
+    for spellings in columns:
+        if spellings is None:
+            parts.append(graph.add("Gather", CELLS, ints(numbers), axis=1))
+            numbers += 1
+            continue
+        # A LabelEncoder needs at least one key, and the empty text is missing anyway.
+        keys, indices = zip(*({"": -1} | spellings).items(), strict=True)
+        text = graph.add("Gather", CATEGORIES, ints(texts), axis=1)
+        index = graph.add(
+            "LabelEncoder", text, domain="ai.onnx.ml", keys_strings=keys, values_int64s=indices, default_int64=-1
+        )
+        index = graph.add("Cast", index, to=TensorProto.DOUBLE)
+        parts.append(graph.add("Where", graph.add("Less", index, 0.0), np.nan, index))
+        texts += 1
+    return graph.add("Concat", *parts, axis=1)
 
 
-def _encode(graph: _Graph, encoder: Encoder) -> str:
+def _encode(graph: Graph, encoder: Encoder, cells: str) -> str:
     if encoder.source is None:
-        x = graph.add("Where", graph.add("IsNaN", INPUT), 0.0, INPUT)
+        x = graph.add("Where", graph.add("IsNaN", cells), 0.0, cells)
     else:
         assert encoder.match is not None
-        x = graph.add("Gather", INPUT, encoder.source, axis=1)
+        x = graph.add("Gather", cells, encoder.source, axis=1)
         if (indicators := ~np.isnan(encoder.match)).any():
             matches = graph.add("Cast", graph.add("Equal", x, encoder.match), to=TensorProto.DOUBLE)
             x = graph.add("Where", indicators, matches, x)
@@ -59,40 +58,48 @@ def _encode(graph: _Graph, encoder: Encoder) -> str:
         # Not MatMul, into which ONNX Runtime may fold the scale as a float32.
         x = graph.add("Gemm", x, encoder.basis)
     x = graph.add("Clip", graph.apply("Mul", x, encoder.scale), -LARGEST, LARGEST)
-    return graph.add("Cast", graph.add("Cast", x, to=TensorProto.FLOAT), to=TensorProto.DOUBLE, name="features")
+    return graph.rounded(x, name="features")
 
 
-def _scores(graph: _Graph, tree: Tree, x: str) -> str:
-    for k, (weight, bias) in enumerate(zip(tree.weights, tree.biases, strict=True)):
-        if k > 0:
-            # ONNX's Sign gives 0 at 0, where a sign unit gives −1.
-            x = graph.add("Where", graph.add("Greater", x, 0.0), 1.0, -1.0)
-        if tree.branches(k):
-            products = graph.apply("Mul", graph.add("Reshape", x, np.array([0, *weight.shape], np.int64)), weight)
-            x = graph.apply("Add", graph.add("ReduceSum", products, np.array([2], np.int64), keepdims=0), bias)
-        else:
-            x = graph.add("Gemm", x, weight, bias, transB=1)
-    return x
+def _outputs(graph: Graph, network: FixedNetwork, x: str) -> str:
+    """One output for each class. Of two classes, the first scores zero."""
+    if network.backbone:
+        x = graph.rounded(graph.add("Where", graph.add("IsNaN", x), 0.0, x))
+    for layer in network.backbone:
+        x = emit(layer, graph, x)
+    x = _encode(graph, network.encoder, x)
+    for layer in network.layers:
+        x = emit(layer, graph, x)
+    return graph.add("Pad", x, ints(0, 1, 0, 0)) if len(network.biases[-1]) == 1 else x
 
 
-def build_model(tree: Tree, cells: int, labels: np.ndarray, about: str, metadata: dict[str, str]) -> onnx.ModelProto:
-    """The graph from (rows, `cells`) numbers to each row's entry of `labels`, and that entry's index."""
-    graph = _Graph()
-    scores = _scores(graph, tree, _encode(graph, tree.encoder))
-    if len(tree.weights[-1]) == 1:
-        second = graph.add("Greater", graph.add("Squeeze", scores, np.array([1], np.int64)), 0.0)
-        graph.add("Cast", second, to=TensorProto.INT64, name=CLASS_INDEX)
-    else:
-        graph.add("ArgMax", scores, axis=1, keepdims=0, name=CLASS_INDEX)
+def build_model(
+    network: FixedNetwork,
+    cells: int,
+    labels: np.ndarray,
+    about: str,
+    metadata: dict[str, str],
+    spellings: Sequence[Spellings] = (),
+) -> onnx.ModelProto:
+    """The graph from (rows, `cells`) numbers to each row's entry of `labels`, that entry's index, and the scores.
+
+    With `spellings` for each cell, those that are categories come as text, in an input of their own.
+    """
+    graph, texts = Graph(), sum(each is not None for each in spellings)
+    outputs = _outputs(graph, network, _from_text(graph, spellings) if texts else CELLS)
+    graph.add("ArgMax", outputs, axis=1, keepdims=0, name=CLASS_INDEX)
     graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
-    inputs = [helper.make_tensor_value_info(INPUT, TensorProto.DOUBLE, ["rows", cells])]
-    outputs = [
+    graph.add("Softmax", graph.apply("Mul", outputs, network.log_odds_scale), axis=1, name=SCORES)
+    widths = {(CELLS, TensorProto.DOUBLE): cells - texts, (CATEGORIES, TensorProto.STRING): texts}
+    inputs = [helper.make_tensor_value_info(*named, ["rows", width]) for named, width in widths.items() if width]
+    results = [
         helper.make_tensor_value_info(LABEL, helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]),
         helper.make_tensor_value_info(CLASS_INDEX, TensorProto.INT64, ["rows"]),
+        helper.make_tensor_value_info(SCORES, TensorProto.DOUBLE, ["rows", len(labels)]),
     ]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "sign network", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET), *[helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] * bool(texts)],
         ir_version=_IR_VERSION,
         producer_name="pbgnet",
         producer_version=__version__,

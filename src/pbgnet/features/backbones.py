@@ -72,6 +72,8 @@ class Backbone(Step):
 class CnnBackbone(Backbone):
     """The built-in convolutions, which `learning/cnn.py` trains."""
 
+    built_in = True
+
     def record(self) -> CnnRecord:
         return CnnRecord(weights_digest(self.module))
 
@@ -80,6 +82,8 @@ class CnnBackbone(Backbone):
 
 
 class HogBackbone(Backbone):
+    built_in = True
+
     def __init__(self) -> None:
         super().__init__(GradientHistograms())
 

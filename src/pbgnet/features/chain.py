@@ -29,8 +29,10 @@ class Features:
         """The step that a model file has a record of, or None."""
         return next((step for step in self.steps if not step.repeats_exactly), None)
 
-    def cells(self, rows: Any, device: str) -> Any:
-        """`rows` must have been lined up by the model's schema."""
+    def cells(self, rows: Any, device: str, *, pixels: bool = False) -> Any:
+        """`rows` must have been lined up by the model's schema. With `pixels`, it stops before the backbone."""
+        if pixels:
+            return self.steps[0].transform(rows)
         for step in self.steps:
             rows = step.transform(rows, device)
         if self.encoder.source is not None and self.encoder.source.max() >= math.prod(rows.shape[1:]):
@@ -39,4 +41,4 @@ class Features:
 
     def identities(self, rows: Any, cells: Any) -> Any:
         """What tells rows apart. A backbone's rounding may vary with the batch, so there it is the pixels."""
-        return cells if self.backbone is None else self.steps[0].transform(rows)
+        return cells if self.backbone is None else self.cells(rows, "cpu", pixels=True)

@@ -22,11 +22,13 @@ class Step(ABC):
     Attributes:
         users_code: What messages call it, if it runs the user's own code. Such a step is probed.
         repeats_exactly: Whether a row's output is the same to the last bit in any batch.
+        built_in: Whether it is a backbone that a fixed network can run by itself.
         columns: How it reads a table, if it is the step that does.
     """
 
     users_code: ClassVar[str | None] = None
     repeats_exactly: ClassVar[bool] = True
+    built_in: ClassVar[bool] = False
     columns: tuple[Column, ...] | None = None
 
     def fit(self, prior: PriorSample) -> "Step":

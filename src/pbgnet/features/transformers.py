@@ -15,6 +15,7 @@ from pbgnet.features.step import Step
 from pbgnet.sample.columns import match_columns
 from pbgnet.sample.rows import as_rows, refuse_infinite
 from pbgnet.sample.sample import PriorSample
+from pbgnet.sample.schema import has_names
 
 SCALERS = {
     scaler.__name__: scaler
@@ -32,24 +33,32 @@ def is_affine(transformer: Any) -> bool:
     return type(transformer) in SCALERS.values() and not getattr(transformer, "clip", False)
 
 
-@dataclass(frozen=True)
-class FitScaler:
-    """The recipe that turns an affine scaler into an encoder."""
+@dataclass(frozen=True, eq=False)
+class _UsersRecipe:
+    """Two are equal only if they hold the very same object, which need not be hashable."""
 
-    scaler: Any
+    transformer: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and isinstance(other, _UsersRecipe) and other.transformer is self.transformer
+
+    def __hash__(self) -> int:
+        return id(self.transformer)
+
+
+class FitScaler(_UsersRecipe):
+    """The recipe that turns an affine scaler into an encoder."""
 
     def fit(self, prior: PriorSample) -> Encoder:
         cells = prior.take()
-        fitted = clone(self.scaler).fit(cells)
+        with np.errstate(invalid="ignore"):  # a column without numbers has had its own warning
+            fitted = clone(self.transformer).fit(cells)
         zero, one = np.asarray(fitted.inverse_transform(np.outer([0.0, 1.0], np.ones(cells.shape[1]))))
         return affine_encoder(np.nan_to_num(zero), np.nan_to_num(1 / (one - zero)))
 
 
-@dataclass(frozen=True)
-class FitTransformer:
+class FitTransformer(_UsersRecipe):
     """The recipe for any other transformer. It gets the rows as the user gave them."""
-
-    transformer: Any
 
     def fit(self, prior: PriorSample) -> "Transformer":
         rows = prior.take()
@@ -58,7 +67,7 @@ class FitTransformer:
         return Transformer(fitted, tuple(rows.columns) if named else None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transformer(Step):
     fitted: Any
     fitted_names: tuple[str, ...] | None
@@ -74,7 +83,7 @@ class Transformer(Step):
         return type(self.fitted).__name__
 
     def transform(self, rows: Any, device: str = "cpu") -> Any:
-        if self.fitted_names and isinstance(rows, pd.DataFrame):
+        if self.fitted_names and has_names(rows):
             rows = match_columns(rows, self.fitted_names)
         try:
             cells = self.fitted.transform(rows)

@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import notices
+from pbgnet.errors import InputError
 from pbgnet.io import limits
 from pbgnet.sample.names import listing
 
@@ -103,7 +103,7 @@ def read_libsvm(
         first_index = int(not uses_zero)
         if not uses_zero and n_features is not None and X.shape[1] <= n_features:
             message = f"The indices in {path} are taken to count from 1. If not, give --first-index 0."
-            warnings.warn(message, DataWarning, stacklevel=2)
+            notices.warn(message, example=f" in {path}")
     width = X.shape[1] - first_index
     if n_features is not None and width > n_features:
         raise InputError(f"{path} has {width:,} features, and the model {n_features:,}. Remove the later ones.")

@@ -37,6 +37,7 @@ class Data:
     row_names: list[str] | None = None
     target_position: int | None = None  # in a table, counting from 1
     first_index: int | None = None  # of a LIBSVM file
+    kept: pd.DataFrame | None = None  # columns to pass through, as the file has them
 
     @property
     def dialect(self) -> Dialect:

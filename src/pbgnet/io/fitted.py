@@ -1,5 +1,6 @@
 """Reading a file for a model that is already fitted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,18 @@ from pbgnet.errors import InputError
 from pbgnet.io.files import Data, read_data
 from pbgnet.io.limits import MAX_COLUMNS
 from pbgnet.io.options import ReadOptions
-from pbgnet.sample.names import locate
+from pbgnet.sample.names import listing, locate
 from pbgnet.sample.schema import Dialect, Schema
 
 
 def read_for_model(
-    path: Path, schema: Schema, *, labelled: bool, target: str | None = None, options: ReadOptions
+    path: Path,
+    schema: Schema,
+    *,
+    labelled: bool,
+    target: str | None = None,
+    options: ReadOptions,
+    keep: Sequence[str] = (),
 ) -> Data:
     """Read a file in the way that the model's training file was read."""
     origin, shape = schema.dialect or Dialect(), schema.row_shape
@@ -44,4 +51,16 @@ def read_for_model(
             raise InputError(f"{path} has no labels, or it is not clear which column holds them. Give --target.")
         # "column 3" is a position even where some column is called "3".
         data = read(f"column {data.target_position or others.pop() + 1}")
+    if keep:
+        data = replace(data, kept=_kept(path, data, keep))
     return replace(data, X=schema.align(data.X)) if isinstance(data.X, pd.DataFrame) and names else data
+
+
+def _kept(path: Path, data: Data, names: Sequence[str]) -> pd.DataFrame:
+    if not isinstance(data.X, pd.DataFrame):
+        raise InputError(f"--keep copies a column of a table, and {path} is none. Leave it out.")
+    names, present = list(dict.fromkeys(names)), list(data.X.columns)
+    found = locate(names, present)
+    if absent := [name for name, j in zip(names, found, strict=True) if j is None]:
+        raise InputError(f"{path} has no column {listing(absent)} to keep. Its columns are {listing(present)}.")
+    return data.X.iloc[:, found]

@@ -1,12 +1,12 @@
 """Image files, in a folder for each class or in one folder without labels."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import notices
+from pbgnet.errors import InputError
 from pbgnet.io import limits
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"})
@@ -42,8 +42,10 @@ def list_images(folder: Path) -> tuple[list[Path], list[str] | None]:
     others = [entry for entry in inner if not _is_image(entry)] if labelled else []
     others += [entry for entry in entries if entry.is_file() and not _is_image(entry)] if loose else []
     if others:
-        message = f"Skipped {len(others):,} item(s) that are no image files of a known format, such as {others[0]}."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        example = f", such as {others[0]}"
+        notices.warn(
+            f"Skipped {len(others):,} item(s) that are no image files of a known format{example}.", example=example
+        )
     return (loose, None) if loose else (labelled, [file.parent.name for file in labelled])
 
 

@@ -1,7 +1,6 @@
 """Finding the table in a grid of text: titles, the header, units, totals and empty margins."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import notices
+from pbgnet.errors import InputError
 from pbgnet.sample.cells import BLANK, show, split_unit, tidy, to_days, to_number
 from pbgnet.sample.names import locate
 
@@ -195,12 +195,9 @@ def find_table(
 
     skipped = [int(i) for i in np.flatnonzero(~keep) if not (header and i == start)]
     if skipped:
-        example = " ".join(filter(None, (column[skipped[0]].as_py() for column in columns)))
-        warnings.warn(
-            f"Skipped {len(skipped):,} row(s) of titles, units or totals in {path}, such as {show(example)}.",
-            DataWarning,
-            stacklevel=2,
-        )
+        cells = " ".join(filter(None, (column[skipped[0]].as_py() for column in columns)))
+        example = f" in {path}, such as {show(cells)}"
+        notices.warn(f"Skipped {len(skipped):,} row(s) of titles, units or totals{example}.", example=example)
     first, count = int(keep.argmax()), int(keep.sum())
     contiguous = keep[first : first + count].all()
     return Table([c[first : first + count] if contiguous else c.filter(keep) for c in columns], names)

@@ -4,19 +4,20 @@ import codecs
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from bs4 import UnicodeDammit
 from xopen import xopen
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import notices
+from pbgnet.errors import InputError
 from pbgnet.io import limits
 
 _CHUNK = 1 << 24
 # A file that unpacks to more is measured before it is kept, so that it cannot fill the memory on its way to the limit.
 _MOST_UNMEASURED_BYTES = 1 << 28
+_REMEDY = "Save it as UTF-8, or name its encoding with --encoding."
 _WINDOWS = "windows-1252"
 _BYTE_ORDER_MARKS = codecs.BOM_UTF8 + codecs.BOM_UTF32
 _CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x19]")
@@ -65,31 +66,34 @@ def _is_binary(start: bytes) -> bool:
 
 
 def _decode(path: Path, content: bytes, encoding: str | None) -> str:
-    if encoding is not None:
+    if encoding:
         try:
             return content.decode(encoding)
         except LookupError as error:
             raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from error
         except UnicodeDecodeError as error:
-            raise _undecodable(path, content, encoding) from error
+            raise InputError(f"{_first_fault(path, content, encoding)} {_REMEDY}") from error
     # Tried in a fixed order, because guessers err on short files: charset-normalizer takes some for Chinese,
     # and chardet takes any table that starts with "BMI" for a bitmap.
-    tried = [json.detect_encoding(content), _WINDOWS]
-    decoded = UnicodeDammit(content, user_encodings=tried)
-    found = decoded.original_encoding
-    if found not in (decoded.detector.sniffed_encoding, *tried) or decoded.contains_replacement_characters:
-        raise _undecodable(path, content, "UTF-8")
-    if found == _WINDOWS:
+    unicode = json.detect_encoding(content)
+    decoded = UnicodeDammit(content, user_encodings=[unicode, _WINDOWS])
+    marked = decoded.detector.sniffed_encoding
+    if (
+        decoded.original_encoding not in ([marked] if marked else [unicode, _WINDOWS])
+        or decoded.contains_replacement_characters
+    ):
+        raise InputError(f"{_first_fault(path, content, unicode)} {_REMEDY}")
+    if decoded.original_encoding == _WINDOWS:
         advice = "The file is read as Windows-1252; give --encoding if that is wrong."
-        warnings.warn(f"{_first_fault(path, content, 'UTF-8')} {advice}", DataWarning, stacklevel=2)
+        notices.warn(f"{_first_fault(path, content, unicode)} {advice}", example=f" of {path}")
     return decoded.unicode_markup or ""
 
 
 def _first_fault(path: Path, content: bytes, encoding: str) -> str:
-    line = content.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
-    return f"Line {line:,} of {path} is not {encoding} text."
-
-
-def _undecodable(path: Path, content: bytes, encoding: str) -> InputError:
-    remedy = "Save it as UTF-8, or name its encoding with --encoding."
-    return InputError(f"{_first_fault(path, content, encoding)} {remedy}")
+    end = len(content)
+    try:
+        content.decode(encoding)
+    except UnicodeDecodeError as error:
+        end = error.start
+    line = content[:end].decode(encoding, "replace").count("\n") + 1
+    return f"Line {line:,} of {path} is not {encoding.upper().removesuffix('-SIG')} text."

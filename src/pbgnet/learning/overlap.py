@@ -20,14 +20,20 @@ def short_digests(rows: Any) -> np.ndarray:
     return words(digests, 0) >> np.uint64(64 - _BITS)
 
 
-def refuse_overlap(source_sample: tuple[int, ...], rows: Any) -> None:
-    """Refuse rows that hold more of the source's sample than their own rate of repeats explains."""
+def refuse_overlap(samples: tuple[tuple[int, ...], ...], rows: Any) -> None:
+    """Refuse rows that hold more of a sample than their own rate of repeats explains.
+
+    The `samples` are of the source's rows, and then of the rows of each model that it was transferred from.
+    """
     digests, counts = np.unique(short_digests(rows), return_counts=True)
-    n, sample = rows.shape[0], np.unique(np.array(source_sample, np.uint64))
+    n = rows.shape[0]
     # Good and Turing's estimate of the chance that an independent row is among these.
     chance = min(1.0, 1 - (int((counts == 1).sum()) - 1) / n + n / 2**_BITS)
-    if (found := int(np.isin(sample, digests).sum())) > binom.isf(_FALSE_ALARM, len(source_sample), chance):
-        raise VoidCertificateError(
-            f"The model given as `prior` was fitted on some of these very rows: {found} of a sample of "
-            f"{len(sample)} are here. Leave out the rows that it saw, or use prior='learned', which sets some aside."
-        )
+    for generation, listed in enumerate(samples):
+        sample = np.unique(np.array(listed, np.uint64))
+        if (found := int(np.isin(sample, digests).sum())) > binom.isf(_FALSE_ALARM, len(listed), chance):
+            how = "was transferred from one that was fitted" if generation else "was fitted"
+            raise VoidCertificateError(
+                f"The model given as `prior` {how} on some of these very rows: {found} of a sample of {len(sample)} "
+                "are here. Leave out the rows that it saw, or use prior='learned', which sets some aside."
+            )

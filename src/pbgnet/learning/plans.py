@@ -30,6 +30,11 @@ class PriorPlan:
     head: tuple[int | None, ...] = ()
 
     @property
+    def informed(self) -> bool:
+        """Whether the prior has learned from data. Its KL is then small, and Catoni's grid is the cheaper theorem."""
+        return self.source != "random"
+
+    @property
     def random_scale(self) -> float:
         """A random prior's standard deviation, over that of its initial weights."""
         return self.scale or self.architecture.random_prior_scale

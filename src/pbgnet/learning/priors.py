@@ -31,8 +31,8 @@ _LINEAR_LENGTH = Length(epochs=15, fewest_steps=150, most_steps=8000)
 _BATCH_SIZE = 128
 _LARGE_BATCH_SIZE = 256
 _ROWS_FOR_LARGE_BATCHES = 15_000
-# A linear model's loss is convex, so it takes a high rate.
-_LINEAR_RATE = 0.05
+# A linear model's loss is convex, so it takes a high rate, and needs one to converge in its fewest steps.
+_LINEAR_RATE = 0.15
 # The rate with hidden layers, for up to `_RATE_WIDTH` inputs.
 _DEEP_RATE = 0.015
 # Adam moves every weight alike, so with more inputs the rate falls as their square root.

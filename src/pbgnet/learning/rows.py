@@ -31,7 +31,7 @@ class Rows(Generic[H]):
     def __len__(self) -> int:
         return len(self.half)
 
-    def __getitem__(self, part: slice) -> Self:
+    def __getitem__(self, part: slice | np.ndarray) -> Self:
         return replace(self, half=self.half[part])
 
     @property
@@ -44,7 +44,7 @@ class Rows(Generic[H]):
         cells = math.prod(self.half.take(slice(0)).shape[1:])
         return cells if self.encoder is None else self.encoder.width(cells)
 
-    def _features(self, which: np.ndarray | slice) -> Any:
+    def features(self, which: np.ndarray | slice) -> Any:
         rows = self.half.take(which)
         return rows if self.encoder is None else self.encoder.transform(rows, matmul=torch_matmul)
 
@@ -52,11 +52,11 @@ class Rows(Generic[H]):
         """The same rows, encoded once and for all."""
         features = np.empty((len(self), self.width), np.float32)
         for part in row_slices(features, _ROWS_ENCODED_AT_ONCE):
-            features[part] = self._features(part)
+            features[part] = self.features(part)
         return replace(self, half=self.half.with_rows(features), encoder=None)
 
     def take(self, which: np.ndarray | slice, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
-        x = to_tensor(self._features(which), dtype, self.device)
+        x = to_tensor(self.features(which), dtype, self.device)
         return x, torch.from_numpy(self.labels[which]).to(self.device)
 
     def in_order(self, breadth: int = 0) -> list[slice]:

@@ -1,19 +1,17 @@
-"""From contenders to one certified posterior. A single candidate is a search of one."""
+"""From contenders to one certified model. A single candidate is a search of one."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
-from joblib import Parallel, delayed
-
-from pbgnet import progress
-from pbgnet.bounds import Certificate, Measurement, certify
-from pbgnet.bounds.theorems import holdout_claim
-from pbgnet.claims.risks import ERROR, Outcomes, Tally, tally_risks
+from pbgnet.bounds import Certificate, Measurement
+from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.certification import Budget, Run, Winner, certify_winner, prior_claims
 from pbgnet.learning.contenders import Contender
+from pbgnet.learning.deployment import Offer, choose_network
+from pbgnet.learning.jobs import run_jobs
 from pbgnet.learning.measurement import default_passes, measure
 from pbgnet.learning.objectives import RAMP, Bound
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
@@ -22,10 +20,11 @@ from pbgnet.learning.priors import build_prior
 from pbgnet.learning.published import METHODS
 from pbgnet.learning.rows import BoundRows
 from pbgnet.learning.settings import Settings
-from pbgnet.model.averages import PriorsOwn
+from pbgnet.limits import MAX_DRAWN_WEIGHTS
+from pbgnet.model.fixed import FixedNetwork
+from pbgnet.model.model import DeployedNetwork
 from pbgnet.nn.base import Network
 from pbgnet.sample.keys import derive_key
-from pbgnet.sample.schema import Classes
 from pbgnet.storage.header import Candidate
 
 # The share of its steps that every candidate gets, which is enough to rank them roughly.
@@ -41,29 +40,6 @@ _RANKING_SAVING = 8
 
 
 @dataclass(frozen=True)
-class Budget:
-    """What every candidate's certificate is paid from."""
-
-    delta: float
-    priors: int
-    sampling_delta: float | None
-    passes: int | None
-
-    def certify(
-        self, measured: Measurement, posterior: Posterior, rule: str | None = None, tallies: Iterable[Tally] = ()
-    ) -> Certificate:
-        return certify(
-            measured,
-            self.delta,
-            priors=self.priors,
-            scale_index=posterior.scale_index,
-            sampling_delta=self.sampling_delta,
-            rule=rule,
-            tallies=tallies,
-        )
-
-
-@dataclass(frozen=True)
 class Result:
     """The winner, and each candidate's last score. Scores rank candidates; they are not certificates."""
 
@@ -71,21 +47,28 @@ class Result:
     posterior: Posterior
     certificate: Certificate | None
     candidates: tuple[Candidate, ...]
+    deployed: DeployedNetwork | None
 
 
-def search(contenders: Sequence[Contender], s: Settings, seed: int) -> Result:
+def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
     """Try every candidate briefly, train the best in full, and certify the tightest.
 
-    The priors are built first and never touched again, so bound rows can drop one but not alter it.
-    Of the settings, it reads only those that no candidate can change.
+    The priors, and any network that they deploy, are built first and never touched again. So bound rows can drop
+    one but not alter it. Of the settings, it reads only those that no candidate can change.
     """
-    budget = Budget(s.delta, len(contenders), s.sampling_delta, s.passes)
+    rule, seed, budget = _rule(s.deploy, contenders), run.seed, Budget.of(s, contenders)
     source = s.source and copy.deepcopy(s.source.weights.network).to(s.device)
     jobs = [(c.plan, c.data.prior_rows, seed, source) for c in contenders]
-    priors: list[Network] = _run(build_prior, jobs, "Priors", s.n_jobs)
+    priors: list[Network] = run_jobs(build_prior, jobs, "Priors", s.n_jobs)
+    built = _build_network(contenders, priors, run, s.n_jobs) if rule == NETWORK else None
+
     candidates = alive = [(k, plan) for k, contender in enumerate(contenders) for plan in contender.posteriors]
-    if s.deploy == "prior" and len(contenders) > 1:
-        holdouts = [_holdout_bound(c, prior, budget, seed) for c, prior in zip(contenders, priors, strict=True)]
+    if built is not None:
+        # A model has one chain of steps, so a learned prior that needs another cannot win.
+        fits = [c.plan.source != "learned" or c.data.features.steps == built[0].data.features.steps for c in contenders]
+        alive = [candidate for candidate in candidates if fits[candidate[0]]]
+    if rule == PRIOR and len(contenders) > 1:
+        holdouts = [prior_claims(c, prior, budget, seed)[0].bound for c, prior in zip(contenders, priors, strict=True)]
         alive = [candidate for candidate in candidates if candidate[0] == holdouts.index(min(holdouts))]
 
     best: dict[tuple[int, PosteriorPlan], tuple[float, Posterior]] = {}
@@ -97,7 +80,7 @@ def search(contenders: Sequence[Contender], s: Settings, seed: int) -> Result:
             (contenders[k].plan, contenders[k].data.bound_rows, priors[k], plan, effort, budget, seed)
             for k, plan in alive
         ]
-        for candidate, outcome in zip(alive, _run(_try, trials, "Candidates", s.n_jobs), strict=True):
+        for candidate, outcome in zip(alive, run_jobs(_try, trials, "Candidates", s.n_jobs), strict=True):
             best[candidate] = min(outcome, best.get(candidate, outcome), key=lambda scored: scored[0])
 
     chosen = min(alive, key=lambda candidate: best[candidate][0])
@@ -114,19 +97,36 @@ def search(contenders: Sequence[Contender], s: Settings, seed: int) -> Result:
         )
         for k, plan in candidates
     )
-    winner, prior, posterior = contenders[chosen[0]], priors[chosen[0]], best[chosen][1]
-    return Result(winner, posterior, _final_certificate(winner, prior, posterior, s, budget, seed), listed)
+    winner = Winner(contenders[chosen[0]], priors[chosen[0]], best[chosen][1])
+    certificate, deployed = certify_winner(winner, rule, built, budget, run)
+    return Result(winner.contender, winner.posterior, certificate, listed, deployed)
 
 
-def _run(function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]], label: str, n_jobs: int | None) -> list[Any]:
-    if len(jobs) == 1:
-        return [function(*jobs[0])]
-    results = []
-    with progress.task(label, len(jobs)) as advance:
-        for result in Parallel(n_jobs, return_as="generator")(delayed(function)(*job) for job in jobs):
-            results.append(result)
-            advance(1)
-    return results
+def _rule(deploy: str, contenders: Sequence[Contender]) -> str | None:
+    """The predictor to deploy, or None for the posterior's own rule. No row plays a part in this."""
+    drawn = [c.plan.architecture for c in contenders if c.plan.source != "learned"]
+    if deploy == "auto":
+        papers = all(c.plan.source == "random" for c in contenders)
+        too_large = any(architecture.drawn_weight_count() > MAX_DRAWN_WEIGHTS for architecture in drawn)
+        return None if papers or too_large else NETWORK
+    if deploy == NETWORK:
+        for architecture in drawn:
+            architecture.check_drawable()
+    return None if deploy == "posterior" else deploy
+
+
+def _build_network(
+    contenders: Sequence[Contender], priors: list[Network], run: Run, n_jobs: int | None
+) -> tuple[Contender, FixedNetwork] | None:
+    """The network of the best learned prior, among those with the most prior rows, whose bound rows no other saw."""
+    learned = [(c, prior) for c, prior in zip(contenders, priors, strict=True) if c.plan.source == "learned"]
+    if not learned:
+        return None
+    most = max(len(c.data.prior_rows) for c, _ in learned)
+    learned = [(c, prior) for c, prior in learned if len(c.data.prior_rows) == most]
+    offers = [Offer(c.plan, c.data.prior_rows, c.data.features, prior) for c, prior in learned]
+    index, network = choose_network(offers, run.sample.X.shape[1:], run.seed, n_jobs)
+    return learned[index][0], network
 
 
 def _try(
@@ -160,37 +160,13 @@ def _try(
         sample = rows[:_MOST_RANKING_ROWS]
         passes = max(1, (budget.passes or default_passes(posterior.network, len(sample))) // _RANKING_SAVING)
         measured = replace(measure(posterior.network, sample, derive_key(seed, "ranking"), passes), n=len(rows))
-        return _ranking_bound(measured, posterior, budget)
+        return _ranking_bound(measured, posterior, prior_plan, budget)
 
     return min(((score(option), option) for option in options), key=lambda scored: scored[0])
 
 
-def _ranking_bound(measured: Measurement, posterior: Posterior, budget: Budget) -> float:
+def _ranking_bound(measured: Measurement, posterior: Posterior, plan: PriorPlan, budget: Budget) -> float:
     """It leaves out the sampling slack, which the winner's longer measurement shrinks."""
     if not math.isfinite(measured.risk + measured.kl + measured.output_error):
         return math.inf
-    return budget.certify(replace(measured, terms=None), posterior).bound
-
-
-def _prior_outcomes(contender: Contender, prior: Network, seed: int) -> Outcomes:
-    data = contender.data
-    return PriorsOwn(prior, data.features.encoder, seed, data.bound_rows.device).outcomes(data.bound_cells)
-
-
-def _holdout_bound(contender: Contender, prior: Network, budget: Budget, seed: int) -> float:
-    (tally,) = ERROR.tallies(_prior_outcomes(contender, prior, seed), contender.data.bound_cells.classes.tolist())
-    return holdout_claim(tally, budget.delta, budget.priors).bound
-
-
-def _final_certificate(
-    contender: Contender, prior: Network, posterior: Posterior, s: Settings, budget: Budget, seed: int
-) -> Certificate | None:
-    architecture, data = contender.plan.architecture, contender.data
-    if not architecture.certified:
-        return None
-    # This seed's noise has not been used before, so no choice was fitted to it.
-    measured = measure(posterior.network, data.bound_rows, seed, budget.passes)
-    tallies = []
-    if contender.plan.source != "random":
-        tallies = tally_risks(_prior_outcomes(contender, prior, seed), Classes.of(data.bound_cells.classes).values)
-    return budget.certify(measured, posterior, s.deployed(architecture), tallies)
+    return budget.certify(replace(measured, terms=None), posterior, plan).bound

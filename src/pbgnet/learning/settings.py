@@ -10,10 +10,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictFloat, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat, StrictInt
 from pydantic_core import PydanticKnownError
 
-from pbgnet.claims.claim import PRIOR
 from pbgnet.claims.ledger import check_delta
 from pbgnet.errors import InputError
 from pbgnet.families import Activation, Architecture, Width
@@ -108,12 +107,12 @@ class Settings(Record):
     conv_channels: Annotated[Widths, BeforeValidator(_as_widths), _WIDTHS] = ()
     prior: Any = "random"  # a name that the family knows, or the `Model` to transfer from
     objective: Literal["bound", "linear"] = "linear"
-    learn_variance: Annotated[bool, must_be("True or False")] = False
+    learn_variance: Annotated[StrictBool | Literal[0, 1], must_be("True or False")] = False
     method: Literal["exact", "enumerate", "sample"] = "exact"
     draws: Draws = 100
     backbone: Backbone = None
     delta: Annotated[float, BeforeValidator(check_delta)] = 0.05
-    deploy: Literal["posterior", "prior"] = "posterior"
+    deploy: Literal["auto", "network", "posterior", "prior"] = "posterior"
     prior_fraction: Fraction = None
     prior_scale: AboveZero = None
     pretraining: Literal["auto", "linear"] = "auto"
@@ -143,10 +142,6 @@ class Settings(Record):
     @property
     def trains_cnn(self) -> bool:
         return self.backbone == "cnn"
-
-    def deployed(self, architecture: Architecture) -> str:
-        """The name of the predictor that `predict` will run."""
-        return PRIOR if self.deploy == "prior" else architecture.predictor
 
     def check(self) -> None:
         named = ("learned", "random", *self.family.recipes)

@@ -28,8 +28,9 @@ def rows_for_transfer(X: Any, labels: Any, source: Model) -> Any:
     """X, in the source's layout if it has no layout of its own by which the source's steps could read it."""
     aligned = source.schema.align(X)
     read = source.features.steps[0].names
+    by_name = source.schema.names and has_names(X)
     reorders = source.schema.names and read and read != source.schema.names
-    if Schema.of(X, labels).names is None and (has_names(X) or reorders or len(source.schema.row_shape) > 1):
+    if Schema.of(X, labels).names is None and (by_name or reorders or len(source.schema.row_shape) > 1):
         return aligned
     return X
 
@@ -43,7 +44,9 @@ class Transfer:
         schema = replace(Schema.of(sample.X, sample.classes), columns=self.features.columns)
         self.rows = schema.align(sample.X)
         self.cells = replace(sample, X=self.features.cells(self.rows, device))
-        refuse_overlap(source.fit.row_sample, self.features.identities(self.rows, self.cells.X))
+        refuse_overlap(
+            (source.fit.row_sample, *source.fit.earlier_samples), self.features.identities(self.rows, self.cells.X)
+        )
         self._prepared: dict[int, Prepared] = {}
 
     def priors(self, s: Settings, outputs: int) -> Iterator[tuple[PriorPlan, Prepared]]:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pbgnet import progress
-from pbgnet.claims.claim import AVERAGE, PAIRWISE, PRIOR, VOTE
+from pbgnet.claims.predictors import AVERAGE, PAIRWISE, PRIOR, VOTE
 from pbgnet.families import MEAN
-from pbgnet.features.encoding import Encoder
+from pbgnet.features.chain import Features
 from pbgnet.kernels.noise import row_digests
 from pbgnet.model.predictors import Predictions, Predictor
 from pbgnet.nn.base import Network
@@ -20,13 +20,17 @@ from pbgnet.sample.keys import derive_key, words
 TIE = 1e-7
 """A class must lead by this much for its row to be sure, so that rounding cannot hide an error."""
 
+BACKBONE_TIE = 1e-4
+"""The same, above a backbone that ran in float32."""
+
 
 class NetworkPredictor(Predictor):
     """It runs a frozen float64 copy of the network."""
 
-    def __init__(self, network: Network, encoder: Encoder, seed: int, device: str) -> None:
+    def __init__(self, network: Network, features: Features, seed: int, device: str) -> None:
         self.network: Any = frozen(network, device)
-        self.encoder, self.seed, self.device = encoder, seed, float64_device(device)
+        self.encoder, self.seed, self.device = features.encoder, seed, float64_device(device)
+        self.tie = TIE if features.backbone is None else BACKBONE_TIE
 
     @abstractmethod
     def _scores(self, x: Tensor, identities: Any) -> Tensor: ...
@@ -43,7 +47,7 @@ class NetworkPredictor(Predictor):
                 advance(len(x))
         second, first = np.partition(scores, -2, axis=1)[:, -2:].T
         # Written so that NaN is unsure.
-        return Predictions(scores.argmax(1), ~(first - second > TIE), scores)
+        return Predictions(scores.argmax(1), ~(first - second > self.tie), scores)
 
 
 class Deterministic(NetworkPredictor):
@@ -56,8 +60,8 @@ class Deterministic(NetworkPredictor):
 class PriorsOwn(Deterministic):
     """The same rule, at the prior."""
 
-    def __init__(self, network: Network, encoder: Encoder, seed: int, device: str) -> None:
-        super().__init__(network.at_prior(), encoder, seed, device)
+    def __init__(self, network: Network, features: Features, seed: int, device: str) -> None:
+        super().__init__(network.at_prior(), features, seed, device)
 
 
 class Vote(NetworkPredictor):

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from pbgnet.claims.claim import PRIOR
+from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.features.chain import Features
 from pbgnet.features.encoding import Encoder
 from pbgnet.features.step import Step
 from pbgnet.features.tables import ReadCells
-from pbgnet.model.model import Model
-from pbgnet.model.weights import Weights
+from pbgnet.model.backbones import SavedBackbone, backbone_layers
+from pbgnet.model.fixed import FixedNetwork
+from pbgnet.model.model import DeployedNetwork, Model
+from pbgnet.model.weights import Weights, named_arrays
 from pbgnet.records import to_json
 from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Claims, Header
@@ -19,7 +21,8 @@ def header_of(model: Model, parameters: dict[str, Any]) -> Header:
     """It describes any model, also one that no file can hold."""
     steps = tuple(record for step in model.features.steps if (record := step.record()))
     claims, network = model.certificate and Claims.of(model.certificate), model.architecture
-    return Header(parameters, model.schema, steps, network, model.prior, claims, model.fit)  # type: ignore[arg-type]
+    deployed = None if model.deployed_network is None else model.deployed_network.record
+    return Header(parameters, model.schema, steps, network, model.prior, claims, model.fit, deployed)  # type: ignore[arg-type]
 
 
 def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
@@ -27,11 +30,14 @@ def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
     labels = model.schema.classes.values
     if not all(isinstance(label, str | int | float) for label in labels):
         raise InputError(f"A model file cannot hold labels such as {labels[0]!r}. Fit with text or numbers as labels.")
-    parts = {"network": model.weights.arrays(), "encoder": model.features.encoder.arrays(), "backbone": {}}
     for step in model.features.steps:
         step.check_savable()
-        parts["backbone"] |= step.arrays()
-    tensors = {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+    tensors = named_arrays(model.weights, model.features)
+    if (deployed := model.deployed_network) is not None:
+        for k, (weight, bias) in enumerate(zip(deployed.network.weights, deployed.network.biases, strict=True)):
+            tensors |= {f"deployed.layers.{k}.weight": weight, f"deployed.layers.{k}.bias": bias}
+        if deployed.record.draw is None:
+            tensors |= {f"deployed.encoder.{name}": array for name, array in deployed.network.encoder.arrays().items()}
     return ModelFile(to_json(header_of(model, parameters)), tensors)
 
 
@@ -41,14 +47,29 @@ def from_file(file: ModelFile, own_backbone: Any = None) -> Model:
     certificate = None if header.certificate is None else header.certificate.to_certificate()
     if certificate is not None:
         certificate.check_ledgers()
-        if certificate.rule not in (PRIOR, header.network.predictor):
+        if certificate.rule not in (NETWORK, PRIOR, header.network.predictor):
             raise ModelFileError(
                 "The model file is damaged: its network has no such rule for `predict`. Copy it again."
             )
     steps = (ReadCells(header.schema.columns), *restore_steps(file, header, own_backbone))
     features = Features(steps, Encoder(**file.arrays("encoder")))
     weights = Weights(header.network, file.arrays("network"))
-    return Model(header.schema, features, weights, header.prior, certificate, header.fit)
+    return Model(
+        header.schema, features, weights, header.prior, certificate, header.fit, _deployed(file, header, features)
+    )
+
+
+def _deployed(file: ModelFile, header: Header, features: Features) -> DeployedNetwork | None:
+    if (record := header.deployed) is None:
+        return None
+    arrays, shape = file.arrays("deployed.layers"), record.network
+    weights, biases = (tuple(arrays[f"{k}.{part}"] for k in range(len(arrays) // 2)) for part in ("weight", "bias"))
+    encoder = Encoder(**file.arrays("deployed.encoder")) if record.draw is None else features.encoder
+    backbone = backbone_layers(features.backbone, header.schema.row_shape)
+    network = FixedNetwork(
+        encoder, weights, biases, shape.activation, shape.image_shape, backbone, record.log_odds_scale
+    )
+    return DeployedNetwork(record, network)
 
 
 def restore_steps(file: ModelFile, header: Header, own_backbone: Any = None) -> tuple[Step, ...]:
@@ -61,9 +82,9 @@ def restore_steps(file: ModelFile, header: Header, own_backbone: Any = None) -> 
             "This model was fitted with your own backbone, and a model file holds no code. "
             "Pass that module again, in Python: pbgnet.load(path, backbone=module)."
         )
-    if not header.steps:
-        return ()
+    arrays, row_shape = file.arrays("backbone"), header.schema.row_shape
+    if all(step.in_file for step in header.steps):
+        return tuple(SavedBackbone(step, arrays, row_shape) for step in header.steps)
     from pbgnet.features.backbones import restore_backbone
 
-    arrays, row_shape = file.arrays("backbone"), header.schema.row_shape
     return tuple(restore_backbone(step, arrays, row_shape, own_backbone) for step in header.steps)

@@ -1,27 +1,41 @@
 """Everything that a fit makes, in one frozen value."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.predictors import NETWORK
 from pbgnet.families import Architecture
 from pbgnet.features.chain import Features
+from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.predictors import Predictions, Predictor
 from pbgnet.model.weights import Weights
 from pbgnet.sample.rows import as_rows, slices, take_rows
 from pbgnet.sample.sample import shuffled
 from pbgnet.sample.schema import Dialect, Schema
-from pbgnet.storage.header import Fit, Prior
+from pbgnet.storage.header import Deployed, Fit, Prior
 
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
 
 
 @dataclass(frozen=True, eq=False)
+class DeployedNetwork:
+    """The network that `deploy="network"` runs, and where it came from."""
+
+    record: Deployed
+    network: FixedNetwork
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
-    """rows → `schema` → `features` → `weights` → the deployed predictor, which the `certificate` is about."""
+    """rows → `schema` → `features` → the deployed predictor, which the `certificate` is first about.
+
+    That predictor runs the posterior or the prior in `weights`, or else it is the `deployed_network`, which reads
+    the same cells through an encoder of its own.
+    """
 
     schema: Schema
     features: Features
@@ -29,6 +43,7 @@ class Model:
     prior: Prior
     certificate: Certificate | None
     fit: Fit
+    deployed_network: DeployedNetwork | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -44,28 +59,35 @@ class Model:
         """The positions in the training data of the rows that the certificate was measured on."""
         return shuffled(self.fit.rows, self.fit.seed)[self.fit.prior_rows :]
 
-    def read_as(self, dialect: Dialect) -> "Model":
-        """The same model, remembering how its training file was read."""
-        return replace(self, schema=replace(self.schema, dialect=dialect))
+    def read_as(self, dialect: Dialect, warnings: Sequence[str]) -> "Model":
+        """The same model, remembering how its training file was read, and the warnings that this gave."""
+        fit = replace(self.fit, warnings=(*warnings, *(self.fit.warnings or ())))
+        return replace(self, schema=replace(self.schema, dialect=dialect), fit=fit)
 
     def predictor(self, name: str | None = None, device: str = "cpu") -> Predictor:
         """The deployed predictor, or the one of that `name`."""
+        name = name or self.deployed
+        if name == NETWORK and self.deployed_network is not None:
+            return self.deployed_network.network
         from pbgnet.model.averages import BY_NAME
 
-        return BY_NAME[name or self.deployed](self.weights.network, self.features.encoder, self.fit.seed, device)
+        return BY_NAME[name](self.weights.network, self.features, self.fit.seed, device)
 
-    def cells(self, X: Any, device: str = "cpu") -> Any:
-        return self.features.cells(self.schema.align(X), device)
+    def cells(self, X: Any, device: str = "cpu", *, pixels: bool = False) -> Any:
+        """With `pixels`, it stops before the backbone."""
+        return self.features.cells(self.schema.align(X), device, pixels=pixels)
 
     def pieces(self, X: Any) -> Iterator[tuple[slice, Any]]:
         """The rows in order, a bounded number at a time."""
         X = as_rows(X)
+        if X.shape[0] <= _ROWS_AT_ONCE:  # slicing a wide table is slow
+            return iter([(slice(0, X.shape[0]), X)])
         return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
 
     def predict(self, X: Any, predictor: Predictor, device: str = "cpu") -> Predictions:
         parts = []
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
-            cells = self.features.cells(rows, device)
-            parts.append(predictor.classify(cells, self.features.identities(rows, cells)))
+            cells = self.features.cells(rows, device, pixels=predictor.reads_pixels)
+            parts.append(predictor.predict(cells, self.features.identities(rows, cells)))
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))

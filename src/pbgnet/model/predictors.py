@@ -21,6 +21,10 @@ class Predictions(NamedTuple):
     unsure: np.ndarray
     scores: np.ndarray
 
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.scores / self.scores.sum(1, keepdims=True)
+
 
 class Predictor(ABC):
     """An encoder and a network, with a rule for the class. Claims name one by its key in `claims.PREDICTORS`."""
@@ -28,6 +32,15 @@ class Predictor(ABC):
     @abstractmethod
     def classify(self, cells: Any, identities: Any = None) -> Predictions:
         """A rule that draws is keyed by each row's `identities`, which by default are its cells."""
+
+    def predict(self, cells: Any, identities: Any = None) -> Predictions:
+        """Like `classify`, where it does not matter which rows are unsure."""
+        return self.classify(cells, identities)
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether it runs the backbone itself, and so takes the rows before it as its cells."""
+        return False
 
     def outcomes(self, bound: BoundSample, to_cells: Callable[[Any], Any] = lambda cells: cells) -> Outcomes:
         """What it does on the bound rows, which are cells or are made so by `to_cells`."""

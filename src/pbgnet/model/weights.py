@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pbgnet.families import Architecture
+from pbgnet.features.chain import Features
 
 if TYPE_CHECKING:
     from pbgnet.nn.base import Network
@@ -27,3 +28,10 @@ class Weights:
         if isinstance(self._held, dict):
             return self._held
         return {name: tensor.cpu().numpy() for name, tensor in self._held.state_dict().items()}
+
+
+def named_arrays(weights: Weights, features: Features) -> dict[str, np.ndarray]:
+    """The posterior, the prior and their features, by their names in a model file."""
+    backbone = {name: array for step in features.steps for name, array in step.arrays().items()}
+    parts = {"network": weights.arrays(), "encoder": features.encoder.arrays(), "backbone": backbone}
+    return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}

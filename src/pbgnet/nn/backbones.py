@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS
+from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS, HOG_DIRECTIONS, HOG_GRID
 
 
 class SmallCNN(nn.Module):
@@ -54,16 +54,13 @@ class SmallCNN(nn.Module):
 class GradientHistograms(nn.Module):
     """Edge directions, pooled on a grid, after Dalal and Triggs (2005). It has no weights and sees no data."""
 
-    DIRECTIONS = 8  # every 45°
-    GRID = 5  # windows along each side
-
     def forward(self, images: Tensor) -> Tensor:
         padded = functional.pad(images.mean(1, keepdim=True), (1, 1, 1, 1))
         across, down = (
             padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
             padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
         )
-        angles = torch.arange(self.DIRECTIONS).to(images)[:, None, None] * (2 * math.pi / self.DIRECTIONS)
+        angles = torch.arange(HOG_DIRECTIONS).to(images)[:, None, None] * (2 * math.pi / HOG_DIRECTIONS)
         along = (across * angles.cos() + down * angles.sin()).relu()
         energy = along**4 / ((across**2 + down**2) ** 1.5 + 1e-12)
         rows, columns = (self._windows(side).to(images) for side in images.shape[2:])
@@ -72,8 +69,8 @@ class GradientHistograms(nn.Module):
         return 4 * pooled / (pooled.norm(dim=1, keepdim=True) + 1e-12)
 
     def _windows(self, side: int) -> Tensor:
-        centers = (torch.arange(self.GRID, dtype=torch.float64) + 1) / (self.GRID + 1)
-        distance = ((torch.arange(side, dtype=torch.float64) + 0.5) / side - centers[:, None]) * (self.GRID + 1)
+        centers = (torch.arange(HOG_GRID, dtype=torch.float64) + 1) / (HOG_GRID + 1)
+        distance = ((torch.arange(side, dtype=torch.float64) + 0.5) / side - centers[:, None]) * (HOG_GRID + 1)
         return torch.exp(-2 * distance**2)
 
 
@@ -127,7 +124,15 @@ def weights_digest(module: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in module.state_dict().items():
         if isinstance(tensor, Tensor) and not (isinstance(module, Pretrained) and ".pooler." in name):
-            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+            digest.update(
+                tensor.detach()
+                .cpu()
+                .flatten()
+                .clone(memory_format=torch.contiguous_format)
+                .view(torch.uint8)
+                .numpy()
+                .tobytes()
+            )
     return digest.hexdigest()
 
 

@@ -23,6 +23,7 @@ class Network(nn.Module):
 
     activation = "sign"
     image_shape: tuple[int, ...] = ()
+    output_unit = 1.0  # what the last layer's weights were divided by when they became the prior
 
     def __init__(self, layers: list[GaussianLayer]) -> None:
         super().__init__()

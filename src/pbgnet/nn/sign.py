@@ -69,6 +69,8 @@ class SignNetwork(Network):
     def set_prior(self, layer: GaussianLayer, weight: Tensor, bias: Tensor, std: float) -> None:
         # A sign ignores the scale of its weights, so the prior's variance can always be one.
         super().set_prior(layer, weight / std, bias / std, 1.0)
+        if layer is self.layers[-1]:
+            self.output_unit = std
 
     def use_layer_sum(self, method: str, draws: int | None) -> None:
         self.method, self.draws = method, draws or self.draws

@@ -1,6 +1,7 @@
 """The HTML page. `page.html` holds its words, and this module its numbers and figures."""
 
 import base64
+import hashlib
 import io
 import os
 import re
@@ -14,9 +15,10 @@ from matplotlib.axes import Axes
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write, check_writable
 from pbgnet.bounds import confidence, percent
-from pbgnet.claims.wording import nats
+from pbgnet.claims.wording import nats, share
 from pbgnet.errors import InputError
 from pbgnet.report import parts, plots
+from pbgnet.report.privacy import shown_categories
 from pbgnet.report.source import certificate_in, header_of, is_path
 from pbgnet.sample.columns import Column
 from pbgnet.storage.header import Candidate, Header
@@ -36,23 +38,25 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
 
     The page repeats what the model states. `pbgnet verify` is what checks it.
     """
-    name = transformer = None
+    name = digest = transformer = None
     header = header_of(model_or_path)
     if is_path(model_or_path):
         if Path(out).exists() and Path(out).samefile(model_or_path):
             raise InputError(f"{out} is the model file itself, which would be lost. Choose another name.")
         name = Path(model_or_path).name
+        with open(model_or_path, "rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
     else:
         transformer = model_or_path.model_.features.steps[0].title
     if not Path(out).exists():
         check_writable(out)
     # Control characters would vanish in a browser, and half a surrogate pair has no UTF-8.
-    page = _UNPRINTABLE.sub("\ufffd", _render(header, name, transformer))
+    page = _UNPRINTABLE.sub("\ufffd", _render(header, name, digest, transformer))
     with atomic_write(out) as stream:
         stream.write(page.encode())
 
 
-def _render(header: Header, name: str | None, transformer: str | None) -> str:
+def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
     c, history = certificate_in(header), header.fit.history
     environment = Environment(
         loader=PackageLoader("pbgnet.report", "templates"),
@@ -66,12 +70,16 @@ def _render(header: Header, name: str | None, transformer: str | None) -> str:
         confidence=confidence,
         count=lambda number: f"{number:,}",
         nats=nats,
+        share=share,
+        shown_categories=shown_categories,
     )
     columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
     return environment.get_template("page.html").render(
         c=c,
         header=header,
         name=name,
+        digest=digest,
+        deployed=c.claim(),
         transformer=transformer,
         version=__version__,
         bounds=parts.bound_rows(c),

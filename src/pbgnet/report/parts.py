@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from pbgnet.bounds import Certificate, percent, sampled_risk_bound
-from pbgnet.claims.claim import PREDICTORS, PRIOR, Claim
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import ClopperPearson
 from pbgnet.claims.ledger import SAMPLING
+from pbgnet.claims.predictors import PREDICTORS
 from pbgnet.claims.risks import ERROR
+from pbgnet.claims.wording import figure
 from pbgnet.errors import VoidCertificateError
 
 EMPIRICAL = "Empirical risk"
@@ -55,38 +58,47 @@ class BoundRow:
     name: str
     bound: float
     covers: str
+    working: str
     holdout: bool
     on_error: bool
 
 
 def bound_rows(c: Certificate) -> list[BoundRow]:
-    """Every claim in the certificate: the Gibbs bound first, and then the one on `predict`."""
-    ordered = sorted(c.claims, key=lambda claim: (claim is not c.gibbs_claim, claim is not c.prediction_claim))
+    """Every claim in the certificate: the one on `predict` first, and then the Gibbs bound."""
+    ordered = sorted(c.claims, key=lambda claim: (claim is not c.prediction_claim, claim is not c.gibbs_claim))
     return [
-        BoundRow(_name(claim, c), claim.bound, _covers(claim, c), claim.predictor == PRIOR, claim.risk == ERROR.name)
+        BoundRow(
+            name=_name(claim, c),
+            bound=claim.bound,
+            covers=_covers(claim, c),
+            working=_working(claim, c),
+            holdout=isinstance(claim.evidence, ClopperPearson),
+            on_error=claim.risk == ERROR.name,
+        )
         for claim in ordered
     ]
-
-
-_NAMES = {"seeger": "Gibbs bound", "tandem": "Tandem bound", "clopper-pearson": "Hold-out bound"}
 
 
 def _name(claim: Claim, c: Certificate) -> str:
     if claim.risk != ERROR.name:
         return _sentence_case(claim.subject)
-    return "Prediction bound" if claim is c.prediction_claim else _NAMES.get(claim.theorem, "Bound")
+    named = {"Prediction": c.prediction_claim, "Gibbs": c.gibbs_claim, "Tandem": c.tandem_claim}
+    return next((name for name, each in named.items() if each is claim), "Hold-out") + " bound"
 
 
 def _covers(claim: Claim, c: Certificate) -> str:
     predictor = PREDICTORS[claim.predictor]
-    if claim is c.gibbs_claim:
-        return f"{_sentence_case(predictor)}."
     if claim.predictor != c.rule:
-        described = "The prior's own predictor" if claim.predictor == PRIOR else _sentence_case(predictor)
-        return f"{described}. This model does not predict with it."
+        return f"{_sentence_case(predictor)}. This model does not predict with it."
     if claim is c.tandem_claim:
         return "The model's predictions again, by a second theorem."
     return f"The model's predictions: {predictor}."
+
+
+def _working(claim: Claim, c: Certificate) -> str:
+    if claim is c.tandem_claim and c.tandem_risk is not None:
+        return f"{_sentence_case(claim.working)}; ê = {figure(c.tandem_risk)} and KL = {figure(c.kl)}."
+    return f"{_sentence_case(claim.working)}."
 
 
 def _sentence_case(text: str) -> str:

@@ -1,7 +1,6 @@
 """What each column of a table is, decided from the prior rows alone, and its cells as numbers."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import notices
+from pbgnet.errors import InputError
 from pbgnet.records import Record, Text, parse, require
 from pbgnet.sample.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_number
 from pbgnet.sample.names import is_id_name, listing, locate
@@ -53,7 +53,7 @@ class Column(Record):
 
 def number_columns(frame: pd.DataFrame) -> list[Column]:
     """Every column of the frame, read as a number."""
-    return [Column(str(name), "number") for name in frame.columns]
+    return [Column(str(name), "number") for name in frame.columns.tolist()]
 
 
 def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None) -> list[Column]:
@@ -62,7 +62,7 @@ def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None =
     `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy" or "ignored".
     """
     names = [str(name) for name in prior_rows.columns]
-    kinds = _declared_kinds(declared or {}, names)
+    kinds = declared_kinds(declared or {}, names)
     columns = [_infer(name, prior_rows.iloc[:, j], kinds.get(j)) for j, name in enumerate(names)]
     by_note: dict[tuple[str, str], list[str]] = {}
     for j, column in enumerate(columns):
@@ -73,11 +73,11 @@ def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None =
         message = f"In {subject}, {note}."
         if kind == "ignored":
             message = f"Left out {subject}: {note}. To use a column, declare its kind (--type NAME=KIND)."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        notices.warn(message)
     return columns
 
 
-def _declared_kinds(declared: Mapping[str, str], names: list[str]) -> dict[int, str]:
+def declared_kinds(declared: Mapping[str, str], names: list[str]) -> dict[int, str]:
     kinds = {}
     for (name, kind), j in zip(declared.items(), locate([str(n) for n in declared], names), strict=True):
         if j is None:
@@ -191,10 +191,11 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     NaN stands for a missing cell, an unseen category or, with a warning, a cell that does not fit.
     """
     frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if not c.used})
-    used = [(j, column) for j, column in enumerate(columns) if column.used]
+    used = [j for j, column in enumerate(columns) if column.used]
     parsed = np.empty((len(frame), len(used)), order="F")
-    for k, (j, column) in enumerate(used):
-        series = frame.iloc[:, j]
+    for k in _fill_plain_numbers(parsed, frame, columns, used):
+        column = columns[used[k]]
+        series = frame.iloc[:, used[k]]
         if column.kind == "category":
             codes, spelled = keys(series)
             index = {key: i for i, key in enumerate(column.categories)}
@@ -207,15 +208,31 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
                 f"{_row(frame, int(np.isinf(values).argmax()))}. Give a finite number, or none."
             )
         if len(misfits):
-            warnings.warn(
-                f"Column {show(column.name)} has {len(misfits):,} cell(s) that are no clear {column.kind} "
-                f"and count as missing, such as {show(series.iloc[misfits[0]])} in row "
-                f"{_row(frame, misfits[0])}. Correct them, or declare the column's kind (--type NAME=KIND).",
-                DataWarning,
-                stacklevel=2,
+            example = f", such as {show(series.iloc[misfits[0]])} in row {_row(frame, misfits[0])}"
+            notices.warn(
+                f"Column {show(column.name)} has {len(misfits):,} cell(s) that are no clear {column.kind} and count "
+                f"as missing{example}. Correct them, or declare the column's kind (--type NAME=KIND).",
+                example=example,
             )
         parsed[:, k] = values
     return parsed
+
+
+def _fill_plain_numbers(
+    parsed: np.ndarray, frame: pd.DataFrame, columns: Sequence[Column], used: list[int]
+) -> list[int]:
+    """Copy the columns that are finite numbers already in one go, and return which of `used` are left.
+
+    Each column that is read alone costs more than thousands of cells do.
+    """
+    native = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist()]
+    done = np.array([native[j] and columns[j].kind == "number" for j in used], bool)
+    if done.any():
+        positions = np.array(used)[done]
+        values = (frame if len(positions) == frame.shape[1] else frame.iloc[:, positions]).to_numpy(np.float64)
+        parsed[:, done] = values
+        done[done] = ~np.isinf(values).any(0)
+    return np.flatnonzero(~done).tolist()
 
 
 def _values(cells: Cells, column: Column) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +256,9 @@ def _row(frame: pd.DataFrame, position: int) -> int:
 
 def match_columns(frame: pd.DataFrame, names: Sequence[str], optional: Collection[str] = ()) -> pd.DataFrame:
     """The frame's columns called `names`, in that order. Absent `optional` ones hold missing cells."""
-    present = [str(name) for name in frame.columns]
+    if frame.columns.tolist() == list(names):
+        return frame
+    present = [str(name) for name in frame.columns.tolist()]
     found = locate(names, present)
     missing = [name for name, j in zip(names, found, strict=True) if j is None and name not in optional]
     if missing:
@@ -249,4 +268,4 @@ def match_columns(frame: pd.DataFrame, names: Sequence[str], optional: Collectio
         )
     if found != list(range(len(present))):
         frame = frame.set_axis(range(len(present)), axis=1).reindex(columns=[-1 if j is None else j for j in found])
-    return frame if list(frame.columns) == list(names) else frame.set_axis(list(names), axis=1)
+    return frame.set_axis(list(names), axis=1)

@@ -1,7 +1,6 @@
 """Signs that rows are not independent draws, which every certificate assumes."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.errors import DataWarning
+from pbgnet import notices
 from pbgnet.sample.cells import as_text, keys, show
 from pbgnet.sample.names import is_id_name
 
@@ -32,11 +31,9 @@ def warn_if_dependent(X: Any, label_index: np.ndarray) -> None:
                 _check_id(str(name), cells)
     share = _duplicate_share(X, np.asarray(label_index))
     if share > _SHARE:
-        warnings.warn(
+        notices.warn(
             f"About {share:.0%} of the rows are copies of other rows. {_ADVICE} If they come from a join, "
-            "oversampling or augmentation, fit on the original rows.",
-            DataWarning,
-            stacklevel=2,
+            "oversampling or augmentation, fit on the original rows."
         )
 
 
@@ -46,11 +43,9 @@ def _check_id(name: str, cells: pd.Series) -> None:
     ids = len(set(spelled) - {""})
     # A handful of values is a code for a category, whatever the column is called.
     if ids >= 10 and filled - ids > max(2, _SHARE * len(cells)):
-        warnings.warn(
+        notices.warn(
             f"Column {show(name)} looks like an id, yet its {filled:,} cells hold only {ids:,} values. "
-            f"{_ADVICE} If rows that share an id belong together, keep one row for each.",
-            DataWarning,
-            stacklevel=3,
+            f"{_ADVICE} If rows that share an id belong together, keep one row for each."
         )
 
 

@@ -51,7 +51,7 @@ class Half:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, part: slice) -> Self:
+    def __getitem__(self, part: slice | np.ndarray) -> Self:
         return replace(self, _rows=self._rows.narrowed(part), labels=self.labels[part], units=self.units[part])
 
     def take(self, which: np.ndarray | slice = slice(None)) -> Any:

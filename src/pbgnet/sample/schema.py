@@ -11,8 +11,9 @@ from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES, MAX_WEIGHTS
-from pbgnet.records import PositiveCount, Record, Text, must_be, require
+from pbgnet.records import Count, PositiveCount, Record, Text, must_be, require
 from pbgnet.sample.columns import Column, match_columns, number_columns, parse_columns
+from pbgnet.sample.fingerprint import fingerprint
 from pbgnet.sample.names import locate
 from pbgnet.sample.rows import as_rows, dense
 
@@ -77,6 +78,7 @@ class Schema(Record):
         names: The columns' names, if they all were text.
         columns: How each column of a table is read, or None if the rows are numbers already. A transferred model
             keeps its source's columns, which may be fewer than `names` or in another order.
+        dropped: The positions of the columns that the user left out, which the fingerprint does not cover.
         dialect: None, unless the command fitted the model.
     """
 
@@ -85,6 +87,7 @@ class Schema(Record):
     names: Names | None = None
     columns: Columns | None = None
     dialect: Dialect | None = None
+    dropped: tuple[Count, ...] = ()
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray) -> "Schema":
@@ -99,12 +102,12 @@ class Schema(Record):
     def align(self, X: Any, *, training: bool = False) -> Any:
         """X laid out as the fitted rows were: by name if both have names, and otherwise by position.
 
-        Columns that the model does not read may be absent. But not if X is said to be the `training` rows, whose
-        fingerprint covers every column, and will also tell whether they were lined up rightly.
+        Columns that the model does not read may be absent. If X is said to be the `training` rows, only the
+        `dropped` ones may: the fingerprint covers the others, and will also tell whether they were lined up rightly.
         """
         X = as_rows(X)
         if self.names and has_names(X):
-            return match_columns(X, self.names, () if training else self._unread_names())
+            return match_columns(X, self.names, self._dropped_names if training else self._unread_names)
         if math.prod(X.shape[1:]) != self.width:
             raise InputError(
                 f"X has {math.prod(X.shape[1:])} features, but pbgnet is expecting {self.width} features as input: "
@@ -119,6 +122,19 @@ class Schema(Record):
             return X.set_axis(list(headings), axis=1)
         return X if X.shape[1:] == self.row_shape else self._reshaped(X, training)
 
+    def fingerprint(self, X: Any, labels: np.ndarray) -> str:
+        """Of training rows that are lined up."""
+        if isinstance(X, pd.DataFrame) and len(self.row_shape) > 1:  # images, for a source that read a table
+            X = X.to_numpy().reshape(-1, *self.row_shape)
+        if self.dropped:
+            X = pd.DataFrame(X).iloc[:, np.delete(np.arange(self.width), self.dropped)]
+        return fingerprint(X, labels)
+
+    @property
+    def _dropped_names(self) -> set[str]:
+        return {self.names[j] for j in self.dropped} if self.names else set()
+
+    @cached_property
     def _unread_names(self) -> set[str]:
         if self.names is None or self.columns is None:
             return set()
@@ -141,6 +157,10 @@ class Schema(Record):
     def check(self) -> None:
         require(self.width <= MAX_WEIGHTS, f"its rows have over {MAX_WEIGHTS:,} cells")
         require(self.names is None or self.row_shape == (len(self.names),), "its feature names do not fit its rows")
+        columns = self.columns or ()
+        unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
+        same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
+        require(unread and same_order, "its fingerprint leaves out a column that it reads")
 
 
 def has_names(X: Any) -> bool:

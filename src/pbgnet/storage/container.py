@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,8 +51,10 @@ class ModelFile:
         return parse(Header, self.header, "header")
 
     def arrays(self, part: str) -> dict[str, np.ndarray]:
-        """The arrays of the "network", the "encoder" or the "backbone", by their names within it."""
-        return {name.partition(".")[2]: array for name, array in self.tensors.items() if name.startswith(f"{part}.")}
+        """The arrays of a part, such as "network" or "encoder", by their names within it."""
+        return {
+            name.removeprefix(f"{part}."): array for name, array in self.tensors.items() if name.startswith(f"{part}.")
+        }
 
 
 def checksum(model: ModelFile) -> str:
@@ -111,11 +115,23 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        if _is_onnx(path):
+            raise ModelFileError(
+                f"{path} is an ONNX file, which ONNX Runtime runs. This command reads the model file that "
+                "`pbgnet fit` wrote, and that the ONNX file was exported from."
+            ) from error
         reason = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
         raise ModelFileError(
             f"{path} is damaged, or is not a pbgnet model file ({reason}). Copy it again, or fit the model again."
         ) from error
     return model
+
+
+def _is_onnx(path: str | os.PathLike[str]) -> bool:
+    """ONNX has no magic number, but starts with its small IR version, and then its producer or its graph."""
+    with suppress(OSError), open(path, "rb") as stream:
+        return re.match(rb"\x08[\x03-\x20][\x12\x3a]", stream.read(3)) is not None
+    return False
 
 
 def _refuse_constant(name: str) -> None:

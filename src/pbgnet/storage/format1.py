@@ -97,6 +97,7 @@ class Format1Header(Record):
                 row_sample=data.row_sample,
                 search=self.search,
                 history=self.history,
+                noise="seed",
             ),
         )
         for record in (header.schema, header.fit, header.certificate, header):

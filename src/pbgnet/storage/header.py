@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, JsonValue
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import DRAW, GIBBS, Claim, Rule, Tandem
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Drawn, Tandem
+from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, Rule
 from pbgnet.families import AnyArchitecture
 from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.schema import Schema
-from pbgnet.storage.layout import Layout, encoder_layout, network_layout
+from pbgnet.storage.layout import Layout, encoder_layout, fixed_layout, network_layout
 from pbgnet.storage.steps import AnyStep, StepRecord
 
 Source = Literal["random", "learned", "transfer"]
@@ -65,6 +67,11 @@ class Fit(Record):
         prior_rows: How many of the `rows` were kept from the bound.
         fingerprint: Of all the rows and labels.
         row_sample: Short digests of some rows, by which a later transfer notices that it shares them.
+        earlier_samples: The same for each model that this one's prior was transferred from, directly or not.
+        noise: What keys the noise that claims rest on: the "posterior" and the seed, or the "seed" alone.
+        date: The day of the fit, in UTC.
+        class_counts: How many of the rows have each class.
+        warnings: Those that the fit gave, without the cells that they quoted.
     """
 
     release: Text
@@ -75,9 +82,30 @@ class Fit(Record):
     row_sample: RowSample
     search: Annotated[tuple[Candidate, ...], Field(min_length=1)]
     history: tuple[Checkpoint, ...]
+    noise: Literal["seed", "posterior"]
+    earlier_samples: tuple[RowSample, ...] = ()
+    date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = None
+    class_counts: tuple[Count, ...] | None = None
+    warnings: tuple[Text, ...] | None = None
 
     def check(self) -> None:
         require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
+
+
+@dataclass(frozen=True)
+class Deployed(Record):
+    """The one network that `deploy="network"` runs.
+
+    Attributes:
+        prior_rows: How many rows of the split's order do not count in its claims.
+        draw: Its number among the networks drawn from the posterior, or None if the prior rows built it.
+        log_odds_scale: Takes its outputs to log-odds.
+    """
+
+    network: AnyArchitecture
+    prior_rows: Count
+    draw: Count | None
+    log_odds_scale: Positive
 
 
 @dataclass(frozen=True)
@@ -115,6 +143,7 @@ class Header(Record):
     prior: Prior
     certificate: Claims | None
     fit: Fit
+    deployed: Deployed | None = None
 
     @property
     def backbone(self) -> StepRecord | None:
@@ -143,11 +172,38 @@ class Header(Record):
         for step in self.steps:
             fits = schema.columns is None and (len(schema.row_shape) in (2, 3) or not step.needs_images)
             require(fits, "its backbone does not fit its rows")
+        require(len(self.fit.class_counts or schema.classes) == classes, "its class counts do not fit its classes")
+        self._check_deployed()
+
+    def _check_deployed(self) -> None:
+        deployed, c = self.deployed, self.certificate
+        claims = [claim for claim in (c.claims if c else ()) if claim.predictor == NETWORK]
+        require(
+            bool(claims) == bool(deployed) == bool(c and c.rule == NETWORK), "its claims do not fit what it deploys"
+        )
+        if deployed is None:
+            return
+        drawn = deployed.draw is not None
+        require(
+            all(isinstance(claim.evidence, Drawn) == drawn for claim in claims), "a theorem does not fit its network"
+        )
+        require(deployed.prior_rows < self.fit.rows, "its deployed network leaves no row for the bound")
+        alike = type(deployed.network) is type(self.network) and deployed.network.sizes[-1] == self.network.sizes[-1]
+        same = (deployed.network, deployed.prior_rows, self.fit.noise) == (
+            self.network,
+            self.fit.prior_rows,
+            "posterior",
+        )
+        require(same if drawn else alike, "its deployed network does not fit its posterior")
 
     def check_layout(self, found: Layout) -> None:
         """Raise InputError unless the arrays that were `found` are those that the header calls for."""
-        inputs = self.network.sizes[0]
-        expected = network_layout(self.network, found) | encoder_layout(inputs, found)
+        expected, encoders = network_layout(self.network, found), {"encoder": self.network.sizes[0]}
+        if (deployed := self.deployed) is not None:
+            expected |= fixed_layout(deployed.network, drawn=deployed.draw is not None)
+            encoders |= {"deployed.encoder": deployed.network.sizes[0]} if deployed.draw is None else {}
+        for name, inputs in encoders.items():
+            expected |= encoder_layout(name, inputs, found)
         for step in self.steps:
             expected |= step.layout(self.schema.row_shape)
         for name in found:
@@ -155,4 +211,5 @@ class Header(Record):
         for name, entry in expected.items():
             require(name in found, f"it lacks the array {name}")
             require(found[name] == entry, f"the array {name} is {found[name]}, but its header calls for {entry}")
-        require("encoder.source" in found or self.cells in (None, inputs), "its network does not fit its rows")
+        for name, inputs in encoders.items():
+            require(f"{name}.source" in found or self.cells in (None, inputs), "its network does not fit its rows")

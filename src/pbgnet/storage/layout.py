@@ -13,6 +13,8 @@ Layout = dict[str, tuple[str, Shape]]
 CNN_FEATURES = 128
 CNN_LAYERS = ((16, 1), (32, 2), (32, 1), (64, 2))  # channels and stride
 CNN_GRID = 7  # what is left of a 28 × 28 image; larger ones are pooled down to it
+HOG_DIRECTIONS = 8  # every 45°
+HOG_GRID = 5  # windows along each side
 
 _MAX_LOG_STD = 60.0  # so that ratios of variances stay well within float64
 
@@ -29,17 +31,29 @@ def network_layout(network: Architecture, found: Layout) -> Layout:
     return layout
 
 
-def encoder_layout(inputs: int, found: Layout) -> Layout:
+def fixed_layout(network: Architecture, *, drawn: bool) -> Layout:
+    """The deployed network's layers. A `drawn` one holds every copy of a tree, along its first axis."""
+    layout: Layout = {}
+    for k, (copies, (units, *inputs)) in enumerate(zip(network.copies(), network.weight_shapes(), strict=True)):
+        units *= copies if drawn else 1
+        layout |= {
+            f"deployed.layers.{k}.weight": ("F64", (units, *inputs)),
+            f"deployed.layers.{k}.bias": ("F64", (units,)),
+        }
+    return layout
+
+
+def encoder_layout(name: str, inputs: int, found: Layout) -> Layout:
     """For a network of so many `inputs`. `found` settles which arrays there are, and the number of features."""
-    layout: Layout = {"encoder.scale": ("F64", (1,))}
-    if "encoder.source" in found:
+    layout: Layout = {f"{name}.scale": ("F64", (1,))}
+    if f"{name}.source" in found:
         features = inputs
-        if "encoder.basis" in found:
-            features = max(1, math.prod(found["encoder.source"][1]))
-            layout["encoder.basis"] = ("F64", (features, inputs))
-        layout["encoder.source"] = ("I64", (features,))
+        if f"{name}.basis" in found:
+            features = max(1, math.prod(found[f"{name}.source"][1]))
+            layout[f"{name}.basis"] = ("F64", (features, inputs))
+        layout[f"{name}.source"] = ("I64", (features,))
         for part in ("match", "shift", "gain", "low", "high", "fill", "center"):
-            layout[f"encoder.{part}"] = ("F64", (features,))
+            layout[f"{name}.{part}"] = ("F64", (features,))
     return layout
 
 
@@ -65,13 +79,14 @@ def cnn_layout(row_shape: Shape) -> Layout:
 def check_values(tensors: dict[str, np.ndarray], cells: int) -> None:
     """Raise InputError unless the arrays' values are usable on rows of so many `cells`."""
     for name, array in tensors.items():
-        usable = ~np.isinf(array) if name == "encoder.match" else np.isfinite(array)
+        usable = ~np.isinf(array) if name.endswith("encoder.match") else np.isfinite(array)
         require(usable.all(), f"the array {name} holds a value that is not finite")
         if name.endswith("log_std"):
             require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
         if name.endswith("running_var"):
             require(array.min() >= 0, f"the array {name} holds a negative variance")
-    if "encoder.source" in tensors:
-        source = tensors["encoder.source"]
-        require(source.min() >= 0 and source.max() < cells, "encoder.source names a cell that the rows lack")
-        require((tensors["encoder.low"] <= tensors["encoder.high"]).all(), "encoder.low is above encoder.high")
+        if name.endswith("encoder.source"):
+            encoder = name.removesuffix(".source")
+            require(array.min() >= 0 and array.max() < cells, f"{name} names a cell that the rows lack")
+            low, high = tensors[f"{encoder}.low"], tensors[f"{encoder}.high"]
+            require(not (low > high).any(), f"{encoder}.low is above {encoder}.high")

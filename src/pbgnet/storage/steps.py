@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pbgnet.errors import InputError
 from pbgnet.records import Digest, Positive, Record, Text
-from pbgnet.storage.layout import CNN_FEATURES, Layout, Shape, cnn_layout
+from pbgnet.storage.layout import CNN_FEATURES, HOG_DIRECTIONS, HOG_GRID, Layout, Shape, cnn_layout
 
 
 class StepRecord(Record):
@@ -37,10 +37,11 @@ class StepRecord(Record):
         return {}
 
     def check_exportable(self) -> None:
-        raise InputError(
-            f"This model reads its rows through a backbone ({self.kind}), which the ONNX file cannot hold. "
-            "Fit without one, on features from a backbone that never saw these rows if need be."
-        )
+        if not self.in_file:
+            raise InputError(
+                f"This model reads its rows through a backbone ({self.kind}), which the ONNX file cannot hold. "
+                "Fit with backbone='cnn' or 'hog', or on the features of a backbone that never saw these rows."
+            )
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class CnnRecord(StepRecord):
 class HogRecord(StepRecord):
     kind: Literal["hog"] = "hog"
 
-    width = 200  # 8 directions on a grid of 5 × 5
+    width = HOG_DIRECTIONS * HOG_GRID**2
 
 
 @dataclass(frozen=True)

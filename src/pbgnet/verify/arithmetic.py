@@ -1,4 +1,6 @@
-"""The two inversions that the theorems need."""
+"""The inequalities, on plain numbers. A `cost` is a KL, or one drawn network's log density ratio."""
+
+import math
 
 from scipy.optimize import brentq
 from scipy.special import betaincc, rel_entr, xlog1py
@@ -19,3 +21,16 @@ def clopper_pearson(errors: int, n: int, delta: float) -> float:
     if errors >= n:
         return 1.0
     return brentq(lambda p: betaincc(errors + 1, n - errors, p) - delta, 0, 1, xtol=1e-15, maxiter=1000, disp=False)
+
+
+def seeger(risk: float, cost: float, n: int, delta: float) -> float:
+    """kl⁻¹(risk, (cost + ln(2√n/δ))/n)."""
+    budget = (cost + math.log(4 * n) / 2 - math.log(delta)) / n if delta > 0 else math.inf
+    return kl_inverse(risk, budget) if budget > 0 else risk
+
+
+def catoni_grid(risk: float, cost: float, n: int, delta: float) -> float:
+    """The least Catoni form over the five values C = 8·2.25ⁱ/√n."""
+    budget = max(0.0, cost + math.log(5 / delta)) / n if delta > 0 else math.inf
+    grid = [8 * 2.25**i / math.sqrt(n) for i in range(5)]
+    return min(1.0, *(math.expm1(-c * risk - budget) / math.expm1(-c) for c in grid))

@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import PRIOR, TwiceGibbs
+from pbgnet.claims.evidence import TwiceGibbs
+from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.claims.risks import ERROR
 from pbgnet.errors import InputError
 from pbgnet.families import GaussianArchitecture, SignArchitecture
 from pbgnet.limits import MAX_PASSES
-from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.sample.independence import warn_if_dependent
 from pbgnet.sample.labels import label_indices
 from pbgnet.storage import ModelFile, read_model_file, validated
 from pbgnet.storage.header import Header
 from pbgnet.storage.steps import CnnRecord
 from pbgnet.verify import noise
+from pbgnet.verify.assumptions import caveats, unchecked
 from pbgnet.verify.backbones import cnn_digest
+from pbgnet.verify.deployed import check_errors, check_origin
 from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.layers import Layer, read_layers, total_kl
 from pbgnet.verify.priors import check_prior
@@ -70,9 +74,17 @@ def verify(
         checks += _check_counts(header, c, posterior)
         measurable = _passed(checks)
         checks += check_prior(file, header, c, prior) + _check_weights(file, header, c, posterior, prior)
+        checks += check_origin(file, header, c, posterior, prior)
         if measurable and labels is not None:
-            rows = noise.bound_rows(len(labels), header.fit.prior_rows, header.fit.seed)
-            measure = partial(check_risks, header, c, posterior, prior, rows=rows, labels=labels[rows])
+            rows, seed = (
+                noise.bound_rows(len(labels), header.fit.prior_rows, header.fit.seed),
+                noise.frozen_seed(file, header.fit),
+            )
+
+            def measure(inputs: Inputs) -> list[Check]:
+                of_posterior = check_risks(header, c, posterior, prior, inputs, rows, labels[rows], seed)
+                return check_errors(file, header, c, inputs, labels) + of_posterior
+
             risks = measure(Inputs(file, header, X, backbone))
             if isinstance(X, pd.DataFrame) and _passed(checks) and not _passed(risks):
                 # Text does not say whether it was written from float32, and the fingerprint accepts both readings.
@@ -80,8 +92,11 @@ def verify(
                 risks = rounded if _passed(rounded) else risks
             checks += risks
         checks += check_claims(header, c)
+    with notices.keeping() as warnings:
+        if measurable and labels is not None:
+            warn_if_dependent(X, labels)
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
-    return Verdict(tuple(dict.fromkeys(checks)), _unchecked(header))
+    return Verdict(tuple(dict.fromkeys(checks)), unchecked(header), caveats(header, c), tuple(warnings))
 
 
 def require_certificate(header: Header) -> Certificate:
@@ -115,23 +130,31 @@ def _check_data(header: Header, X: Any, y: Any) -> tuple[list[Check], np.ndarray
         labels = label_indices(y, header.schema.classes.labels)
     except InputError as error:
         return [count, Check("labels", "the model's classes", "others", False, note=str(error))], None
-    note = f"A cell, a label or the rows' order differs. {remedy}"
-    return [count, compare("fingerprint", header.fit.fingerprint, fingerprint(X, labels), note=note)], labels
+    note, digest = f"A cell, a label or the rows' order differs. {remedy}", header.schema.fingerprint(X, labels)
+    checks = [count, compare("fingerprint", header.fit.fingerprint, digest, note=note)]
+    if header.fit.class_counts is not None and digest == header.fit.fingerprint:
+        found = tuple(np.bincount(labels, minlength=len(header.schema.classes)).tolist())
+        checks.append(compare("class counts", str(header.fit.class_counts), str(found), note="They were changed."))
+    return checks, labels
 
 
 def _check_counts(header: Header, c: Certificate, posterior: Network) -> list[Check]:
     """n, the sampled terms and the rule must be those of this split and this family."""
     n, rule = header.fit.rows - header.fit.prior_rows, posterior.rule
     terms = None if posterior.exact else n * min(max(1, (c.terms or 0) // n), MAX_PASSES)
-    own = c.rule == PRIOR and header.prior.source != "random"
+    own = c.rule == NETWORK or (c.rule == PRIOR and header.prior.source != "random")
     wrong_n, wrong_rule = (
         "n must be the number of rows that the prior did not get.",
         "This model does not predict by that rule.",
     )
     return [
-        *(compare("n", claim.n, n, note=wrong_n) for claim in c.claims if claim.risk == ERROR.name),
+        *(
+            compare("n", claim.n, n, note=wrong_n)
+            for claim in c.claims
+            if claim.risk == ERROR.name and claim.predictor != NETWORK
+        ),
         compare("terms", c.terms, terms, note="Sampled terms come in whole passes, and an exact risk has none."),
-        compare("rule", c.rule, PRIOR if own else rule, note=wrong_rule),
+        compare("rule", c.rule, c.rule if own else rule, note=wrong_rule),
         *(compare("rule", k.predictor, rule, note=wrong_rule) for k in c.claims if isinstance(k.evidence, TwiceGibbs)),
     ]
 
@@ -148,21 +171,3 @@ def _check_weights(file: ModelFile, header: Header, c: Certificate, posterior: N
         digest = cnn_digest(file, header.schema.row_shape)
         checks.append(compare("backbone", header.backbone.digest, digest, note="Its weights were changed."))
     return checks
-
-
-def _unchecked(header: Header) -> tuple[str, ...]:
-    source = header.prior.source
-    outside = any(not step.in_file for step in header.steps)
-    saw_data = outside or any(step.fitted_here for step in header.steps)
-    assumptions = {
-        "the rows are independent draws from one distribution, and new data comes from the same one": True,
-        "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
-        "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
-        "this is one run, and not the best of several": True,
-        "the learned prior saw the prior rows alone": source == "learned",
-        "the model that the prior was transferred from never saw these rows": source == "transfer",
-        "the preprocessing was fitted on the prior rows alone": source != "transfer" and header.fit.prior_rows > 0,
-        "the backbone never saw the bound rows": saw_data,
-        "the backbone that was run here is the model's, and treats each row alone": outside,
-    }
-    return tuple(assumption for assumption, applies in assumptions.items() if applies)

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse, special
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Layer, convolve
+from pbgnet.verify.layers import Layer, convolve, leaders
 
-_STRIDE = 2
-_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+STRIDE = 2
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda values: np.maximum(values, 0),
     "tanh": np.tanh,
     "sigmoid": special.expit,
@@ -41,7 +41,7 @@ class GaussianNetwork:
             weight = layer.weight.mean
             most = max(most, len(weight))
             if layer.is_convolution:
-                sides = [-(-side // _STRIDE) for side in sides]
+                sides = [-(-side // STRIDE) for side in sides]
                 most = max(most, weight.size, math.prod(sides) * max(len(weight), weight[0].size))
         return 2 * most
 
@@ -65,22 +65,23 @@ class GaussianNetwork:
 
         return draw
 
-    def class_scores(self, x: Any) -> np.ndarray:
-        """(n, classes) in [0, 1], at the mean weights."""
+    def own_predictions(self, x: Any, tie: float) -> tuple[np.ndarray, np.ndarray]:
+        """As `leaders`, by scores in [0, 1] at the mean weights."""
 
         def apply(k: int, layer: Layer, z: Any) -> np.ndarray:
             if layer.is_convolution:
-                return convolve(z, layer.weight.mean, _STRIDE) + layer.bias.mean[:, None, None]
+                return convolve(z, layer.weight.mean, STRIDE) + layer.bias.mean[:, None, None]
             return layer.mean(z)
 
         scores = self._forward(x, apply)
-        return (1 + np.tanh(scores) * [-1, 1]) / 2 if scores.shape[1] == 1 else special.softmax(scores, axis=1)
+        shares = (1 + np.tanh(scores) * [-1, 1]) / 2 if scores.shape[1] == 1 else special.softmax(scores, axis=1)
+        return leaders(shares, tie)
 
     def _forward(self, x: Any, apply: Callable[[int, Layer, Any], np.ndarray]) -> np.ndarray:
         if self.image_shape:
             x = (x.toarray() if sparse.issparse(x) else x).reshape(-1, *self.image_shape)
         for k, layer in enumerate(self.layers):
-            x = _ACTIVATIONS[self.activation](x) if k else x
+            x = ACTIVATIONS[self.activation](x) if k else x
             x = apply(k, layer, x if layer.is_convolution or x.ndim == 2 else x.reshape(len(x), -1))
         return x
 
@@ -90,4 +91,4 @@ def _drawn_convolution(layer: Layer, images: np.ndarray, keys: np.ndarray) -> np
     weight, bias = layer.weight, layer.bias
     for_weights, for_biases = np.split(noise.normal(keys, weight.mean.size + bias.mean.size), [weight.mean.size], 1)
     weights = for_weights.reshape(-1, *weight.mean.shape) * np.exp(weight.log_std) + weight.mean
-    return convolve(images, weights, _STRIDE) + (bias.mean + np.exp(bias.log_std) * for_biases)[:, :, None, None]
+    return convolve(images, weights, STRIDE) + (bias.mean + np.exp(bias.log_std) * for_biases)[:, :, None, None]

@@ -83,3 +83,9 @@ def convolve(images: np.ndarray, weight: np.ndarray, stride: int) -> np.ndarray:
     n, _, height, width = windows.shape[:4]
     patches = windows.transpose(0, 1, 4, 5, 2, 3).reshape(n, -1, height * width)
     return (weight.reshape(*weight.shape[:-3], -1) @ patches).reshape(n, -1, height, width)
+
+
+def leaders(scores: np.ndarray, tie: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, and whether its lead is too short to be sure of."""
+    ranked = np.sort(scores, axis=1)
+    return scores.argmax(1), ~(ranked[:, -1] - ranked[:, -2] > tie)

@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from pbgnet.storage import ModelFile
+from pbgnet.storage.header import Fit
+
 _AT_ONCE = 1 << 15  # numbers; their working arrays stay in the cache
 
 
@@ -41,3 +44,15 @@ def normal(keys: np.ndarray, count: int) -> np.ndarray:
 def bound_rows(rows: int, prior_rows: int, seed: int) -> np.ndarray:
     """The bound rows' positions in the data, in the order that numbers their sampled terms."""
     return np.argsort(word(key(seed, "split"), np.arange(rows)), kind="stable")[prior_rows:]
+
+
+def frozen_seed(file: ModelFile, fit: Fit) -> int:
+    """The seed of the noise that claims rest on."""
+    if fit.noise == "seed":
+        return fit.seed
+    frozen = sorted(name for name in file.tensors if not name.startswith("deployed."))
+    content = (name.encode() + file.tensors[name].tobytes() for name in frozen)
+    digest = hashlib.sha256(f"{fit.fingerprint}/{fit.prior_rows}".encode())
+    for part in content:
+        digest.update(part)
+    return key(fit.seed, digest.hexdigest())

@@ -1,35 +1,35 @@
 """Measuring the posterior and the prior on the bound rows, and comparing that with the certificate."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import ClopperPearson, Tandem
-from pbgnet.claims.risks import Outcomes, tally_risks
+from pbgnet.claims.evidence import Counted
+from pbgnet.claims.predictors import PRIOR
+from pbgnet.claims.risks import ERROR, Outcomes, tally_risks
 from pbgnet.storage.header import Header
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.sign import SignNetwork
-from pbgnet.verify.theorems import holdout_name
-from pbgnet.verify.verdict import Check, compare
+from pbgnet.verify.theorems import ROUNDING, claim_name, feature_error
+from pbgnet.verify.verdict import Check, compare, no_less
 
 Network = SignNetwork | GaussianNetwork
 
-# A feature's rounding to float32 may tip the other way here, which moves an exact risk by less than this.
+# A recorded risk may be this much above the recomputed one: a feature's rounding to float32 may tip the other way.
 RISK_TOLERANCE = 1e-7
-# The share of counted rows or terms that such a rounding may turn.
+# And a count by this share of its rows or terms.
 FLIPPED_SHARE = 2e-6
 # In place of both, where training ran a backbone in float32.
 BACKBONE_TOLERANCE = 1e-4
+# Release 0.1 added nothing to a risk for that, so its files may be this much below. Their verdict says so.
+UNPAID_BACKBONE_ERROR = 1e-5
 _TIE = 1e-7  # as docs/model-file.md specifies
-_NUMBERS_AT_ONCE = 1 << 21  # 16 MB for each working array
-_MOST_ROWS_AT_ONCE = 8192  # larger batches are no faster
 
-_CHANGED = "The weights, the preprocessing, the split or the rows are not those that were measured."
+CHANGED = "The weights, the preprocessing, the split or the rows are not those that were measured."
 
 
 def check_risks(
@@ -40,21 +40,20 @@ def check_risks(
     inputs: Inputs,
     rows: np.ndarray,
     labels: np.ndarray,
+    seed: int,
 ) -> list[Check]:
-    """`rows` are the bound rows' positions in the data, and `labels` their class indices."""
+    """`rows` are the bound rows' positions in the data, and `labels` their class indices. `seed` keys the terms."""
     n, terms, rough = len(rows), c.terms, header.backbone is not None
-    key, passes = noise.key(header.fit.seed, "measurement"), terms // n if terms else 1
-    size = min(_MOST_ROWS_AT_ONCE, max(1, _NUMBERS_AT_ONCE // max(posterior.breadth(), inputs.breadth())))
+    key, passes = noise.key(seed, "measurement"), terms // n if terms else 1
     total = squares = 0.0
     of_prior = None if header.prior.source == "random" else Outcomes(labels, np.empty(n, int), np.empty(n, bool))
     with progress.task("Verifying", n * passes) as advance:
-        for start in range(0, n, size):
-            part = slice(start, start + size)
+        for part in inputs.batches(n, posterior.breadth()):
             x, y = inputs(rows[part]), labels[part]
             if of_prior is not None:
-                of_prior.predicted[part], of_prior.unsure[part] = _own_predictions(prior, x)
+                of_prior.predicted[part], of_prior.unsure[part] = prior.own_predictions(x, _TIE)
             if terms:
-                draw, numbers = posterior.sampler(x), start + np.arange(len(y))
+                draw, numbers = posterior.sampler(x), np.arange(part.start, part.stop)
                 for p in range(passes):
                     total += _sampled_errors(draw, noise.word(key, p * n + numbers), y)
                     advance(len(y))
@@ -64,38 +63,41 @@ def check_risks(
                 total, squares = total + float(losses.sum()), squares + float(losses @ losses)
                 advance(len(y))
 
-    def flips(count: int) -> int:
-        """How many of `count` close calls rounding may turn."""
-        return 1 + int(BACKBONE_TOLERANCE * count) if rough else int(FLIPPED_SHARE * count)
-
+    paid = ROUNDING + (feature_error(c) or UNPAID_BACKBONE_ERROR * (rough and header.fit.noise == "seed"))
     exact = BACKBONE_TOLERANCE if rough else RISK_TOLERANCE
-    tolerance = flips(terms) / terms + 1e-14 if terms else exact
-    tandem_risks: list[float | None] = [
-        claim.evidence.tandem_risk for claim in c.claims if isinstance(claim.evidence, Tandem)
+    tolerance = flips(terms, rough) / terms + 1e-14 if terms else exact
+    checks = [
+        no_less("empirical risk", c.empirical_risk, total / (n * passes), tolerance, CHANGED, paid),
+        no_less("tandem risk", c.tandem_risk, None if terms else squares / n, exact, CHANGED, paid),
+        *check_counts(header, c, PRIOR, of_prior),
+        compare("baseline risk", c.baseline_risk, 1 - int(np.bincount(labels).max()) / n, 1e-14, CHANGED),
     ]
-    return [
-        compare("empirical risk", c.empirical_risk, total / (n * passes), tolerance, _CHANGED),
-        *(
-            compare("tandem risk", risk, None if terms else squares / n, exact, _CHANGED)
-            for risk in tandem_risks or [None]
-        ),
-        *_check_tallies(header, c, of_prior, flips(n)),
-        compare("baseline risk", c.baseline_risk, 1 - int(np.bincount(labels).max()) / n, 1e-14, _CHANGED),
-    ]
+    if of_prior is not None and c.holdout_claim is None:
+        checks.append(Check("hold-out errors", None, "a count", False, note=CHANGED))
+    return checks
 
 
-def _check_tallies(header: Header, c: Certificate, of_prior: Outcomes | None, flips: int) -> list[Check]:
-    """The counts behind every hold-out claim. A random prior can have none, and any other has one on its error."""
-    tallies = [] if of_prior is None else tally_risks(of_prior, header.schema.classes.values)
+def flips(count: int, rough: bool) -> int:
+    """How many of `count` close calls rounding may turn."""
+    return 1 + int(BACKBONE_TOLERANCE * count) if rough else int(FLIPPED_SHARE * count)
+
+
+def check_counts(header: Header, c: Certificate, predictor: str, outcomes: Outcomes | None) -> list[Check]:
+    """The counts behind each claim about a deterministic predictor. Without `outcomes` it can have none.
+
+    Training takes more rows for near-ties than the checker does, so its count is never the smaller.
+    """
+    tallies = [] if outcomes is None else tally_risks(outcomes, header.schema.classes.values)
     counted, checks = {(tally.risk, tally.label): tally for tally in tallies}, []
-    if tallies and c.holdout_claim is None:
-        checks.append(compare("hold-out errors", None, tallies[0].errors, note=_CHANGED))
     for claim in c.claims:
-        if isinstance(claim.evidence, ClopperPearson):
-            name, tally = holdout_name(claim), counted.get((claim.risk, claim.label))
-            checks.append(compare(f"{name} errors", claim.evidence.errors, tally and tally.errors, flips, _CHANGED))
+        if claim.predictor == predictor and isinstance(claim.evidence, Counted):
+            name, tally, errors = claim_name(claim), counted.get((claim.risk, claim.label)), claim.evidence.errors
+            more = min(claim.evidence.near_ties, errors) + flips(c.n, header.backbone is not None)
+            checks.append(no_less(f"{name} errors", errors, tally and tally.errors, more, CHANGED))
             if tally is not None:
-                checks.append(compare(f"{name} rows", claim.n, tally.n, note=_CHANGED))
+                # A near-tie that meets a condition adds a row only by adding an error.
+                extra = max(0, errors - tally.errors)
+                checks.append(compare(f"{name} rows", claim.n, tally.n, extra * (claim.risk != ERROR.name), CHANGED))
     return checks
 
 
@@ -103,10 +105,3 @@ def _sampled_errors(draw: Callable[[np.ndarray], np.ndarray], keys: np.ndarray, 
     scores = draw(keys)
     chosen = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1)
     return int(np.count_nonzero((chosen != labels) | np.isnan(scores).any(1)))
-
-
-def _own_predictions(prior: Network, x: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, and whether its lead is too short to be sure of."""
-    scores = prior.class_scores(x)
-    ranked = np.sort(scores, axis=1)
-    return scores.argmax(1), ~(ranked[:, -1] - ranked[:, -2] > _TIE)

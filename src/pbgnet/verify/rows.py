@@ -1,5 +1,6 @@
 """From the caller's rows to a network's inputs, a batch at a time."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from pbgnet.errors import InputError
 from pbgnet.sample.columns import number_columns, parse_columns
-from pbgnet.sample.rows import cells_per_row, dense, flat
+from pbgnet.sample.rows import cells_per_row, dense, flat, slices
 from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Header
 from pbgnet.storage.steps import CnnRecord, HogRecord
@@ -19,6 +20,8 @@ from pbgnet.verify.backbones import cnn_features, hog_features
 BackboneFunction = Callable[[np.ndarray], Any]
 
 _LARGEST = 1e12  # as docs/model-file.md specifies
+_NUMBERS_AT_ONCE = 1 << 21  # 16 MB for each working array
+_MOST_ROWS_AT_ONCE = 8192  # larger batches are no faster
 
 
 class _BuiltIn(NamedTuple):
@@ -60,10 +63,17 @@ class Inputs:
         if single:
             self.rows = np.where(self.rows % 1 == 0, self.rows, self.rows.astype(np.float32))
 
-    def breadth(self) -> int:
-        """About how many working numbers a row takes."""
+    def through(self, encoder: dict[str, np.ndarray], width: int) -> "Inputs":
+        """The same cells, through another encoder, for a network of this `width`."""
+        other = copy.copy(self)
+        other.encoder, other.width = encoder, width
+        return other
+
+    def batches(self, rows: int, breadth: int) -> list[slice]:
+        """Slices that cover so many rows, for a network that takes `breadth` working numbers a row."""
         cells = cells_per_row(self.rows) * (self.built_in.numbers_per_pixel if self.built_in else 1)
-        return max(1, cells, len(self.encoder.get("source", ())))
+        breadth = max(1, breadth, cells, len(self.encoder.get("source", ())))
+        return slices(rows, min(_MOST_ROWS_AT_ONCE, max(1, _NUMBERS_AT_ONCE // breadth)))
 
     def __call__(self, positions: np.ndarray) -> Any:
         cells = self.rows[positions]

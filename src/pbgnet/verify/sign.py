@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import erf
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Layer
+from pbgnet.verify.layers import Layer, leaders
 from pbgnet.verify.quadrature import expected_signs
 
 Units = tuple[np.ndarray, np.ndarray]  # weights and biases, over the standard deviation of their sum
@@ -63,24 +63,34 @@ class SignNetwork:
 
         return draw
 
-    def class_scores(self, x: Any) -> np.ndarray:
-        """(n, classes): for each class, the least chance that it beats another."""
+    def own_predictions(self, x: Any, tie: float) -> tuple[np.ndarray, np.ndarray]:
+        """As `leaders`, where a class's score is the least chance that it beats another.
+
+        A class that beats every other is the winner, and its contests alone show that. Only rows where the class
+        with the best mean score does not need all the pairs.
+        """
+        if self.exact:
+            return leaders((1 + self.averages(x) * [-1, 1]) / 2, tie)
         last, top = self.layers[-1], len(self.layers) - 1
-        classes = len(last.bias.mean)
-        if classes == 1:
-            return (1 + self.averages(x) * [-1, 1]) / 2
-        if top:
-            m = self.averages(x, top)
-        else:
-            mean, variance = last.mean(x), last.variance(x)
-        least = np.ones((x.shape[0], classes))
-        for j in range(1, classes):
-            if top:
-                lead = expected_signs(m, *_contests(last, j))
-            else:
-                lead = erf((mean[:, [j]] - mean[:, :j]) / np.sqrt(2 * (variance[:, [j]] + variance[:, :j])))
-            least[:, j], least[:, :j] = lead.min(1), np.minimum(least[:, :j], -lead)
-        return (1 + least) / 2
+        below = self.averages(x, top) if top else x
+        best, unsure = last.mean(below).argmax(1), np.zeros(x.shape[0], bool)
+        settled = unsure.copy()
+        for j in np.unique(best):
+            rows = np.flatnonzero(best == j)
+            settled[rows] = self._least_lead(below[rows], j) > tie
+        if len(rest := np.flatnonzero(~settled)):
+            leads = np.column_stack([self._least_lead(below[rest], j) for j in range(len(last.bias.mean))])
+            best[rest], unsure[rest] = leaders((1 + leads) / 2, tie)
+        return best, unsure
+
+    def _least_lead(self, below: Any, j: int) -> np.ndarray:
+        """The least, over the other classes, of the average sign of class j's margin."""
+        last = self.layers[-1]
+        others = np.delete(np.arange(len(last.bias.mean)), j)
+        if len(self.layers) > 1:
+            return expected_signs(below, *_contests(last, j, others)).min(1)
+        mean, variance = last.mean(below), last.variance(below)
+        return erf((mean[:, [j]] - mean[:, others]) / np.sqrt(2 * (variance[:, [j]] + variance[:, others]))).min(1)
 
     def output_error(self) -> float:
         """ε, as docs/model-file.md defines it."""
@@ -90,7 +100,9 @@ class SignNetwork:
         for layer in rest:
             own = _own_error(*_units(layer))
             if layer is rest[-1]:
-                own = max([own, *(_own_error(*_contests(layer, j)) for j in range(1, len(layer.bias.mean)))])
+                own = max(
+                    [own, *(_own_error(*_contests(layer, j, np.arange(j))) for j in range(1, len(layer.bias.mean)))]
+                )
             error = own + layer.weight.mean.shape[1] * error
         return min(error, 2.0)
 
@@ -100,11 +112,11 @@ def _units(layer: Layer) -> Units:
     return layer.weight.mean / std[:, None], layer.bias.mean / std
 
 
-def _contests(layer: Layer, j: int) -> Units:
-    """The margins of class j over each earlier class."""
+def _contests(layer: Layer, j: int, others: np.ndarray) -> Units:
+    """The margins of class j over the `others`."""
     weight, bias, variance = layer.weight.mean, layer.bias.mean, layer.variance_on_signs
-    std = np.sqrt(variance[j] + variance[:j])
-    return (weight[j] - weight[:j]) / std[:, None], (bias[j] - bias[:j]) / std
+    std = np.sqrt(variance[j] + variance[others])
+    return (weight[j] - weight[others]) / std[:, None], (bias[j] - bias[others]) / std
 
 
 def _own_error(a: np.ndarray, b: np.ndarray) -> float:

@@ -1,10 +1,12 @@
 """What a verification found."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 Value = float | str | None
+
+_LAST_DIGITS = 1e-14  # two ways to write one formula differ by this, and every bound has a wider margin
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,34 @@ def compare(name: str, recorded: Value, recomputed: Value, tolerance: float = 0.
     return Check(name, recorded, recomputed, recorded == recomputed, note=note)
 
 
+def no_less(name: str, recorded: Value, recomputed: Value, tolerance: float, note: str, paid: float = 0.0) -> Check:
+    """For a figure that a bound grows with. The recorded one may be a little larger, which only loosens the bound.
+
+    It may be smaller only by what the certificate has `paid` for by adding it, so no tolerance shrinks a bound.
+    """
+    check = compare(name, recorded, recomputed, max(tolerance, paid), note)
+    if isinstance(recorded, int | float) and isinstance(recomputed, int | float):
+        return replace(check, ok=check.ok and recorded + paid + _LAST_DIGITS * max(1, abs(recorded)) >= recomputed)
+    return check
+
+
 def _show(value: Value) -> str:
     return "none" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The checks that were made, and what no recomputation can check. It is true only if all of them passed."""
+    """The checks that were made, and what no recomputation can check. It is true only if all of them passed.
+
+    Attributes:
+        caveats: What a reader must know first: the ways in which a false certificate could have passed.
+        warnings: Signs that the rows are not independent.
+    """
 
     checks: tuple[Check, ...]
     unchecked: tuple[str, ...]
+    caveats: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -60,7 +80,8 @@ class Verdict:
             return "\n".join(["FAILED: the certificate does not recompute.", *(f"  - {f}" for f in self.failures)])
         shown = [check for check in self.checks if check.recorded is not None]
         width = max(len(check.name) for check in shown)
-        lines = ["Verified: the certificate recomputes from the model file and these rows.", ""]
+        lines = ["Verified: the certificate recomputes from the model file and these rows."]
+        lines += [*self.caveats, *self.warnings, ""]
         lines.append(f"  {'':{width}}  {'recorded':20}  recomputed")
         lines += [f"  {c.name:{width}}  {_show(c.recorded)[:20]:20}  {_show(c.recomputed)[:20]}" for c in shown]
         return "\n".join([*lines, "", "It cannot check that:", *(f"  - {claim}" for claim in self.unchecked)])
@@ -68,4 +89,5 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         """The verdict as JSON values."""
         checks = [{key: value for key, value in asdict(check).items() if key != "note"} for check in self.checks]
-        return {"ok": self.ok, "failures": self.failures, "checks": checks, "unchecked": list(self.unchecked)}
+        notes = {name: list(getattr(self, name)) for name in ("unchecked", "caveats", "warnings")}
+        return {"ok": self.ok, "failures": self.failures, "checks": checks, **notes}

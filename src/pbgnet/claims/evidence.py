@@ -1,0 +1,194 @@
+"""One record for each theorem: the figures that it reads, and how a reader can redo its sum."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from pbgnet.claims.ledger import HOLDOUT, THEOREM
+from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, VOTE
+from pbgnet.claims.wording import figure, share
+from pbgnet.limits import MAX_DRAWS, MAX_PASSES
+from pbgnet.records import MAX_COUNT, Count, Magnitude, Number, PositiveCount, Probability, Record
+
+if TYPE_CHECKING:
+    from pbgnet.claims.claim import Claim
+
+CATONI_GRID = (8.0, 18.0, 40.5, 91.125, 205.03125)
+"""Catoni's C is one of these over √n. The best C·√n is about √(2(KL + 5)/(L̂(1 − L̂))), which they span."""
+
+Terms = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT * MAX_PASSES)]
+OutputError = Annotated[float, Field(strict=True, ge=0, le=2)]
+
+_CATONI = (
+    "Catoni's bound, the least of (1 − exp(−C·{risk} − ({cost} + ln(5/δ))/n)) / (1 − exp(−C)) "
+    f"for C·√n = {', '.join(f'{c:.10g}' for c in CATONI_GRID)}"
+)
+
+
+class Evidence(Record):
+    """A theorem, and the figures that it reads beyond a claim's own.
+
+    Attributes:
+        covers: The predictors that the theorem is about.
+        purpose: The line of the ledger that it spends.
+        any_risk: Whether it holds for every `Risk`, and not for the error alone.
+    """
+
+    covers: ClassVar[tuple[str, ...]]
+    purpose: ClassVar[str] = THEOREM
+    any_risk: ClassVar[bool] = False
+
+    def working(self, claim: "Claim") -> str:
+        """The theorem and all the figures from which the claim's bound follows."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Gibbs(Evidence):
+    """What was measured on the posterior. The fields are `Measurement`'s and `Certificate`'s of the same names."""
+
+    kl: Magnitude
+    risk_ceiling: Probability
+    terms: Terms | None
+    output_error: OutputError
+    scale_index: PositiveCount | None
+    tandem_risk: Probability | None
+    feature_error: Probability = 0.0
+
+    covers = (GIBBS,)
+    formula: ClassVar[str]
+
+    def working(self, claim: "Claim") -> str:
+        slack = "rounding" if self.terms is None else "sampling and rounding"
+        return (
+            f"{self.formula}, with q = {figure(self.risk_ceiling)} (the empirical risk, with {slack} added), "
+            f"KL = {figure(self.kl)}, n = {claim.n:,} and δ = {share(claim.delta)}"
+        )
+
+
+@dataclass(frozen=True)
+class Seeger(Gibbs):
+    theorem: Literal["seeger"] = "seeger"
+
+    formula = "Seeger's bound, kl⁻¹(q, (KL + ln(2√n/δ))/n)"
+
+
+@dataclass(frozen=True)
+class CatoniGrid(Gibbs):
+    theorem: Literal["catoni-grid"] = "catoni-grid"
+
+    formula = _CATONI.format(risk="q", cost="KL")
+
+
+@dataclass(frozen=True)
+class TwiceGibbs(Evidence):
+    """These predictors err only where the Gibbs predictor errs half the time. It reads the Gibbs claim."""
+
+    theorem: Literal["twice-gibbs"] = "twice-gibbs"
+
+    covers: ClassVar[tuple[str, ...]] = POSTERIOR_RULES
+    factor: ClassVar[float] = 2.0
+
+    def working(self, claim: "Claim") -> str:
+        return f"{self.factor:g} times the bound on the Gibbs risk"
+
+
+@dataclass(frozen=True)
+class VoteOf51(TwiceGibbs):
+    """A vote errs only if 26 of its 51 draws do, and P(Bin(51, p) ≥ 26) ≤ 1.55·p for every p."""
+
+    theorem: Literal["vote-of-51"] = "vote-of-51"  # type: ignore[assignment]
+
+    covers = (VOTE,)
+    factor = 1.55
+
+
+@dataclass(frozen=True)
+class Tandem(Evidence):
+    """It reads the Gibbs claim's KL and tandem risk."""
+
+    theorem: Literal["tandem"] = "tandem"
+
+    covers = (AVERAGE,)
+
+    def working(self, claim: "Claim") -> str:
+        return f"the tandem bound, 4·kl⁻¹(ê, (2·KL + ln(2√n/δ))/n), with n = {claim.n:,} and δ = {share(claim.delta)}"
+
+
+@dataclass(frozen=True)
+class Counted(Evidence):
+    """A deterministic predictor's own `errors`, which include the `near_ties` that rounding could flip."""
+
+    errors: Count
+    near_ties: Count = 0
+
+    def count(self, claim: "Claim") -> str:
+        ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
+        return f"{self.errors:,} error{'s' * (self.errors != 1)}{ties} in n = {claim.n:,} rows"
+
+
+@dataclass(frozen=True)
+class ClopperPearson(Counted):
+    """The binomial bound, for a predictor that was built without the bound rows."""
+
+    theorem: Literal["clopper-pearson"] = "clopper-pearson"
+
+    covers = (PRIOR, NETWORK)
+    purpose = HOLDOUT
+    any_risk = True
+
+    def working(self, claim: "Claim") -> str:
+        return f"the Clopper–Pearson bound for {self.count(claim)}, at δ = {share(claim.delta)}"
+
+
+@dataclass(frozen=True)
+class Drawn(Counted):
+    """The best of so many `draws` from the posterior. The other fields are `DrawCertificate`'s."""
+
+    log_ratio: Number = 0.0
+    log_ratio_ceiling: Number = 0.0
+    weights: Count = 0
+    draws: Annotated[int, Field(strict=True, ge=1, le=MAX_DRAWS)] = 1
+
+    covers = (DRAW, NETWORK)
+    formula: ClassVar[str]
+
+    def working(self, claim: "Claim") -> str:
+        best = f" (its share, as the best of {self.draws:,} draws)" if self.draws > 1 else ""
+        return (
+            f"{self.formula}, with the rate q of {self.count(claim)}, a log density ratio of "
+            f"R = {figure(self.log_ratio_ceiling)} and δ = {share(claim.delta)}{best}"
+        )
+
+
+@dataclass(frozen=True)
+class SingleDraw(Drawn):
+    theorem: Literal["single-draw"] = "single-draw"
+
+    formula = "the single-draw bound, kl⁻¹(q, (R + ln(2√n/δ))/n)"
+
+
+@dataclass(frozen=True)
+class CatoniDraw(Drawn):
+    theorem: Literal["catoni-draw"] = "catoni-draw"
+
+    formula = "the single-draw form of " + _CATONI.format(risk="q", cost="R")
+
+
+@dataclass(frozen=True)
+class Stated(Evidence):
+    """A bound that came from a certificate's named fields, which do not hold its figures. No file may have one."""
+
+    theorem: Literal["stated"] = "stated"
+
+    covers = ()
+
+    def working(self, claim: "Claim") -> str:
+        return "figures that this copy of the certificate does not hold"
+
+
+AnyEvidence = Annotated[
+    Seeger | CatoniGrid | TwiceGibbs | VoteOf51 | Tandem | ClopperPearson | SingleDraw | CatoniDraw | Stated,
+    Field(discriminator="theorem"),
+]

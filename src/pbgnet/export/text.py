@@ -1,0 +1,42 @@
+"""An exported file's inputs where it takes categories as text."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbgnet.model.model import Model
+from pbgnet.sample.cells import as_text, distinct, tidy, to_key
+from pbgnet.sample.columns import Column, match_columns
+
+CELLS = "cells"
+CATEGORIES = "categories"
+
+Spellings = dict[str, int] | None
+"""For a category column, the index that each text stands for. None for any other column."""
+
+
+def _used(model: Model, X: Any) -> list[tuple[Column, pd.Series]]:
+    columns = [column for column in model.schema.columns or () if column.used]
+    frame = match_columns(model.schema.align(X), [column.name for column in columns]) if columns else None
+    return [(column, frame.iloc[:, j]) for j, column in enumerate(columns) if frame is not None]
+
+
+def seen_spellings(model: Model, X: Any) -> list[Spellings]:
+    """Each way in which these rows spell a known category, and the model's own spelling of it."""
+    found: list[Spellings] = []
+    for column, cells in _used(model, X):
+        index = {key: k for k, key in enumerate(column.categories)}
+        texts = [*index, *distinct(as_text(cells))[1]] if column.kind == "category" else None
+        found.append(None if texts is None else {t: index[key] for t in texts if (key := to_key(tidy(t))) in index})
+    return found
+
+
+def text_inputs(model: Model, X: Any, cells: np.ndarray) -> dict[str, np.ndarray]:
+    """`cells` are those of X, with categories as indices."""
+    used = _used(model, X)
+    texts = [as_text(series).to_numpy(zero_copy_only=False) for column, series in used if column.kind == "category"]
+    if not texts:
+        return {CELLS: cells}
+    numbers = cells[:, [column.kind != "category" for column, _ in used]]
+    return {CATEGORIES: np.column_stack(texts)} | ({CELLS: np.ascontiguousarray(numbers)} if numbers.shape[1] else {})

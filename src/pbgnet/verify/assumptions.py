@@ -1,0 +1,64 @@
+"""What no recomputation can check."""
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.storage.header import Header
+from pbgnet.verify.risks import UNPAID_BACKBONE_ERROR
+
+TRAINED_HERE = (
+    "the learned prior saw the prior rows alone",
+    "the deployed network saw the prior rows alone",
+    "the preprocessing was fitted on the prior rows alone",
+)
+"""The assumptions that fitting again can bear out."""
+
+NOT_RETRAINED = (
+    "It takes on trust that the learned prior, and any network built with it, never saw the bound rows: one that "
+    "memorised them would pass. `pbgnet verify --refit` trains again to check that."
+)
+
+
+def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
+    """The ways in which this file's author could have made a false certificate that recomputes."""
+    by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
+    old, found = header.fit.noise == "seed", []
+    if header.prior.source == "learned" or _has_built_network(header):
+        found.append(NOT_RETRAINED)
+    if header.prior.source == "transfer":
+        found.append(
+            "It takes on trust that the transferred prior never saw the bound rows: one that memorised them would pass."
+        )
+    if old and c.terms is not None:
+        found.append(
+            f"{by_seed}, so its author could have fitted the posterior to that noise, and made the sampled risk "
+            "too low. A new fit rules that out."
+        )
+    elif old:
+        found.append(f"{by_seed}. Its risks are exact, so no bound in it rests on that noise.")
+    if old and header.backbone is not None:
+        found.append(
+            f"It adds nothing for its backbone's rounding, so its risks may be up to {UNPAID_BACKBONE_ERROR:g} too low."
+        )
+    return tuple(found)
+
+
+def _has_built_network(header: Header) -> bool:
+    return header.deployed is not None and header.deployed.draw is None
+
+
+def unchecked(header: Header) -> tuple[str, ...]:
+    source, (prior, network, preprocessing) = header.prior.source, TRAINED_HERE
+    outside = any(not step.in_file for step in header.steps)
+    saw_data = outside or any(step.fitted_here for step in header.steps)
+    assumptions = {
+        "the rows are independent draws from one distribution, and new data comes from the same one": True,
+        "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
+        "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
+        "this is one run, and not the best of several": True,
+        prior: source == "learned",
+        network: _has_built_network(header),
+        "the model that the prior was transferred from never saw these rows": source == "transfer",
+        preprocessing: source != "transfer" and header.fit.prior_rows > 0,
+        "the backbone never saw the bound rows": saw_data,
+        "the backbone that was run here is the model's, and treats each row alone": outside,
+    }
+    return tuple(assumption for assumption, applies in assumptions.items() if applies)

@@ -1,0 +1,120 @@
+"""The one network that a model deploys: its errors and, if it was drawn, that very draw."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pbgnet import progress
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.evidence import Drawn
+from pbgnet.claims.predictors import NETWORK
+from pbgnet.claims.risks import Outcomes
+from pbgnet.sample.rows import dense
+from pbgnet.storage import ModelFile
+from pbgnet.storage.header import Deployed, Header
+from pbgnet.verify import noise
+from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
+from pbgnet.verify.layers import convolve
+from pbgnet.verify.risks import Network, check_counts
+from pbgnet.verify.rows import Inputs
+from pbgnet.verify.theorems import ROUNDING
+from pbgnet.verify.verdict import Check, compare, no_less
+
+DRAW_TOLERANCE = 1e-12  # of a weight's size; libraries differ in the last digits of Φ⁻¹
+_ULP = 2.0**-52
+
+
+def check_origin(file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
+    """A drawn network must be the one that the frozen posterior's noise gives. Another must have rows of its own."""
+    deployed = header.deployed
+    if deployed is None:
+        return []
+    if deployed.draw is None:
+        learned = [row.prior_rows for row in header.fit.search if row.source == "learned"]
+        note = "No row that a learned prior saw may count in the deployed network's bound."
+        return [compare("network's prior rows", deployed.prior_rows, max(learned, default=0) or None, note=note)]
+
+    key, arrays = noise.word(noise.key(noise.frozen_seed(file, header.fit), "deployment"), deployed.draw), _arrays(file)
+    gap = log_ratio = 0.0
+    for k, (q, p) in enumerate(zip(posterior.layers, prior.layers, strict=True)):
+        for part, (own, priors) in enumerate([(q.weight, p.weight), (q.bias, p.bias)]):
+            stored = arrays[k][part].reshape(-1, *own.mean.shape)
+            normal, std = (
+                noise.normal(noise.word(key, 2 * k + part), stored.size).reshape(stored.shape),
+                np.exp(own.log_std),
+            )
+            gap = np.max([gap, (np.abs(own.mean + std * normal - stored) / (np.abs(own.mean) + std)).max()])
+            under_prior = np.square(stored - priors.mean) / priors.variance
+            log_ratio += float(((under_prior - np.square(normal)) / 2 + priors.log_std - own.log_std).sum())
+    weights = sum(array.size for layer in arrays for array in layer)
+    paid, note = (
+        ROUNDING * (1 + abs(log_ratio) + weights) / 2,
+        "The deployed network is not the draw that it claims to be.",
+    )
+    due = deployed.network.draw_count(header.fit.rows - deployed.prior_rows)
+    checks = [compare("network's gap from its draw", 0.0, float(gap), DRAW_TOLERANCE, note)]
+    for draw in (claim.evidence for claim in c.claims if isinstance(claim.evidence, Drawn)):
+        checks += [
+            Check(
+                "draw",
+                deployed.draw,
+                f"below {draw.draws}",
+                deployed.draw < draw.draws,
+                note="Not all draws are paid for.",
+            ),
+            compare("draws", draw.draws, due, note="The number of draws is fixed by the sizes, and may not be chosen."),
+            no_less("log ratio", draw.log_ratio, log_ratio, paid, note, paid),
+            compare("drawn weights", draw.weights, weights, note=note),
+        ]
+    return checks
+
+
+def check_errors(file: ModelFile, header: Header, c: Certificate, inputs: Inputs, labels: np.ndarray) -> list[Check]:
+    """`labels` are those of all the rows."""
+    deployed = header.deployed
+    if deployed is None:
+        return []
+    if deployed.draw is None:
+        inputs = inputs.through(file.arrays("deployed.encoder"), deployed.network.sizes[0])
+    rows, arrays = noise.bound_rows(len(labels), deployed.prior_rows, header.fit.seed), _arrays(file)
+    outcomes = Outcomes(labels[rows], np.empty(len(rows), int), np.empty(len(rows), bool))
+    positions = math.prod(deployed.network.image_shape[1:])
+    breadth = max(max(len(w), positions * w[0].size * (w.ndim == 4)) for w, _ in arrays)
+    with progress.task("Verifying the deployed network", len(rows)) as advance:
+        for part in inputs.batches(len(rows), 2 * breadth):
+            outcomes.predicted[part], outcomes.unsure[part] = _predict(deployed, arrays, inputs(rows[part]))
+            advance(part.stop - part.start)
+    return check_counts(header, c, NETWORK, outcomes)
+
+
+def _arrays(file: ModelFile) -> list[tuple[np.ndarray, np.ndarray]]:
+    arrays = file.arrays("deployed.layers")
+    return [(arrays[f"{k}.weight"], arrays[f"{k}.bias"]) for k in range(len(arrays) // 2)]
+
+
+def _predict(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, and whether another order of the sums could give another."""
+    activation, shape = deployed.network.activation, deployed.network.image_shape
+    x = dense(x).reshape(-1, *shape) if shape else x
+    error = 0 * x
+    for k, (weight, bias) in enumerate(arrays):
+        if k:
+            low, x, high = (ACTIVATIONS[activation](x + side * error) for side in (-1, 0, 1))
+            error = np.maximum(high - x, x - low)
+        rounding = (weight[0].size + 1) * _ULP
+        x, error = _layer(x, weight, bias), _layer(error + rounding * abs(x), np.abs(weight), rounding * np.abs(bias))
+    if x.shape[1] == 1:
+        return (x[:, 0] > 0).astype(int), ~(np.abs(x) >= error)[:, 0]
+    best = x.argmax(1)
+    own = np.arange(x.shape[1]) == best[:, None]
+    return best, ~((x - error)[own] >= np.where(own, -np.inf, x + error).max(1))
+
+
+def _layer(x: Any, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    if weight.ndim == 4:
+        return convolve(x, weight, STRIDE) + bias[:, None, None]
+    x = x if x.ndim == 2 else x.reshape(len(x), -1)
+    if x.shape[1] > weight.shape[1]:  # in a tree, each unit has inputs of its own
+        return (x.reshape(len(x), *weight.shape) * weight).sum(2) + bias
+    return x @ weight.T + bias
