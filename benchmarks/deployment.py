@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--screening", type=Path, help="a table with a rare class in its last column")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # some of these tasks have weak certificates
     print_machine()
     print("| Measure | Result | From |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

@@ -106,7 +106,7 @@ def test_the_page_has_the_date_the_classes_the_warnings_and_the_files_digest_but
         main(["fit", str(data), "--target", "label", "--out", str(path), "--hidden", "none", "--seed", "0"])
     page, whole = sections(path), (tmp_path / "page.html").read_text("utf-8")
     assert before <= re.search("<time>(.*)</time>", whole)[1] <= datetime.now(UTC).date().isoformat()
-    assert "no 300 rows yes 100 rows" in page["data"] and "blue , red" in page["data"]
+    assert "no (300 rows) yes (100 rows)" in page["data"] and "blue , red" in page["data"]
     assert all(
         part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell", "'ward_id' looks like an id")
     )

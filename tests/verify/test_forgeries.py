@@ -156,7 +156,7 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
     pbgnet.save(forged, tmp_path / "forged.pbg")
     pbgnet.save(PBGNetClassifier(**settings).fit(X, y), tmp_path / "honest.pbg")
     assert forged.certificate_.prediction_bound < 0.1 and any(
-        "prior rows" in each for each in forged.certificate_.assumptions
+        "never saw the others" in each for each in forged.certificate_.assumptions
     )
 
     code, out, _ = command(capsys, "verify", tmp_path / "forged.pbg", tmp_path / "coins.npz")

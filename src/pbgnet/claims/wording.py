@@ -9,7 +9,7 @@ ASSUMPTIONS = (
     "the rows are independent draws from one distribution, and new data comes from the same one",
     "the set of labels was known beforehand",
     "any backbone, transferred prior or earlier preprocessing never saw these rows",
-    "the prior, its preprocessing and any network built with it saw no row but the prior rows",
+    "what was built from the rows set aside (the prior, the preprocessing, a tested network) never saw the others",
     "this is one run (to keep the best of k runs, divide delta by k)",
 )
 
