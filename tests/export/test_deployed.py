@@ -1,11 +1,13 @@
 """`predict`, the saved file and the ONNX file are one function, under one claim."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import QUICK, images
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, save
 from pbgnet.cli import main
+from pbgnet.errors import DataWarning
 from pbgnet.export import export_onnx
 from pbgnet.verify import verify
 
@@ -67,6 +69,7 @@ def test_categories_as_text_in_the_spellings_that_training_saw(table, fit, tmp_p
     new.loc[::7, "colour"], new.loc[::9, "colour"], new.loc[::11, "colour"] = " RED.", "mauve", None
     exported = export_onnx(model, X, y, tmp_path / "net.onnx", text_categories=True)
     inputs = exported.inputs(new)
+    assert exported.certificate.claims == (model.certificate_.claim(),)
     assert inputs["categories"][7].tolist() == [" RED."] and ("cells" in inputs) == (len(columns) > 1)
     labels, scores = run(tmp_path / "net.onnx", inputs)
     assert labels.tolist() == model.predict(new).tolist()
@@ -81,3 +84,17 @@ def test_other_commands_say_what_an_onnx_file_is(table, fit, tmp_path, monkeypat
         main([command[0], "net.bin", *command[1:]])
     message = capsys.readouterr().err
     assert "is an ONNX file" in message and "damaged" not in message
+
+
+@pytest.mark.parametrize("settings", [{}, {"prior": "random", "deploy": "network"}, {"deploy": "posterior"}])
+def test_spellings_that_only_bound_rows_have_count_against_the_file(fit, tmp_path, settings):
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        y, padding = rng.choice(["red", "blue"], 400), rng.integers(60, size=(400, 2))
+        return pd.DataFrame({"colour": [" " * a + word + " " * b for word, (a, b) in zip(y, padding, strict=True)]}), y
+
+    model, (new, labels) = fit(*rows(0), epochs=100, **settings), rows(1)
+    with pytest.warns(DataWarning, match="in a way that no prior row does"):
+        exported = export_onnx(model, *rows(0), tmp_path / "net.onnx", text_categories=True)
+    error = np.mean(run(tmp_path / "net.onnx", exported.inputs(new))[0] != labels)
+    assert model.score(new, labels) == 1 and model.certificate_.prediction_bound < error < exported.certificate.bound

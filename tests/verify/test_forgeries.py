@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from samples import QUICK, blobs, images, table
-from storage.model_files import FOLDER, editable, path_of, put, rows_of
+from storage.model_files import FOLDER, editable, path_of, put, rows_of, write_unchecked
 
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
@@ -16,7 +16,7 @@ from pbgnet.bounds import Measurement, certify
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.risks import Tally
 from pbgnet.cli import main
-from pbgnet.errors import DataWarning
+from pbgnet.errors import DataWarning, InputError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.validity import _with_fault
 from pbgnet.export import export_onnx, exporting
@@ -26,7 +26,7 @@ from pbgnet.learning.rows import Rows
 from pbgnet.model.draws import Drawer, frozen_seed
 from pbgnet.sample.keys import derive_key, words
 from pbgnet.sample.sample import Sample
-from pbgnet.storage import validated
+from pbgnet.storage import VERSION, validated
 from pbgnet.verify import noise, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -98,7 +98,7 @@ def test_a_posterior_fitted_to_the_measurements_noise_fails_or_is_called_out():
 def test_a_released_file_says_that_the_seed_alone_keyed_it_also_after_migration(name):
     for file in (path_of(name), to_model_file(pbgnet.load(path_of(name)))):
         verdict = verify(file, *rows_of(name))
-        assert verdict.ok and "keyed by the seed alone" in verdict.to_dict()["caveats"][0]
+        assert verdict.ok and "keyed by the seed alone" in "".join(str(verdict).splitlines()[1:3])
     X, y = blobs()
     assert "seed alone" not in str(verify(to_model_file(GaussianNetClassifier((), **QUICK).fit(X, y)), X, y))
 
@@ -166,6 +166,37 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
     assert code == 1 and not refit["same"] and refit["disagreement"] > 0.2 and refit["refitted_bound"] > 0.5
     code, out, _ = command(capsys, "verify", tmp_path / "honest.pbg", tmp_path / "coins.npz", "--refit")
     assert code == 0 and "has the same prior" in out.splitlines()[1] and "prior saw the prior rows alone" not in out
+
+
+def test_refit_is_not_disarmed_by_an_edited_file(tmp_path):
+    X, y = blobs()
+    X[:, 0] *= 1e-12  # its gain dwarfs the others
+    honest = to_model_file(PBGNetClassifier(**QUICK).fit(X, y))
+
+    def refitted(place=None, value=None, gain=1.0):
+        file = editable(honest)
+        file.tensors["deployed.encoder.gain"][1] *= gain
+        if place:
+            put(file.header, place, value)
+        return pbgnet.refit(write_unchecked(file, tmp_path / "m.pbg", VERSION), X, y)
+
+    assert refitted().same and refitted().ok and not refitted(gain=2.0).same
+    assert not refitted("parameters.prior_fraction", 0.99).ok
+    assert not refitted("fit.search", lambda rows: [row for row in rows if row["outcome"] == "chosen"]).ok
+    with pytest.raises(InputError, match="cannot be trained again"):
+        refitted("parameters.preprocessor", {"scaler": "MinMaxScaler", "options": {"feature_range": "x"}})
+
+
+def test_fitted_preprocessing_under_a_random_prior_is_taken_on_trust_too(drawn):
+    assert "--refit" in str(verify(to_model_file(drawn), *blobs())).splitlines()[1]
+
+
+def test_a_dropped_id_hides_no_copies():
+    X, y = (np.repeat(part, 50, axis=0) for part in coins(20, 30))
+    frame = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(1000))
+    with pytest.warns(DataWarning, match="copies of other rows"):
+        model = PBGNetClassifier((), column_types={"id": "ignored"}, **QUICK).fit(frame, y)
+    assert "copies of other rows" in verify(to_model_file(model), frame, y).warnings[0]
 
 
 def test_refit_from_a_table_and_for_a_transfer(tmp_path, capsys):

@@ -18,10 +18,8 @@ from pbgnet.model.file import to_file
 from pbgnet.model.model import Model
 from pbgnet.sample.labels import label_indices
 from pbgnet.verify.assumptions import NOT_RETRAINED, TRAINED_HERE
-from pbgnet.verify.verdict import Check, Verdict
+from pbgnet.verify.verdict import Check, Verdict, compare
 
-# Weights that agree this closely are the same but for rounding.
-_SAME_WEIGHTS = 1e-5
 # Another machine's rounding leads training to other weights, whose error differs by less than this fraction.
 _TRAINING_SPREAD = 0.1
 
@@ -31,24 +29,21 @@ class Refit:
     """How far a model that was trained again is from the file's.
 
     Attributes:
-        weight_gap: The largest relative distance between the arrays that the prior rows shaped; None if their
-            shapes differ.
+        same: Whether it gave the file's prior, preprocessing and network again, bit for bit.
+        weight_gap: The largest relative distance between those arrays; None if their shapes differ.
         disagreement: The share of the rows that the two predict differently.
         recorded_bound: The file's bound on `predict`.
         refitted_bound: The new model's.
-        checks: For each predictor, that its recorded bound is not well below the error of the new model's.
+        checks: That the splits, the priors and δ are the file's; and for each predictor, that its
+            recorded bound is not well below the error of the new model's.
     """
 
+    same: bool
     weight_gap: float | None
     disagreement: float
     recorded_bound: float
     refitted_bound: float
     checks: tuple[Check, ...]
-
-    @property
-    def same(self) -> bool:
-        """Whether it gave the file's prior, preprocessing and network again."""
-        return self.weight_gap is not None and self.weight_gap <= _SAME_WEIGHTS
 
     @property
     def ok(self) -> bool:
@@ -69,7 +64,6 @@ class Refit:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "checks"} | {
-            "same": self.same,
             "ok": self.ok,
         }
 
@@ -107,38 +101,53 @@ def refit(
     if isinstance(X, pd.DataFrame) and model.schema.columns is None:  # a table that stands for an array
         X = model.cells(X, pixels=True)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
-        again = clone(saved).set_params(random_state=model.fit.seed).fit(X, classes[label_indices(y, classes)])
+        try:
+            again = clone(saved).set_params(random_state=model.fit.seed).fit(X, classes[label_indices(y, classes)])
+        except ValueError as error:
+            raise InputError(f"The model cannot be trained again with the parameters in its file: {error}") from error
         disagreement = float(np.mean(again.predict(X) != saved.predict(X)))
     bounds = (model.certificate.claim().bound, again.certificate_.claim().bound)
-    return Refit(_weight_gap(model, again.model_), disagreement, *bounds, _checks(model, again.model_))
+    return Refit(*_compare(model, again.model_), disagreement, *bounds, _checks(model, again.model_))
 
 
-def _weight_gap(model: Model, again: Model) -> float | None:
-    def shaped_by_prior_rows(each: Model) -> dict[str, np.ndarray]:
-        drawn = each.deployed_network is not None and each.deployed_network.record.draw is not None
-        of_bound_rows = (".mean", ".log_std", *(".weight", ".bias") * drawn)
-        tensors = to_file(each, {}).tensors.items()
-        return {k: np.nan_to_num(v) for k, v in tensors if k.startswith("backbone.") or not k.endswith(of_bound_rows)}
-
-    ours, theirs = shaped_by_prior_rows(model), shaped_by_prior_rows(again)
-    layouts = [
-        ({name: a.shape for name, a in arrays.items()}, each.schema.columns)
-        for arrays, each in ((ours, model), (theirs, again))
-    ]
-    if layouts[0] != layouts[1] or _splits(model) != _splits(again):
-        return None
-    return max(float(np.linalg.norm(ours[k] - theirs[k]) / (np.linalg.norm(theirs[k]) or 1)) for k in ours)
+def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
+    """All that no bound row may touch: the layout, and the arrays."""
+    deployed = model.deployed_network
+    built = deployed.record if deployed is not None and deployed.record.draw is None else None
+    of_bound_rows = (".mean", ".log_std") if built else (".mean", ".log_std", ".weight", ".bias")
+    tensors = to_file(model, {}).tensors.items()
+    arrays = {
+        name: array for name, array in tensors if name.startswith("backbone.") or not name.endswith(of_bound_rows)
+    }
+    shapes = {name: array.shape for name, array in arrays.items()}
+    kinds = [type(step.record()) for step in model.features.steps]
+    splits = (model.fit.prior_rows, built and built.prior_rows)
+    return (shapes, kinds, splits, model.schema.columns, model.architecture, built and built.network), arrays
 
 
-def _splits(model: Model) -> tuple[int, int | None]:
-    return model.fit.prior_rows, None if model.deployed_network is None else model.deployed_network.record.prior_rows
+def _compare(model: Model, again: Model) -> tuple[bool, float | None]:
+    """Only equality counts as the same: beside one huge number, any change to the others is a small distance."""
+    (layout, ours), (their_layout, theirs) = _shaped_by_prior_rows(model), _shaped_by_prior_rows(again)
+    if layout != their_layout:
+        return False, None
+    same = all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours)
+    pairs = [(np.nan_to_num(ours[name]), np.nan_to_num(theirs[name])) for name in ours]
+    return same, max(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs)
+
+
+def _plan(model: Model) -> str:
+    """What the parameters fix before any training, and so is the same on any machine."""
+    assert model.certificate is not None
+    priors = dict.fromkeys((row.prior, row.source, row.prior_rows) for row in model.fit.search)
+    listed = ", ".join(f"{source} on {rows} rows" for _, source, rows in priors)
+    return f"delta {model.certificate.delta} for {listed}"
 
 
 def _checks(model: Model, again: Model) -> tuple[Check, ...]:
     assert model.certificate is not None and again.certificate is not None
     measured = {(k.predictor, k.risk, k.label): k.empirical for k in again.certificate.claims}
     note = "Honest training errs more often than the file's bound allows, so its prior probably saw the bound rows."
-    checks = []
+    checks = [compare("priors and splits", _plan(model), _plan(again), note="The file's parameters give others.")]
     for claim in model.certificate.claims:
         # A predictor that the new model lacks is held to the Gibbs predictor's risk.
         error = measured.get((claim.predictor, claim.risk, claim.label))

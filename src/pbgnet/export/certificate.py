@@ -90,7 +90,7 @@ class DrawCertificate:
         return [
             *lines,
             *(f"That is {claim.working}." for claim in self.claims),
-            "This is the network that the model's `predict` runs, and its claim."
+            "This is the network that the model's `predict` runs."
             if self.deployed
             else "The model's own bounds cover other predictors, and do not apply to this network.",
             f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",

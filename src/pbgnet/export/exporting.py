@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -9,23 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from pbgnet import progress
+from pbgnet import notices, progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.bounds import Claim
-from pbgnet.bounds.theorems import DrawTerms
+from pbgnet.bounds import Certificate, Claim
+from pbgnet.bounds.theorems import DrawTerms, holdout_claim
+from pbgnet.claims.evidence import CatoniDraw, Drawn
 from pbgnet.claims.predictors import DRAW
-from pbgnet.claims.risks import ERROR
+from pbgnet.claims.risks import ERROR, Tally
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
-from pbgnet.export.text import CELLS, Spellings, seen_spellings, text_inputs
+from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
 from pbgnet.model.draws import Drawer, frozen_seed
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import Model
 from pbgnet.sample.labels import label_indices
 from pbgnet.sample.rows import dense, flat
-from pbgnet.sample.sample import Sample
+from pbgnet.sample.sample import BoundSample, Sample
 
 _USE_THE_TRAINING_DATA = "Give the data that the model was fitted on, with all its columns and its rows in their order."
 
@@ -85,28 +87,46 @@ def export_model(
 ) -> ExportedNetwork:
     check_exportable(model)
     check_writable(path)
-    sample, c = _training_sample(model, X, y), model.certificate
+    sample, c, deployed = _training_sample(model, X, y), model.certificate, model.deployed_network
     assert c is not None
-    network, claim = (model.deployed_network.network, c.claim()) if model.deployed_network else _draw(model, sample)
+    prior, bound = sample.split(model.fit.seed, deployed.record.prior_rows if deployed else model.fit.prior_rows)
+    if len(bound) != (c.claim() if deployed else c.gibbs_claim).n:
+        raise VoidCertificateError("The model's split does not give its certificate's number of rows. Fit it again.")
+    network, certify = (deployed.network, _same_theorem(c)) if deployed else _draw(model, c)
+    misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
+    claim = c.claim() if deployed and not misread.any() else certify(_tally(model, network, bound, misread))
+    if misread.any():
+        notices.warn(
+            f"{misread.sum():,} bound row(s) spell a category in a way that no prior row does. New rows may too, and "
+            "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
+            "text categories, or tidy the column's spellings."
+        )
     certificate = DrawCertificate.of(claim, network.size, c.baseline_risk)
     _write(model, network, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
     return ExportedNetwork(certificate, model, network, text_categories)
 
 
-def _draw(model: Model, sample: Sample) -> tuple[FixedNetwork, Claim]:
-    fit, c = model.fit, model.certificate
-    assert c is not None
-    _, bound = sample.split(fit.seed, fit.prior_rows)
-    if len(bound) != c.n:
-        raise VoidCertificateError("The model's split does not give its certificate's number of rows. Fit it again.")
+def _draw(model: Model, c: Certificate) -> tuple[FixedNetwork, Callable[[Tally], Claim]]:
+    """One network from the posterior, and the way from its errors to its claim."""
+    fit, terms = model.fit, DrawTerms(c.delta, c.priors, c.scale_index)
     seed = frozen_seed(fit.seed, model.weights, model.features, fit.fingerprint, fit.prior_rows)
     draw = Drawer(model.weights, model.features, model.schema.row_shape, seed, "export").draw(0)
-    (tally,) = ERROR.tallies(
-        draw.network.outcomes(bound, partial(model.cells, pixels=True)), model.schema.classes.values
-    )
-    return draw.network, DrawTerms(c.delta, c.priors, c.scale_index).claim(
-        DRAW, tally, draw.log_ratio, draw.network.size
-    )
+    return draw.network, lambda tally: terms.claim(DRAW, tally, draw.log_ratio, draw.network.size)
+
+
+def _same_theorem(c: Certificate) -> Callable[[Tally], Claim]:
+    """The way to the deployed network's claim, from another count of its errors."""
+    own, draw = c.claim(), c.claim().evidence
+    if not isinstance(draw, Drawn):
+        return lambda tally: holdout_claim(own.predictor, tally, c.delta, own.priors)
+    terms = DrawTerms(c.delta, own.priors, c.scale_index, draw.draws, catoni=isinstance(draw, CatoniDraw))
+    return lambda tally: terms.claim(own.predictor, tally, draw.log_ratio, draw.weights)
+
+
+def _tally(model: Model, network: FixedNetwork, bound: BoundSample, misread: np.ndarray) -> Tally:
+    outcomes = network.outcomes(bound, partial(model.cells, pixels=True))
+    (tally,) = ERROR.tallies(outcomes._replace(unsure=outcomes.unsure | misread), model.schema.classes.values)
+    return tally._replace(near_ties=int(outcomes.unsure.sum()))
 
 
 def _training_sample(model: Model, X: Any, y: Any) -> Sample:

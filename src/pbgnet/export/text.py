@@ -23,13 +23,31 @@ def _used(model: Model, X: Any) -> list[tuple[Column, pd.Series]]:
 
 
 def seen_spellings(model: Model, X: Any) -> list[Spellings]:
-    """Each way in which these rows spell a known category, and the model's own spelling of it."""
+    """Each way in which these rows spell a known category, and the model's own spelling in the usual letter cases."""
     found: list[Spellings] = []
     for column, cells in _used(model, X):
+        if column.kind != "category":
+            found.append(None)
+            continue
         index = {key: k for k, key in enumerate(column.categories)}
-        texts = [*index, *distinct(as_text(cells))[1]] if column.kind == "category" else None
-        found.append(None if texts is None else {t: index[key] for t in texts if (key := to_key(tidy(t))) in index})
+        usual = [case(key) for key in index for case in (str, str.capitalize, str.title, str.upper)]
+        texts = [*usual, *distinct(as_text(cells))[1]]
+        found.append({text: index[key] for text in texts if (key := to_key(tidy(text))) in index})
     return found
+
+
+def newly_spelled(model: Model, prior_rows: Any, bound_rows: Any) -> np.ndarray:
+    """Which bound rows spell a known category in a way that the file would not know without the bound rows.
+
+    The file does know those spellings, but a new row may as well have one that it does not. So they count as errors.
+    """
+    new = np.zeros(bound_rows.shape[0], bool)
+    spellings = zip(seen_spellings(model, prior_rows), seen_spellings(model, bound_rows), strict=True)
+    for (known, seen), (_, cells) in zip(spellings, _used(model, bound_rows), strict=True):
+        if known is not None and seen is not None:
+            codes, texts = distinct(as_text(cells))
+            new |= np.array([text in seen and text not in known for text in texts])[codes]
+    return new
 
 
 def text_inputs(model: Model, X: Any, cells: np.ndarray) -> dict[str, np.ndarray]:

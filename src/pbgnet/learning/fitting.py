@@ -37,7 +37,7 @@ def fit_model(
     schema, sample = replace(Schema.of(X, classes), dropped=_dropped(X, shared)), Sample(X, labels, classes)
     digest = schema.fingerprint(X, labels)
     with notices.keeping() as warnings:
-        warn_if_dependent(X, labels)
+        warn_if_dependent(X, labels, schema.dropped)
         result = search(list_contenders(sample, candidates, seed), shared, Run(sample, digest, seed))
         if result.certificate is not None and result.certificate.weak:
             notices.warn(

@@ -19,8 +19,11 @@ _JUDGED_COLUMNS = 300
 _ADVICE = "The certificate assumes independent rows, and may promise too much if they are not."
 
 
-def warn_if_dependent(X: Any, label_index: np.ndarray) -> None:
-    """Warn of an id that repeats, and of more duplicate rows than the columns' variety explains."""
+def warn_if_dependent(X: Any, label_index: np.ndarray, dropped: tuple[int, ...] = ()) -> None:
+    """Warn of an id that repeats, and of more duplicate rows than the columns' variety explains.
+
+    The columns at the `dropped` positions do not tell rows apart, since the model never reads them.
+    """
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
         X = np.asarray(X)
     if X.shape[0] < 10 or 0 in X.shape:
@@ -29,6 +32,7 @@ def warn_if_dependent(X: Any, label_index: np.ndarray) -> None:
         for name, cells in X.items():
             if is_id_name(str(name)):
                 _check_id(str(name), cells)
+        X = X.iloc[:, np.delete(np.arange(X.shape[1]), dropped)] if 0 < len(dropped) < X.shape[1] else X
     share = _duplicate_share(X, np.asarray(label_index))
     if share > _SHARE:
         notices.warn(

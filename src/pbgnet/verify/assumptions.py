@@ -12,8 +12,8 @@ TRAINED_HERE = (
 """The assumptions that fitting again can bear out."""
 
 NOT_RETRAINED = (
-    "It takes on trust that the learned prior, and any network built with it, never saw the bound rows: one that "
-    "memorised them would pass. `pbgnet verify --refit` trains again to check that."
+    "It takes on trust that what the prior rows built (preprocessing, a learned prior or its network) never saw the "
+    "bound rows: anything that memorised them would pass. `pbgnet verify --refit` trains again to check that."
 )
 
 
@@ -21,8 +21,10 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
     """The ways in which this file's author could have made a false certificate that recomputes."""
     by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
     old, found = header.fit.noise == "seed", []
-    if header.prior.source == "learned" or _has_built_network(header):
+    if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
         found.append(NOT_RETRAINED)
+    if any(not step.in_file for step in header.steps):
+        found.append("It takes on trust that the backbone never saw the bound rows.")
     if header.prior.source == "transfer":
         found.append(
             "It takes on trust that the transferred prior never saw the bound rows: one that memorised them would pass."

@@ -94,7 +94,7 @@ def verify(
         checks += check_claims(header, c)
     with notices.keeping() as warnings:
         if measurable and labels is not None:
-            warn_if_dependent(X, labels)
+            warn_if_dependent(X, labels, header.schema.dropped)
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
     return Verdict(tuple(dict.fromkeys(checks)), unchecked(header), caveats(header, c), tuple(warnings))
 
