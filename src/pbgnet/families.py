@@ -21,7 +21,10 @@ STRIDE = 2
 SATURATING_PRIOR_SCALE = 10.0
 _GROWING_PRIOR_SCALE = 3.0
 
-# These two are part of the file's format. Draws are fewer where running them all on the bound rows would take
+# These are part of the file's format. There is a draw for every two rows, since each tenfold gains less than the last
+# and a short fit should stay short, but at least this many.
+_FEWEST_DRAWS = 1000
+# Draws are fewer where running them all on the bound rows would take
 # more multiplications than this, which is some seconds,
 _MOST_DRAWN_PRODUCTS = 20_000_000_000
 # or where their weights would take more than 80 MB.
@@ -91,7 +94,8 @@ class Architecture(Record):
         weights = self.drawn_weight_count()
         # A convolution uses each weight at every position, of which the first has the most.
         products = weights * (math.prod(self.image_shape[1:]) // STRIDE**2 or 1)
-        return max(1, min(MAX_DRAWS, _MOST_DRAWN_PRODUCTS // (products * n), _MOST_DRAWN_NUMBERS // weights))
+        wanted = min(max(n // 2, _FEWEST_DRAWS), MAX_DRAWS)
+        return max(1, min(wanted, _MOST_DRAWN_PRODUCTS // (products * n), _MOST_DRAWN_NUMBERS // weights))
 
     def check_drawable(self) -> None:
         """Refuse a posterior from which no network can be drawn."""
