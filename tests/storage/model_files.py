@@ -55,3 +55,21 @@ def put(header, place, value):
     for key in parents:
         header = header[key]
     header[last] = value(header[last]) if callable(value) else value
+
+
+def numbers(value, place):
+    """The places of the numbers that are not zero."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from numbers(item, f"{place}.{key}")
+    elif isinstance(value, int | float) and value:
+        yield place
+
+
+def each_number_nudged(original):
+    """For each number in the certificate, its place, and a copy of the file in which it is a little off."""
+    for place in numbers(original.header["certificate"], "certificate"):
+        file = editable(original)
+        factor = 0.5 if place.endswith("output_error") else 1 - 1e-5
+        put(file.header, place, lambda value, factor=factor: value + 1 if isinstance(value, int) else value * factor)
+        yield place, file

@@ -9,7 +9,7 @@ import pytest
 from samples import QUICK, blobs, images
 from sklearn.base import clone
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
-from storage.model_files import CERTIFIED, FOLDER, editable, path_of, put, rows_of, write_unchecked
+from storage.model_files import CERTIFIED, FOLDER, each_number_nudged, editable, path_of, put, rows_of, write_unchecked
 from torch import nn
 
 import pbgnet
@@ -67,22 +67,10 @@ def test_migration_mends_no_false_bound():
         assert failed(file, "sign"), field
 
 
-def numbers(value, place):
-    """The places of the numbers that are not zero."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from numbers(item, f"{place}.{key}")
-    elif isinstance(value, int | float) and value:
-        yield place
-
-
 @pytest.mark.parametrize("name", ["table", "gaussian"])
 def test_every_number_of_every_claim_matters(name):
     original = migrated(name)
-    for place in numbers(original.header["certificate"], "certificate"):
-        file = editable(original)
-        factor = 0.5 if place.endswith("output_error") else 1 - 1e-5
-        put(file.header, place, lambda value, factor=factor: value + 1 if isinstance(value, int) else value * factor)
+    for place, file in each_number_nudged(original):
         assert failed(file, name), place
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from samples import QUICK, blobs, images, table
-from storage.model_files import FOLDER, editable, path_of, put, rows_of, write_unchecked
+from storage.model_files import FOLDER, each_number_nudged, editable, path_of, put, rows_of, write_unchecked
 
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
@@ -268,3 +268,10 @@ def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
 
     monkeypatch.setattr(certification, "_certify_built", on_all_rows)
     assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
+
+
+@pytest.mark.parametrize("prior", ["learned", "random"])
+def test_every_number_about_a_deployed_network_matters(prior):
+    original = validated(to_model_file(PBGNetClassifier((3,), prior=prior, deploy="network", **QUICK).fit(*blobs())))
+    for place, file in each_number_nudged(original):
+        assert failed(file, *blobs()), place
