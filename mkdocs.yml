@@ -18,6 +18,7 @@ nav:
       - What a certificate says: certificates.md
       - Which model to choose: models.md
       - Your data: data.md
+      - Later files: later-files.md
       - Your own torch model: own-model.md
       - Verifying: verify.md
       - The report: report.md

@@ -10,24 +10,8 @@ from samples import blobs, images, table
 from sklearn.datasets import dump_svmlight_file
 
 import pbgnet
-from pbgnet.cli import main
 
 QUICK = ["--hidden", "none", "--epochs", "30", "--seed", "0"]
-
-
-@pytest.fixture
-def run(capfd, tmp_path, monkeypatch):
-    """Runs the command in a folder that holds rows.csv, and returns its exit code, output and messages."""
-    monkeypatch.chdir(tmp_path)
-    X, y = table()
-    X.assign(label=y).to_csv("rows.csv", index=False)
-
-    def command(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capfd.readouterr()
-
-    return command
 
 
 def fit(run, *arguments, data="rows.csv"):

@@ -271,6 +271,20 @@ def test_a_dask_cluster_takes_the_candidates():
     assert len(stream.data) >= 2 and model.certificate_.bound == pytest.approx(alone.bound, rel=1e-4)
 
 
+def test_joblibs_multiprocessing_backend_gives_the_same_certificate():
+    # In a process of its own, with several threads: a fork after those have run is what can hang.
+    code = """if True:
+        import joblib, numpy, pbgnet, torch
+        torch.set_num_threads(2)
+        X = numpy.random.default_rng(0).normal(size=(3000, 40))
+        model = pbgnet.PBGNetClassifier(prior="random", epochs=1, random_state=0)
+        alone = model.fit(X, X[:, 0] > 0).certificate_.bound
+        with joblib.parallel_config("multiprocessing"):
+            assert abs(model.set_params(n_jobs=2).fit(X, X[:, 0] > 0).certificate_.bound - alone) < 1e-4
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
+
+
 def peak_bytes(function):
     tracemalloc.start()
     try:

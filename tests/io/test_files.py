@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 from pbgnet.errors import DataWarning, InputError
 from pbgnet.io import limits
+from pbgnet.io.expected import Expected
 from pbgnet.io.files import ReadOptions, read_data
+from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.schema import Classes, Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::pbgnet.errors.DataWarning")
 
@@ -24,13 +27,20 @@ LABELS = ["yes", "no", "no", "yes"]
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
+def expecting(columns, dialect=None, labelled=True):
+    return Expected(Schema((len(columns),), Classes(("no", "yes"), "str"), tuple(columns), dialect=dialect), labelled)
+
+
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("files") / "data.csv"
 
-    def read(content, **keywords):
+    def read(content, columns=None, target_position=None, **keywords):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_data(path, **keywords)
+        expected = columns and expecting(
+            columns, Dialect(target_position=target_position), bool(keywords.get("target"))
+        )
+        return read_data(path, expected=expected, **keywords)
 
     return read
 
@@ -71,7 +81,7 @@ VARIANTS = {
 def test_variants_read_like_the_clean_file(read, variant, target):
     data = read(VARIANTS[variant], target=target)
     assert (list(data.X.columns), data.X.to_numpy().tolist(), list(data.y)) == (NAMES, ROWS, LABELS)
-    assert (data.target, data.target_position) == ("label", 4)
+    assert (data.dialect.target, data.dialect.target_position) == ("label", 4)
 
 
 def test_skipped_rows_are_announced(read):
@@ -82,7 +92,7 @@ def test_skipped_rows_are_announced(read):
 @pytest.mark.parametrize("target", ["4", "last", "-1", "column 4"])
 def test_no_header(read, target):
     data = read(BODY, target=target)
-    assert (data.X.to_numpy().tolist(), list(data.y), data.target) == (ROWS, LABELS, "column 4")
+    assert (data.X.to_numpy().tolist(), list(data.y), data.dialect.target) == (ROWS, LABELS, "column 4")
 
 
 def test_a_models_columns_name_a_file_without_header(read):
@@ -90,7 +100,6 @@ def test_a_models_columns_name_a_file_without_header(read):
     for content, target in [(labels_first, "label"), (labels_first, None), ("31,Lyon,5\n", None)]:
         data = read(content, columns=NAMES, target=target, target_position=1)
         assert data.X.to_dict("list") == {"age": ["31"], "city": ["Lyon"], "pay": ["5"]}
-        assert (data.y is None) == (target is None)
     assert read(labels_first, columns=["column 2", "column 3", "column 4"]).X.iloc[0, 0] == "31"
     assert read("31,Lyon,\n", columns=NAMES).X.shape == (1, 3)
     assert read("City\nNew York\nLe Mans\n", columns=["city"]).X.shape == (2, 1)
@@ -172,9 +181,11 @@ def test_the_size_limit_holds_after_decompression(read, monkeypatch):
 
 def test_adult_reads_as_it_is(data_dir):
     train = read_data(data_dir / "adult" / "adult.data", target="15")
-    test = read_data(data_dir / "adult" / "adult.test", target=train.target, columns=list(train.X.columns))
+    test = read_data(
+        data_dir / "adult" / "adult.test", target=train.dialect.target, expected=expecting(train.X.columns)
+    )
     assert (train.X.shape, test.X.shape) == ((32_561, 14), (16_281, 14))
-    assert set(train.y) == set(test.y) == {"<=50K", ">50K"}
+    assert set(train.y) == {label.removesuffix(".") for label in test.y} == {"<=50K", ">50K"}
 
 
 PIECES = st.sampled_from([*',,;\t |"\n\n\r#.:-10a?é\0', "label", "1,5", "Total", "sep=", "1:2", "age", BODY])

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 from scipy import sparse
+from writers import write_arff, write_xls
 
 from pbgnet.errors import DataWarning, InputError
 from pbgnet.io import limits
@@ -28,12 +29,15 @@ WRITERS = {
     "csv": lambda path: TABLE.to_csv(path, index=False),
     "parquet": lambda path: TABLE.set_axis([7, 3, 5]).to_parquet(path),
     "xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
+    "ods": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
+    "xls": lambda path: write_xls(TABLE, path),
+    "arff": lambda path: write_arff(TABLE, path),
     "npz": lambda path: np.savez_compressed(path, X=np.eye(3), y=TABLE["label"]),
     "png": lambda path: Image.new("RGB", (9, 9)).save(path),
 }
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx", "ods", "xls", "arff"])
 def test_every_table_format_gives_the_same_rows(tmp_path, suffix):
     WRITERS[suffix](tmp_path / f"t.{suffix}")
     data = read_data(tmp_path / f"t.{suffix}", target="Label")
@@ -125,16 +129,16 @@ def test_libsvm(tmp_path):
     path = tmp_path / "a"
     path.write_bytes(b"# note\r\n+1 1:0.5 3:2\r\n-1\r\n")
     data = read_data(path)
-    assert (data.X.toarray().tolist(), data.y.tolist(), data.first_index) == (
+    assert (data.X.toarray().tolist(), data.y.tolist(), data.dialect.first_index) == (
         [[0.5, 0, 2], [0] * 3],
         [1, -1],
         1,
     )
     with pytest.warns(DataWarning, match="count from 1"):
-        assert read_data(path, n_features=5).X.shape == (2, 5)
-    assert read_data(path, n_features=5, options=ReadOptions(first_index=0)).X[0, 1] == 0.5
-    with pytest.raises(InputError, match="3 features"):
-        read_data(path, n_features=2)
+        assert read_data(path, options=ReadOptions(features=5)).X.shape == (2, 5)
+    assert read_data(path, options=ReadOptions(features=5, first_index=0)).X[0, 1] == 0.5
+    with pytest.warns(DataWarning, match="Left out 1 value.*all 3, fit with --features"):
+        assert read_data(path, options=ReadOptions(features=2)).X.toarray().tolist() == [[0.5, 0], [0, 0]]
     path.write_text("1 0:7 1:8\n")
     assert read_data(path).X.toarray().tolist() == [[7, 8]]
     path.write_text("1 2000000000:1\n")
@@ -157,7 +161,7 @@ def test_a_folder_for_each_class(tmp_path):
 
     save(tmp_path / "dog" / "c.png", "RGBA", (90, 70), (0, 0, 0, 0))
     assert read_data(tmp_path).X.shape == (3, 3, 64, 64)
-    flat = read_data(tmp_path / "dog", image_shape=(1, 4, 6))
+    flat = read_data(tmp_path / "dog", options=ReadOptions(image_shape=(1, 4, 6)))
     assert (flat.X[:, 0, 0, 0].tolist(), flat.y, flat.row_names) == ([200, 255], None, ["a.PNG", "c.png"])
 
 

@@ -39,7 +39,7 @@ def tables(words):
 def test_short_unicode_files_are_read_without_a_word(path, table, encoding, marked):
     path.write_bytes(("\ufeff" * marked + table).encode(encoding))
     with warnings.catch_warnings(action="error"):
-        assert read_utf8(path, None).decode() == table
+        assert read_utf8(path, None).content.decode() == table
 
 
 @settings(max_examples=200)
@@ -47,13 +47,13 @@ def test_short_unicode_files_are_read_without_a_word(path, table, encoding, mark
 def test_short_windows_files_are_read_with_a_warning(path, table):
     path.write_bytes(table.encode("cp1252"))
     with pytest.warns(DataWarning, match="Windows-1252"):
-        assert read_utf8(path, None).decode() == table
+        assert read_utf8(path, None).content.decode() == table
 
 
 def test_one_accent_far_down_a_file_is_found(path):
     path.write_bytes(b"a,b\n" * 100_000 + b"caf\xe9,b\n")
     with pytest.warns(DataWarning, match="Line 100,001"):
-        assert read_utf8(path, None).decode().endswith("café,b\n")
+        assert read_utf8(path, None).content.decode().endswith("café,b\n")
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,9 @@ def test_migration_loses_nothing(name, tmp_path):
         old.header["data"],
         old.header["seed"],
     )
-    assert new.header["schema"]["columns"] == old.header["columns"] and new.header["fit"]["release"] == "0.1.0"
+    for now, before in zip(new.header["schema"]["columns"] or (), old.header["columns"] or (), strict=True):
+        assert before.items() <= now.items()
+    assert new.header["fit"]["release"] == "0.1.0"
     assert repr(again.get_params()) == repr(model.get_params())
 
 

@@ -42,6 +42,5 @@ def share(delta: float) -> str:
 
 def weakness(baseline_risk: float) -> str:
     return (
-        "This certificate is weak: always guessing the commonest class errs on "
-        f"{percent(baseline_risk)} of these rows. More rows or more telling columns would help."
+        f"This certificate is weak: always guessing the commonest class errs on {percent(baseline_risk)} of these rows."
     )

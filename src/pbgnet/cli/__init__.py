@@ -1,6 +1,5 @@
 """The `pbgnet` command. Each subcommand imports its heavy dependencies only when it runs."""
 
-import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -9,6 +8,7 @@ import typer
 
 from pbgnet import __version__
 from pbgnet.cli import export, fit, predict, report, reproduce, verify
+from pbgnet.cli.streams import forgiving_streams
 from pbgnet.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -46,13 +46,19 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input exits with 2 and one message."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    with forgiving_streams():
+        _run(arguments)
+
+
+def _run(arguments: list[str] | None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(arguments, prog_name="pbgnet")
+            try:
+                app(arguments, prog_name="pbgnet")
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()  # here, a full disk still gets its message
     except InputError as error:
         _fail(str(error))
     except OSError as error:

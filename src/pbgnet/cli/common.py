@@ -12,7 +12,10 @@ from pbgnet.errors import InputError
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `pbgnet fit`.")]
 DataPath = Annotated[
-    Path, typer.Argument(metavar="DATA", help="CSV, TSV, Parquet, xlsx, .npz, LIBSVM, or a folder of images.")
+    Path,
+    typer.Argument(
+        metavar="DATA", help="CSV, TSV, Parquet, xlsx, xls, ods, ARFF, .npz, LIBSVM, or a folder of images."
+    ),
 ]
 Target = Annotated[str | None, typer.Option(help="A table's label column: a name, a position from 1, or last.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -20,6 +23,7 @@ Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda."
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a table names its columns.")]
 Separator = Annotated[str | None, typer.Option(help="The field separator, or tab or space.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark: . or ,")]
+Quote = Annotated[str | None, typer.Option(help="The mark around quoted fields: \" or '")]
 Encoding = Annotated[str | None, typer.Option(help="The text encoding, such as cp1252.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 FirstIndex = Annotated[int | None, typer.Option(help="The first feature index of a LIBSVM file: 0 or 1.")]

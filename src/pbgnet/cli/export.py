@@ -19,6 +19,7 @@ def export(
     encoding: common.Encoding = None,
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
+    quote: common.Quote = None,
     as_json: common.AsJson = False,
     text_categories: Annotated[
         bool, typer.Option("--text-categories", help="Make the file take categories as text, and not as indices.")
@@ -40,7 +41,7 @@ def export(
     from pbgnet.export.exporting import check_exportable, export_model
 
     check_exportable(fitted)
-    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     rows = read_for_model(data, fitted.schema, labelled=True, target=target, options=options)
     with progress.showing():
         certificate = export_model(fitted, rows.X, rows.y, out, text_categories=text_categories).certificate

@@ -1,14 +1,23 @@
 """`pbgnet fit` and `pbgnet demo`."""
 
+import secrets
+import tempfile
 import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pbgnet import notices
 from pbgnet.cli import common
 from pbgnet.errors import InputError
+
+if TYPE_CHECKING:
+    from pbgnet.io.options import ReadOptions
+    from pbgnet.sample.schema import Schema
 
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
@@ -30,6 +39,15 @@ def _column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | N
             raise InputError(f"--type {declaration!r} lacks a kind. Write it as NAME=KIND, such as zip=category.")
         types[name] = kind
     return types | dict.fromkeys(dropped, "ignored") or None
+
+
+def _image_shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = text.lower().replace("x", ",").split(",")
+    if len(sizes) != 3 or not all(size.strip().isdecimal() for size in sizes):
+        raise InputError(f"--image-shape {text!r} is not channels, height and width. Write it as 3,64,64 or 1,28,28.")
+    return tuple(map(int, sizes))
 
 
 def fit(
@@ -65,6 +83,14 @@ def fit(
     encoding: common.Encoding = None,
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
+    quote: common.Quote = None,
+    exact_labels: Annotated[
+        bool, typer.Option("--exact-labels", help="Take labels as they are written: merge no spellings, and admit NA.")
+    ] = False,
+    features: Annotated[int | None, typer.Option(help="The number of features of a LIBSVM file.")] = None,
+    image_shape: Annotated[
+        str | None, typer.Option(metavar="C,H,W", help="The shape that image files are brought to.")
+    ] = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Train on a file, print the certificate, and save the model."""
@@ -81,7 +107,7 @@ def fit(
         "prior_fraction": prior_fraction,
         "epochs": epochs,
         "column_types": _column_types(column_type or [], drop or []),
-        "random_state": seed,
+        "random_state": secrets.randbits(48) if seed is None else seed,
         "n_jobs": jobs,
         "device": device,
     }
@@ -92,25 +118,89 @@ def fit(
         raise InputError(f"--family is {family!r}, but must be gaussian{'' if implied else ' or sign'} here.")
     if prior not in _NAMED_PRIORS and not Path(prior).exists():
         raise InputError(f"--prior is {prior!r}, but must be {', '.join(_NAMED_PRIORS)} or a model file.")
-    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    options = ReadOptions(
+        header,
+        separator,
+        decimal,
+        encoding,
+        sheet,
+        first_index,
+        quote,
+        exact_labels,
+        features,
+        _image_shape(image_shape),
+    )
+    kind = "gaussian" if implied else family
+    estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch
+    if prior not in _NAMED_PRIORS:
+        options = _shaped_as(estimator().prior.model_.schema.row_shape, options)
     with notices.keeping() as warnings:
-        rows = read_data(data, target=target, options=options)
+        rows = read_data(data, target=target, options=options, prior_rows=lambda n: estimator()._prior_rows(n))
     if rows.y is None:
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
-    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, load, save
-
-    kind: Any = GaussianNetClassifier if family == "gaussian" or implied else PBGNetClassifier
-    if prior not in _NAMED_PRIORS:
-        settings["prior"] = load(prior, device=device)
-        if family is None and isinstance(settings["prior"], GaussianNetClassifier):
-            kind = GaussianNetClassifier
     common.note(f"Fitting on {len(rows.y):,} rows.")
-    model = kind(verbose=True, **settings, **gaussian_only).fit(rows.X, rows.y)
+    model = estimator().fit(rows.X, rows.y)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
-    save(model, out)
-    _print_certificate(model, as_json, {"model": str(out)})
+    saved, failure = _save(model, out)
+    _print_certificate(model, as_json, {"model": saved and str(saved)} | _layout(model.model_.schema))
+    if not as_json:
+        print(_describe(model.model_.schema))
+    if failure is not None:
+        kept = f"It is kept in {saved}; move it from there." if saved else "No other folder could take it."
+        raise InputError(f"The model could not be saved to {out}: {str(failure).rstrip('.')}. {kept}")
     common.note(f"Saved the model to {out}.")
+
+
+def _estimator(family: str | None, settings: dict[str, Any]) -> Any:
+    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, load
+
+    if settings["prior"] not in _NAMED_PRIORS:
+        settings = settings | {"prior": load(settings["prior"], device=settings["device"])}
+        family = family or settings["prior"].family
+    kind: Any = GaussianNetClassifier if family == "gaussian" else PBGNetClassifier
+    return kind(verbose=True, **settings)
+
+
+def _shaped_as(row_shape: tuple[int, ...], options: "ReadOptions") -> "ReadOptions":
+    """A transfer's rows must have its source's shape."""
+    if len(row_shape) == 1:
+        return replace(options, features=options.features or row_shape[0])
+    return replace(options, image_shape=options.image_shape or (1, *row_shape)[-3:])
+
+
+def _save(model: Any, out: Path) -> tuple[Path | None, Exception | None]:
+    """Where the model is, and what went wrong if that is not `out`. A long fit must not be lost."""
+    from pbgnet.estimators import save
+
+    try:
+        save(model, out)
+    except (OSError, InputError) as error:
+        for folder in (tempfile.gettempdir, Path.cwd, Path.home):
+            with suppress(OSError, InputError, RuntimeError):
+                spare = Path(folder(), f"pbgnet-{secrets.token_hex(6)}.pbg")
+                save(model, spare)
+                return spare, error
+        return None, error
+    return out, None
+
+
+def _layout(schema: "Schema") -> dict[str, Any]:
+    return {
+        "classes": [str(label) for label in schema.written_labels],
+        "columns": schema.columns and {column.name: column.kind for column in schema.columns},
+    }
+
+
+def _describe(schema: "Schema") -> str:
+    from pbgnet.sample.names import listing
+
+    lines = [f"\nClasses ({len(schema.classes):,}): {listing(schema.written_labels)}"]
+    by_kind: dict[str, list[str]] = {}
+    for column in schema.columns or ():
+        by_kind.setdefault(column.kind, []).append(column.name)
+    lines += [f"Columns of kind {kind} ({len(names):,}): {listing(names)}" for kind, names in by_kind.items()]
+    return "\n".join(lines if by_kind else [*lines, f"Rows of numbers: {' × '.join(map(str, schema.row_shape))}"])
 
 
 def _print_certificate(model: Any, as_json: bool, extra: dict[str, Any]) -> None:

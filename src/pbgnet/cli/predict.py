@@ -14,6 +14,7 @@ def predict(
     model: common.ModelPath,
     data: common.DataPath,
     out: Annotated[Path | None, typer.Option(help="The CSV to write; by default, standard output.")] = None,
+    target: Annotated[str | None, typer.Option(help="A spare column to leave out, in a file without names.")] = None,
     device: common.Device = "cpu",
     header: common.Header = None,
     separator: common.Separator = None,
@@ -21,6 +22,7 @@ def predict(
     encoding: common.Encoding = None,
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
+    quote: common.Quote = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy into the output, such as an id. Repeatable."),
@@ -32,7 +34,7 @@ def predict(
 
     from pbgnet import progress
     from pbgnet.atomic import atomic_write
-    from pbgnet.io.fitted import read_for_model
+    from pbgnet.io.fitted import kept_columns, read_for_model
     from pbgnet.io.options import ReadOptions
     from pbgnet.io.output import write_csv
     from pbgnet.model.file import from_file
@@ -42,10 +44,11 @@ def predict(
     if out is not None:
         common.check_destination(out, model, data)
     fitted = from_file(read_model_file(model))
-    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     if clash := [name for name in keep or () if name == "prediction" or (scores and name.startswith("score_"))]:
         raise InputError(f"--keep {clash[0]} would clash with a column of the output. Rename that column.")
-    rows = read_for_model(data, fitted.schema, labelled=False, options=options, keep=keep or ())
+    rows = read_for_model(data, fitted.schema, labelled=False, target=target, options=options)
+    kept = [kept_columns(data, rows, keep).reset_index(drop=True)] if keep else []
     refuse_infinite(rows.X)
     if device != "cpu":
         from pbgnet.learning.settings import check_device
@@ -54,10 +57,9 @@ def predict(
     with progress.showing():
         found = fitted.predict(rows.X, fitted.predictor(device=device), device)
 
-    labels = fitted.schema.classes.labels
+    labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
-    parts += [] if rows.kept is None else [rows.kept.reset_index(drop=True)]
-    parts.append(pd.DataFrame({"prediction": labels[found.classes]}))
+    parts += [*kept, pd.DataFrame({"prediction": labels[found.classes]})]
     if scores:
         parts.append(pd.DataFrame(found.probabilities, columns=[f"score_{label}" for label in labels]))
     table = pd.concat(parts, axis=1)

@@ -18,6 +18,7 @@ def verify(
     encoding: common.Encoding = None,
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
+    quote: common.Quote = None,
     as_json: common.AsJson = False,
     refit: Annotated[
         bool, typer.Option("--refit", help="Also train again from the seed, to check which rows the prior saw.")
@@ -38,7 +39,7 @@ def verify(
             "This model was fitted on your own backbone module, and a model file holds no code. Verify it in "
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
         )
-    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index)
+    options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     rows = read_for_model(data, described.schema, labelled=True, target=target, options=options)
     features = None
     if not all(step.in_file for step in described.steps):

@@ -68,7 +68,7 @@ def _read_uci(dataset: str, name: str, data_dir: DataDir, width: int) -> tuple[p
         raise InputError(problem) from error
     if frame.shape[1] != width + 1:
         raise InputError(problem)
-    return frame.iloc[:, :-1], clean_labels(frame.iloc[:, -1])
+    return frame.iloc[:, :-1], clean_labels(frame.iloc[:, -1].astype(str).str.removesuffix("."))
 
 
 def load_adult(data_dir: DataDir = None) -> tuple[pd.DataFrame, np.ndarray]:

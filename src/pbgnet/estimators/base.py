@@ -21,13 +21,14 @@ from pbgnet.families import FAMILIES, Architecture
 from pbgnet.features.chain import Features
 from pbgnet.kernels.runtime import fork_safe
 from pbgnet.learning.certification import Run
-from pbgnet.learning.contenders import Contender
+from pbgnet.learning.contenders import Contender, prior_row_count
 from pbgnet.learning.fitting import fit_model
 from pbgnet.learning.search import Result, search
 from pbgnet.learning.settings import Settings, candidate_settings, check_device
 from pbgnet.model.model import Model
 from pbgnet.model.predictors import Predictions
 from pbgnet.nn.base import Network
+from pbgnet.sample.sample import shuffled
 from pbgnet.sample.schema import Classes
 from pbgnet.storage.header import Checkpoint
 
@@ -93,9 +94,9 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         """What identifies the training rows."""
         fit, schema = self.model_.fit, self.model_.schema
         rows = {"rows": fit.rows, "row_shape": list(schema.row_shape), "fingerprint": fit.fingerprint}
-        return (
-            rows | {"row_sample": list(fit.row_sample)} | ({"file": asdict(schema.dialect)} if schema.dialect else {})
-        )
+        keys = ("target", "target_position", "first_index")
+        file = {"file": {key: getattr(schema.dialect, key) for key in keys}} if schema.dialect else {}
+        return rows | {"row_sample": list(fit.row_sample)} | file
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
@@ -107,14 +108,22 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         X is an array, a sparse matrix, a DataFrame, or images of shape (n, C, H, W). It must be as it was
         collected: a step that was fitted on these rows beforehand voids the certificate.
         """
-        parameters = self.get_params(deep=False)
-        listed, random_state, _ = (parameters.pop(name) for name in ("candidates", "random_state", "verbose"))
-        candidates, seed = candidate_settings(parameters, listed, FAMILIES[self.family]), _seed(random_state)
+        candidates, seed = self._candidates(), _seed(self.random_state)
         X = check_rows(X)
         classes, labels = find_classes(check_labels(y, X.shape[0]))
         with self._working():
             self.model_ = fit_model(X, labels, classes, candidates, seed, self._search)
         return self
+
+    def _candidates(self) -> list[Settings]:
+        parameters = self.get_params(deep=False)
+        listed, *_ = (parameters.pop(name) for name in ("candidates", "random_state", "verbose"))
+        return candidate_settings(parameters, listed, FAMILIES[self.family])
+
+    def _prior_rows(self, rows: int) -> np.ndarray:
+        """The positions of the rows that every candidate of a fit will keep from its bound, if the seed is fixed."""
+        count = min(0 if s.source else prior_row_count(s, rows) for s in self._candidates())
+        return shuffled(rows, _seed(self.random_state))[:count]
 
     def _search(self, contenders: Sequence[Contender], settings: Settings, run: Run) -> Result:
         """A method, so that `pbgnet validate` can plant faults here."""

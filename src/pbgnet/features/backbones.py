@@ -10,24 +10,28 @@ import numpy as np
 import torch
 from torch import nn
 
-from pbgnet import progress
+from pbgnet import notices, progress
 from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.features.probes import check_probe, take_probe
 from pbgnet.features.step import Step
-from pbgnet.nn.backbones import GradientHistograms, Pretrained, SmallCNN, refuse_batch_statistics, weights_digest
+from pbgnet.nn.backbones import GradientHistograms, SmallCNN, refuse_batch_statistics, weights_digest
 from pbgnet.nn.building import arrays_of, restore
+from pbgnet.nn.pretrained import Pretrained, SquarePretrained
 from pbgnet.sample.rows import dense, image_shape, slices
 from pbgnet.sample.sample import PriorSample
-from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
+from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord, Probe
 
+_ROWS_FOR_RANGE = 1000
 _BRIGHTEST_UNIT_PIXEL = 2  # an image with a brighter one is taken to run to 255
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone(Step):
-    """A module in eval mode, whose inputs are multiplied by `gain`."""
+    """A module in eval mode, whose inputs are (x − `shift`)·`gain`."""
 
     module: nn.Module
     gain: float = 1.0
+    shift: float = 0.0
 
     rows_at_once: ClassVar[int] = 256  # suits the built-in ones, which are small
     repeats_exactly = False
@@ -42,7 +46,7 @@ class Backbone(Step):
         dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         with progress.task("Computing the backbone's features", len(X)) as advance:
             for part in slices(len(X), self.rows_at_once):
-                block = np.nan_to_num(np.array(X[part], np.float64)) * self.gain
+                block = (np.nan_to_num(np.array(X[part], np.float64)) - self.shift) * self.gain
                 parts.append(self._run(module, torch.from_numpy(block).to(device, dtype).reshape(-1, *shape)))
                 advance(len(block))
         return np.concatenate(parts)
@@ -91,19 +95,36 @@ class HogBackbone(Backbone):
         return HogRecord()
 
 
-class PretrainedBackbone(Backbone):
+class OutsideBackbone(Backbone):
+    """One that a model file does not hold, and so pins by its weights and by its `probe`."""
+
+    probe: Probe | None = None
+
+    def pin(self, row_shape: tuple[int, ...], low: float, high: float, *, whole: bool = False) -> None:
+        with torch.random.fork_rng(devices=[]):  # even a random module must leave the generator as it was
+            self.probe = take_probe(self.transform, row_shape, low, high, whole=whole)
+
+
+class PretrainedBackbone(OutsideBackbone):
     rows_at_once = 16  # each image grows to 224 × 224 or so
 
-    def __init__(self, name: str, gain: float, revision: str | None = None) -> None:
-        module = Pretrained(name, revision).eval().requires_grad_(False)
-        super().__init__(module, gain)
+    def __init__(self, module: Pretrained, name: str, gain: float, shift: float) -> None:
+        super().__init__(module.eval().requires_grad_(False), gain, shift)
         self.name, self.revision = name, module.revision
 
     def record(self) -> PretrainedRecord:
-        return PretrainedRecord(self.name, self.revision, self.gain, weights_digest(self.module))
+        return PretrainedRecord(
+            self.name,
+            self.revision,
+            self.gain,
+            weights_digest(self.module),
+            shift=self.shift,
+            preprocessing="square" if isinstance(self.module, SquarePretrained) else "own",
+            probe=self.probe,
+        )
 
 
-class OwnBackbone(Backbone):
+class OwnBackbone(OutsideBackbone):
     """A copy of the user's module, which gets its rows as they are."""
 
     rows_at_once = 64  # its size is unknown
@@ -117,7 +138,7 @@ class OwnBackbone(Backbone):
         return row_shape
 
     def record(self) -> ModuleRecord:
-        return ModuleRecord(weights_digest(self.module))
+        return ModuleRecord(weights_digest(self.module), probe=self.probe)
 
 
 @dataclass(frozen=True)
@@ -128,12 +149,35 @@ class GivenBackbone:
 
     def fit(self, prior: PriorSample) -> Backbone:
         if isinstance(self.backbone, nn.Module):
-            return OwnBackbone(self.backbone)
-        if self.backbone == "hog":
-            return HogBackbone()
-        images = prior.take()
-        in_bytes = images.dtype == np.uint8 or np.nanmax(images, initial=0) > _BRIGHTEST_UNIT_PIXEL
-        return PretrainedBackbone(str(self.backbone), 1 / 255 if in_bytes else 1.0)
+            return _own(self.backbone, prior.take(slice(_ROWS_FOR_RANGE)))
+        return HogBackbone() if self.backbone == "hog" else _pretrained(str(self.backbone), prior.take())
+
+
+def _pretrained(name: str, images: np.ndarray) -> PretrainedBackbone:
+    low, high = float(np.nanmin(images, initial=0)), float(np.nanmax(images, initial=0))
+    if low == 0:  # otherwise they were standardised, and their own range is all there is to go by
+        high = 255.0 if images.dtype == np.uint8 or high > _BRIGHTEST_UNIT_PIXEL else 1.0
+    backbone = PretrainedBackbone(Pretrained(name), name, 1 / (high - low), low)
+    backbone.pin(images.shape[1:], low, high)
+    return backbone
+
+
+def _own(module: nn.Module, rows: np.ndarray) -> OwnBackbone:
+    backbone, cells = OwnBackbone(module), np.nan_to_num(rows.astype(np.float64))
+    whole = cells.size > 0 and bool(np.all(cells % 1 == 0))
+    # A module may read its cells as indices, and then refuse some mixtures of them.
+    for low, high in [(float(cells.min()), float(cells.max()))] * (cells.size > 0) + [(0.0, 1.0)]:
+        try:
+            backbone.pin(rows.shape[1:], low, high, whole=whole)
+        except VoidCertificateError:
+            raise
+        except (InputError, IndexError):
+            continue
+        return backbone
+    if len(rows):
+        backbone.transform(rows[:1])  # its own error, if it reads no real row either
+    notices.warn("The backbone refuses made-up rows, so loading can check its weights but not what it computes.")
+    return backbone
 
 
 def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: tuple[int, ...], own: Any) -> Backbone:
@@ -145,11 +189,17 @@ def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: 
         case HogRecord():
             return HogBackbone()
         case PretrainedRecord():
-            backbone: Backbone = PretrainedBackbone(record.name, record.gain, record.revision)
+            kind = Pretrained if record.preprocessing == "own" else SquarePretrained
+            backbone: OutsideBackbone = PretrainedBackbone(
+                kind(record.name, record.revision), record.name, record.gain, record.shift
+            )
         case ModuleRecord():
             backbone = OwnBackbone(own)
     if weights_digest(backbone.module) != record.digest:
         raise VoidCertificateError(
             "This backbone's weights differ from those that the model was certified with. Use the same weights."
         )
+    if record.probe is not None:
+        check_probe(backbone.transform, row_shape, record.probe)
+    backbone.probe = record.probe
     return backbone

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -88,9 +89,12 @@ def is_libsvm(content: bytes) -> bool:
 
 
 def read_libsvm(
-    path: Path, content: bytes, n_features: int | None, first_index: int | None
+    path: Path, content: bytes, width: int | None, first_index: int | None, prior_rows: Callable[[int], np.ndarray]
 ) -> tuple[sparse.csr_matrix, np.ndarray, int]:
-    """The matrix, labels and first index of LIBSVM text. That index is 1 unless given, or unless 0 occurs."""
+    """The matrix, labels and first index of LIBSVM text. That index is 1 unless given, or unless 0 occurs.
+
+    Without a `width`, the last feature is the last that a prior row has. Later ones are left out.
+    """
     from sklearn.datasets import load_svmlight_file
 
     with limits.reading(path, "LIBSVM lines, `label index:value index:value ...` with rising indices"):
@@ -101,11 +105,14 @@ def read_libsvm(
         raise InputError(f"{path} uses the index 0, but features count from 1 here. Give --first-index 0.")
     if first_index is None:
         first_index = int(not uses_zero)
-        if not uses_zero and n_features is not None and X.shape[1] <= n_features:
+        if not uses_zero and width is not None and X.shape[1] <= width:
             message = f"The indices in {path} are taken to count from 1. If not, give --first-index 0."
             notices.warn(message, example=f" in {path}")
-    width = X.shape[1] - first_index
-    if n_features is not None and width > n_features:
-        raise InputError(f"{path} has {width:,} features, and the model {n_features:,}. Remove the later ones.")
-    shape = (X.shape[0], n_features or width)
-    return sparse.csr_matrix((X.data, X.indices - first_index, X.indptr), shape=shape), y, first_index
+    width = width or max(1, int(X[prior_rows(X.shape[0])].indices.max(initial=0)) + 1 - first_index)
+    if later := int(np.sum(X.indices >= width + first_index)):
+        notices.warn(
+            f"Left out {later:,} value(s) of features after the first {width:,}, which the model reads. That number "
+            f"comes from the prior rows. To read all {X.shape[1] - first_index:,}, fit with --features."
+        )
+    X.resize(X.shape[0], width + first_index)
+    return X[:, first_index:], y, first_index

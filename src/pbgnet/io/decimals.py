@@ -1,4 +1,4 @@
-"""A file's decimal mark, and the rewriting of its numbers with a decimal point."""
+"""Which decimal mark a file has. That settles only cells such as 1,234, which could be read either way."""
 
 from pathlib import Path
 
@@ -7,76 +7,87 @@ import pyarrow.compute as pc
 
 from pbgnet.errors import InputError
 from pbgnet.sample.cells import show
+from pbgnet.sample.decimals import DECIMAL, EITHER, GROUPED_BY_POINTS, matches, with_points
+from pbgnet.sample.dialect import Mark, Marks
 
-_SPACE = "[ \u00a0\u202f'’]"
-_LEAD = r"[1-9]\d{0,2}"
-
-
-def _number(digits: str) -> str:
-    # Signs, brackets, currencies and units may stand around the digits.
-    return rf"^[^\pL\d.,]{{0,3}}(?:{digits})(?:[eE][+-]?\d+|[^\d.,]{{0,9}})$"
+_OTHER: dict[str, Mark] = {".": ",", ",": "."}
+# Fewer cells with another mark than the model's may be slips of the hand.
+_CELLS_BEYOND_DOUBT = 3
 
 
-def _with_mark(mark: str, group: str) -> str:
-    return _number(rf"(?:\d*|{_LEAD}(?:(?:{group}|{_SPACE})\d{{3}})+){mark}\d+")
+class Numbers:
+    """What the cells of some columns show about their marks."""
 
+    def __init__(self, path: Path, columns: list[pa.ChunkedArray]) -> None:
+        self.path = path
+        self.columns = {mark: [column for column in columns if _has(column, mark)] for mark in ",."}
+        commas, points = self._count(","), 0
+        for column in self.columns["."]:
+            points += _count(column, DECIMAL["."], EITHER["."])
+            if points > commas + _CELLS_BEYOND_DOUBT:  # a large file need not be read to its end
+                break
+        self.clear = {",": commas, ".": points}
+        self.shown: Mark | None = None if commas == points else "," if commas > points else "."
 
-_COMMA = _with_mark(",", r"\.")
-_POINT = _with_mark(r"\.", ",")
-_EITHER_COMMA = rf"^\D{{0,3}}{_LEAD},\d{{3}}\D{{0,9}}$"
-_EITHER_POINT = rf"^\D{{0,3}}{_LEAD}\.\d{{3}}\D{{0,9}}$"
-_GROUPED_BY_POINTS = _number(rf"{_LEAD}(?:\.\d{{3}})+")
+    def _count(self, mark: str) -> int:
+        return sum(_count(column, DECIMAL[mark], EITHER[mark]) for column in self.columns[mark])
 
+    def unclear(self, mark: str) -> str | None:
+        """A cell in which this mark may part decimals or thousands."""
+        cells = (column.filter(matches(column, EITHER[mark])) for column in self.columns[mark])
+        return next((found[0].as_py() for found in cells if len(found)), None)
 
-def _matches(column: pa.ChunkedArray, pattern: str, but: str | None = None) -> pa.ChunkedArray:
-    found = pc.match_substring_regex(column, pattern)
-    return pc.and_not(found, pc.match_substring_regex(column, but)) if but and pc.any(found).as_py() else found
-
-
-def _count(columns: list[pa.ChunkedArray], pattern: str, but: str) -> int:
-    return sum(pc.sum(_matches(column, pattern, but), min_count=0).as_py() for column in columns)
-
-
-def _detect(path: Path, columns: list[pa.ChunkedArray], with_comma: list[pa.ChunkedArray], sep: str) -> str:
-    """The mark that most of the unambiguous numbers use."""
-    commas, points = _count(with_comma, _COMMA, _EITHER_COMMA), 0
-    for column in columns:
-        points += _count([column], _POINT, _EITHER_POINT)
-        if points > commas:
-            return "."
-    if commas > points:
-        return ","
-    if sep == ",":
-        return "."
-    for pattern in (_EITHER_COMMA, _EITHER_POINT) if sep == ";" else (_EITHER_COMMA,):
-        for column in columns:
-            unclear = column.filter(_matches(column, pattern))
-            if len(unclear):
-                raise InputError(
-                    f"In {path}, the mark in {show(unclear[0].as_py())} may part decimals or thousands. "
-                    "Name the decimal mark with --decimal '.' or --decimal ','."
-                )
-    return "."
-
-
-def with_points(
-    path: Path, columns: list[pa.ChunkedArray], decimal: str | None, separator: str
-) -> list[pa.ChunkedArray]:
-    """The columns with 12,5 and 1.234,5 rewritten. The file's mark settles only cells such as 1,234."""
-    has_comma = [pc.any(pc.match_substring(column, ",")).as_py() for column in columns]
-    if decimal == "." or not (decimal or any(has_comma) or separator == ";"):
-        return columns
-    with_comma = [column for column, has in zip(columns, has_comma, strict=True) if has]
-    mark = decimal or _detect(path, columns, with_comma, separator)
-    rewritten = []
-    for column, has in zip(columns, has_comma, strict=True):
-        if mark == "," or has:
-            chosen = (
-                _matches(column, f"{_COMMA}|{_GROUPED_BY_POINTS}")
-                if mark == ","
-                else _matches(column, _COMMA, _EITHER_COMMA)
+    def refuse_unclear(self, marks: str, why: str = "") -> None:
+        for cell in filter(None, map(self.unclear, marks)):
+            raise InputError(
+                f"In {self.path}, the mark in {show(cell)} may part decimals or thousands.{why} "
+                "Name the decimal mark with --decimal '.' or --decimal ','."
             )
-            pointed = pc.replace_substring(pc.replace_substring(column, ".", ""), ",", ".")
-            column = pc.if_else(chosen, pointed, column)
-        rewritten.append(column)
-    return rewritten
+
+
+def _has(column: pa.ChunkedArray, text: str) -> bool:
+    return bool(pc.any(pc.match_substring(column, text)).as_py())
+
+
+def _count(column: pa.ChunkedArray, pattern: str, but: str) -> int:
+    return pc.sum(matches(column, pattern, but), min_count=0).as_py()
+
+
+def detect(numbers: Numbers, told: Mark | None, separator: str | None) -> Marks | None:
+    """From the file alone. None if no number in it has a mark."""
+    mark = told or numbers.shown
+    if mark is None:
+        numbers.refuse_unclear({",": "", ";": ",."}.get(separator or "", ","))
+        if not (numbers.unclear(".") or numbers.unclear(",")):
+            return None
+    mark = mark or "."
+    return Marks(mark, told is not None, numbers.shown, numbers.unclear(_OTHER[mark]) is not None)
+
+
+def reconcile(numbers: Numbers, fitted: Marks, separator: str | None, *, same_separator: bool) -> Marks:
+    """The model's marks, unless the file shows the other beyond doubt."""
+    shown, other = numbers.shown, _OTHER[fitted.decimal]
+    conflict = f" The model's training file had the decimal mark {fitted.decimal!r}, but this one seems to differ."
+    if shown == other and shown != fitted.shown:
+        slips = same_separator and numbers.clear[other] < _CELLS_BEYOND_DOUBT
+        if slips or numbers.clear[fitted.decimal]:
+            numbers.refuse_unclear(",.", conflict)
+        return Marks(other)
+    if shown is None and not same_separator:
+        # A program that chose another separator may have chosen the other mark with it.
+        if separator == ",":
+            numbers.refuse_unclear(",." if fitted.decimal == "," else "", conflict)
+        elif not fitted.thousands:
+            numbers.refuse_unclear(other, conflict)
+    return fitted
+
+
+def rewrite(column: pa.ChunkedArray, marks: Marks | None, fitted: Marks | None) -> pa.ChunkedArray:
+    """The cells with a decimal point, and in a spelling that a model with the `fitted` marks cannot misread."""
+    if marks is not None and marks.decimal == ",":
+        return with_points(column, f"{DECIMAL[',']}|{GROUPED_BY_POINTS}")
+    if not _has(column, ","):
+        return column
+    if fitted is not None and fitted.decimal == ",":
+        column = pc.if_else(matches(column, EITHER[","]), pc.replace_substring(column, ",", ""), column)
+    return column if marks is not None and marks.told else with_points(column, but=EITHER[","])

@@ -4,21 +4,30 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from pbgnet import notices
 from pbgnet.errors import InputError
 from pbgnet.io import limits
+from pbgnet.io.expected import Expected
+from pbgnet.io.grid import Grid
+from pbgnet.io.options import ReadOptions
 from pbgnet.sample.cells import show, to_number
+from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.names import locate
 
 # On a tie the earlier wins: a semicolon file may be full of decimal commas, but hardly the reverse.
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 22
+_HEADER_LINES = 30
+# A tag counts only with a closing one, since columns may be called <OPEN> or <VOL>.
+_OTHER_FORMAT = re.compile(rb'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<[a-z][^<>]*>(?![,;\t|]).*</|%PDF)', re.I | re.S)
 
 
 class _Record(NamedTuple):
@@ -31,8 +40,8 @@ def _is_noise(cells: list[str]) -> bool:
     return not "".join(cells).strip() or bool(re.match(r"\s*#(?!\w*\d)", cells[0]))
 
 
-def _records(text: str, separator: str) -> list[_Record]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _records(text: str, separator: str, quote: str) -> list[_Record]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quotechar=quote, skipinitialspace=True)
     records, line = [], 0
     try:
         for cells in reader:
@@ -57,46 +66,77 @@ def _sample(content: bytes) -> str:
     return b"".join(line for line in lines if line.endswith(b"\n")).decode()
 
 
-def _sniff(sample: str) -> str:
-    shapes = {separator: _usual_width(_records(sample, separator)) for separator in _SEPARATORS}
+def _sniff(sample: str, quote: str) -> str:
+    shapes = {separator: _usual_width(_records(sample, separator, quote)) for separator in _SEPARATORS}
     splitting = [separator for separator, (width, _) in shapes.items() if width > 1]
     if splitting:
         return max(splitting, key=lambda separator: shapes[separator][1])
     # Spaces also occur within one column's text, so they count only among numbers or in many columns.
-    records = _records(sample, " ")
+    records = _records(sample, " ", quote)
     width, share = _usual_width(records)
     numeric = any(to_number(cell) is not None for record in records for cell in record.cells)
     return " " if width > 1 and share > 0.5 and (numeric or width > 3) else ","
 
 
-def read_grid(path: Path, content: bytes, separator: str | None) -> tuple[list[pa.ChunkedArray], str]:
-    """The columns of text that `read_utf8` returned, header and title included, and the separator."""
-    hint = re.match(rb'"?sep=([\t -!#-~])"?[\t,;]*\n', content, re.IGNORECASE)
+def _separator_for(expected: Expected, sample: str, quote: str) -> str:
+    """The one that shows the model's names, or else its number of columns. On a tie, the model's own holds."""
+    own, sniffed, count = expected.dialect.separator, _sniff(sample, quote), len(expected.names)
+
+    def fit(separator: str) -> tuple[int, bool, float]:
+        records = _records(sample, separator, quote)
+        width, share = _usual_width(records)
+        regular = (record.cells for record in records[:_HEADER_LINES] if len(record.cells) == width)
+        named = max((count - locate(expected.names, cells).count(None) for cells in regular), default=0)
+        fits = bool(named) or width in (count, count + 1)
+        return named, fits, share if fits else float(separator == sniffed)
+
+    return max(dict.fromkeys([own or sniffed, sniffed, *_SEPARATORS]), key=fit)
+
+
+def _quote_for(path: Path, sample: bytes, fitted: str | None) -> str:
+    """The model's mark holds unless fields open with double quotes alone."""
+    double, single = (re.search(rb"(?m)(^|[,;\t|] *)%s[^\n]*%s *($|[,;\t|])" % (q, q), sample) for q in (b'"', b"'"))
+    if fitted == "'" and (single or not double):
+        return "'"
+    if re.match(rb"'[^'\n]*' *[,;\t|\n]", sample):
+        message = f'The first field of {path} is in single quotes, which are kept. To drop them, give --quote "\'".'
+        notices.warn(message, example=f" of {path}")
+    return '"'
+
+
+def read_grid(path: Path, content: bytes, options: ReadOptions, expected: Expected | None) -> Grid:
+    """The cells of text that `read_utf8` returned, header and title included."""
+    separator, hint = options.separator, re.match(rb'"?sep=([\t -!#-~])"?[\t,;]*\n', content, re.IGNORECASE)
     if hint:
         content, separator = content[hint.end() - 1 :], separator or hint[1].decode()
-    if re.match(rb'\s*(\{\s*"|\[\s*[{\[]|<[?!a-zA-Z][^,;\t\n]*>|%PDF)', content[:4096]):
+    if _OTHER_FORMAT.match(content[:4096]):
         raise InputError(f"{path} looks like JSON, HTML, XML or PDF. Export the table as CSV.")
     limits.check(path, content.find(b"\n"), _SAMPLE_BYTES - 1, "bytes in its first line")
-    separator = separator or _sniff(_sample(content))
+    quote = options.quote or _quote_for(path, content[:4096], expected.dialect.quote if expected else None)
+    if separator is None:
+        separator = _separator_for(expected, _sample(content), quote) if expected else _sniff(_sample(content), quote)
     if separator == " ":
         content = re.sub(rb"(?m)^[ \t]+|[ \t]+$", b"", re.sub(rb"[ \t]+", b" ", content))
-    elif b' "' in content:
+    elif b" " + quote.encode() in content:
         # Arrow takes a quote after padding for text.
-        content = re.sub(rb'(?m)(^|%s) *("[^"]*(?:""[^"]*)*")' % re.escape(separator.encode()), rb"\1\2", content)
+        quoted = '("[^"]*(?:""[^"]*)*")'.replace('"', quote)
+        content = re.sub(f"(?m)(^|{re.escape(separator)}) *{quoted}".encode(), rb"\1\2", content)
 
-    records = _records(_sample(content), separator)
+    records = _records(_sample(content), separator, quote)
     width, _ = _usual_width(records)
     limits.check_table(path, content.count(b"\n"), width)
     first = next((i for i, record in enumerate(records) if len(record.cells) == width), None)
     if first is None:
         raise InputError(f"{path} has no rows that can be read. Check that the export finished.")
-    stream = io.BytesIO(content)
-    offset = sum(map(len, islice(stream, records[first].line)))
-    body = _parse(path, content, offset, separator, width)
+    # In one column, an empty line is a missing cell.
+    lines_above = records[first].line if width > 1 or first else bool(hint)
+    body = _parse(path, content, sum(map(len, islice(io.BytesIO(content), lines_above))), separator, quote, width)
     above = [_fit(path, record, body, separator) for record in records[:first]]
-    return [
+    columns = [
         pa.chunked_array([pa.array([row[j] for row in above], pa.string()), *body[j].chunks]) for j in range(width)
-    ], separator
+    ]
+    short_lines = len(list(takewhile(lambda row: not any(row[1:]), above)))
+    return Grid(columns, Dialect(separator=separator, quote="'" if quote == "'" else '"'), short_lines)
 
 
 def _fit(path: Path, record: _Record, body: pa.Table, separator: str) -> list[str]:
@@ -120,11 +160,11 @@ def _ragged(path: Path, line: int, found: int, width: int, separator: str) -> In
     )
 
 
-def _parse(path: Path, content: bytes, offset: int, separator: str, width: int) -> pa.Table:
+def _parse(path: Path, content: bytes, offset: int, separator: str, quote: str, width: int) -> pa.Table:
     bad: list[arrow_csv.InvalidRow] = []
 
     def on_ragged(row: arrow_csv.InvalidRow) -> str:
-        if _is_noise(row.text.replace('""', "").split(separator)):
+        if _is_noise(row.text.replace(2 * quote, "").split(separator)):
             return "skip"
         bad.append(row)
         return "error"
@@ -134,7 +174,13 @@ def _parse(path: Path, content: bytes, offset: int, separator: str, width: int) 
         table = arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(content)[offset:]),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quote,
+                ignore_empty_lines=width > 1,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged,
+            ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid as error:
@@ -144,7 +190,7 @@ def _parse(path: Path, content: bytes, offset: int, separator: str, width: int) 
         raise _ragged(path, content.count(b"\n", 0, at) + 1, bad[0].actual_columns, width, separator) from error
     # A quote left open in the last column swallows every later row without making any row ragged.
     last = table[width - 1][-1].as_py() if len(table) else ""
-    if last.endswith("\n") and not content[-4096:].rstrip().endswith(b'"'):
+    if last.endswith("\n") and not content[-4096:].rstrip().endswith(quote.encode()):
         line = content.count(b"\n") - last.count("\n") + 1
         raise InputError(f"Line {line:,} of {path} opens a quote that is never closed. Close or remove it.")
     return table

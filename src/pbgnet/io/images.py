@@ -57,14 +57,15 @@ def _open(path: Path) -> Image.Image:
     return image
 
 
-def _common_shape(files: list[Path]) -> tuple[int, int, int]:
+def common_shape(files: list[Path]) -> tuple[int, int, int]:
+    """The files' own (C, H, W) if it is shared and small, or else that of 64 × 64 RGB."""
     shapes = set()
     for file in files:
         with limits.reading(file, "an image"), _open(file) as image:
             shapes.add((1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width))
             if len(shapes) > 1 or max(image.size) > SIDE:
                 return 3, SIDE, SIDE
-    return shapes.pop()
+    return shapes.pop() if shapes else (3, SIDE, SIDE)
 
 
 def _pixels(file: Path, channels: int, height: int, width: int) -> np.ndarray:
@@ -80,11 +81,13 @@ def _pixels(file: Path, channels: int, height: int, width: int) -> np.ndarray:
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def read_images(path: Path, files: list[Path], shape: tuple[int, int, int] | None) -> np.ndarray:
-    """uint8 (n, C, H, W) of the given shape, or the files' own if it is shared and small, or 64 × 64 RGB."""
-    channels, height, width = shape or _common_shape(files)
+def read_images(path: Path, files: list[Path], shape: tuple[int, ...]) -> np.ndarray:
+    """uint8 (n, C, H, W), brought to the given shape."""
+    channels, height, width = shape
     if channels not in _MODES or min(height, width) < 1:
-        raise InputError(f"Image files cannot give the shape {shape}. Put the images in an .npz.")
+        raise InputError(
+            f"Image files cannot give the shape {shape}. They have 1 or 3 channels; put others in an .npz."
+        )
     limits.check(path, len(files) * channels * height * width, limits.MAX_BYTES, "bytes of pixels")
     X = np.empty((len(files), channels, height, width), np.uint8)
     for i, file in enumerate(files):

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 from xopen import xopen
@@ -43,20 +44,39 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def read_utf8(path: Path, encoding: str | None) -> bytes:
-    """A file's text as UTF-8 with no byte-order mark, and with a line feed after every line."""
+class Text(NamedTuple):
+    """UTF-8 with no byte-order mark and a line feed after every line, and the encoding that it was read from."""
+
+    content: bytes
+    encoding: str
+
+
+def read_utf8(path: Path, encoding: str | None, fitted: str | None = None) -> Text:
+    """`encoding` is the user's word. `fitted` is a model's, which holds unless the file shows that it is Unicode."""
     content = read_bytes(path)
     if not content.lstrip(_BYTE_ORDER_MARKS):
         raise InputError(f"{path} has no rows. Check that the export finished.")
-    content = _decode(path, content, encoding).removeprefix("\ufeff").encode()
+    text, encoding = _decode(path, content, encoding or _still_holding(fitted, content))
+    content = text.removeprefix("\ufeff").encode()
+    del text
     if _is_binary(content[:4096]):
         raise InputError(
-            f"{path} is not text, nor Parquet, xlsx or .npz. Export it as one of those, or give --encoding."
+            f"{path} is not text, nor Parquet, a workbook or .npz. Export it as one of those, or give --encoding."
         )
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     content = content.removesuffix(b"\x1a")  # the end-of-file mark of DOS
-    return content if content.endswith(b"\n") else content + b"\n"
+    return Text(content if content.endswith(b"\n") else content + b"\n", encoding)
+
+
+def _still_holding(fitted: str | None, content: bytes) -> str | None:
+    if fitted is None or json.detect_encoding(content) != "utf-8":
+        return None
+    name = codecs.lookup(fitted).name
+    if name.startswith("utf-") and name != "utf-7":
+        return fitted if b"\0" in content and not name.startswith("utf-8") else None
+    is_utf8 = not content.isascii() and content.decode(errors="ignore").encode() == content
+    return None if is_utf8 else fitted
 
 
 def _is_binary(start: bytes) -> bool:
@@ -65,10 +85,10 @@ def _is_binary(start: bytes) -> bool:
     return no_ascii or len(_CONTROL_CHARACTER.findall(start)) > 4 + len(start) / 50
 
 
-def _decode(path: Path, content: bytes, encoding: str | None) -> str:
+def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, str]:
     if encoding:
         try:
-            return content.decode(encoding)
+            return content.decode(encoding), codecs.lookup(encoding).name
         except LookupError as error:
             raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from error
         except UnicodeDecodeError as error:
@@ -86,7 +106,7 @@ def _decode(path: Path, content: bytes, encoding: str | None) -> str:
     if decoded.original_encoding == _WINDOWS:
         advice = "The file is read as Windows-1252; give --encoding if that is wrong."
         notices.warn(f"{_first_fault(path, content, unicode)} {advice}", example=f" of {path}")
-    return decoded.unicode_markup or ""
+    return decoded.unicode_markup or "", decoded.original_encoding or unicode
 
 
 def _first_fault(path: Path, content: bytes, encoding: str) -> str:

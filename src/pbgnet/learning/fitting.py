@@ -11,18 +11,28 @@ import pandas as pd
 from pbgnet import __version__, notices
 from pbgnet.bounds import percent
 from pbgnet.errors import WeakCertificateWarning
+from pbgnet.features.transformers import is_affine
 from pbgnet.learning.certification import Run
 from pbgnet.learning.contenders import Contender, list_contenders
+from pbgnet.learning.preparation import Prepared
 from pbgnet.learning.search import Result
 from pbgnet.learning.settings import Settings
 from pbgnet.learning.transfer import rows_for_transfer
 from pbgnet.model.model import Model
 from pbgnet.model.weights import Weights
 from pbgnet.sample.columns import declared_kinds
+from pbgnet.sample.drift import Summary
 from pbgnet.sample.independence import warn_if_dependent
+from pbgnet.sample.labels import looks_continuous
+from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema
 from pbgnet.storage.header import Fit, Prior
+
+# Shares and ranges hardly change with more rows, and wide rows get fewer, to save memory.
+_SUMMARY_ROWS = 5000
+_SUMMARY_CELLS = 5_000_000
+_WIDEST_SUMMARY = 50_000
 
 Search = Callable[[Sequence[Contender], Settings, Run], Result]
 
@@ -34,22 +44,30 @@ def fit_model(
     shared = next((s for s in candidates if s.source), candidates[0])
     if shared.source:
         X = rows_for_transfer(X, classes, shared.source)
-    schema, sample = replace(Schema.of(X, classes), dropped=_dropped(X, shared)), Sample(X, labels, classes)
-    digest = schema.fingerprint(X, labels)
+    plain = isinstance(X, pd.DataFrame) and _reads_plain_cells(candidates)
+    X = plain_cells(X) if plain else X
+    schema = replace(Schema.of(X, classes), dropped=_dropped(X, shared), plain=plain)
+    sample, digest, counts = Sample(X, labels, classes), schema.fingerprint(X, labels), np.bincount(labels)
     with notices.keeping() as warnings:
         warn_if_dependent(X, labels, schema.dropped)
+        if continuous := looks_continuous(classes, counts):
+            notices.warn(
+                f"The target looks continuous: it has {len(classes):,} different numbers with few rows each, and "
+                "each becomes a class. Choose a column of classes, or bin this one."
+            )
         result = search(list_contenders(sample, candidates, seed), shared, Run(sample, digest, seed))
         if result.certificate is not None and result.certificate.weak:
             notices.warn(
                 "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
-                f"on {percent(result.certificate.baseline_risk)} of the rows. More rows or better columns would help.",
+                f"on {percent(result.certificate.baseline_risk)} of the rows. "
+                + ("Fewer classes would help." if continuous else "More rows or better columns would help."),
                 WeakCertificateWarning,
             )
 
     plan, data = result.winner.plan, result.winner.data
     scale = float(plan.random_scale) if plan.source == "random" and plan.recipe == "bound" else None
     return Model(
-        schema=replace(schema, columns=data.features.columns),
+        schema=replace(schema, columns=data.features.columns, summary=_summary(data)),
         features=data.features,
         weights=Weights(plan.architecture, result.posterior.network.eval()),
         prior=Prior(plan.source, plan.recipe, scale),
@@ -66,11 +84,28 @@ def fit_model(
             noise="posterior",
             earlier_samples=(source.fit.row_sample, *source.fit.earlier_samples) if (source := shared.source) else (),
             date=datetime.now(UTC).date().isoformat(),
-            class_counts=tuple(np.bincount(labels).tolist()),
+            class_counts=tuple(counts.tolist()),
             warnings=tuple(warnings),
         ),
         deployed_network=result.deployed,
     )
+
+
+def _reads_plain_cells(candidates: list[Settings]) -> bool:
+    """A user's transformer gets the table as it is, and a transfer reads it as its source did."""
+    return all(
+        s.source.schema.plain if s.source else isinstance(s.preprocessor, str | None) or is_affine(s.preprocessor)
+        for s in candidates
+    )
+
+
+def _summary(data: Prepared) -> Summary | None:
+    """Of the columns that the user gave, so not of pixels, sparse rows or a transformer's output."""
+    bound, (first, *others) = data.bound_cells, data.features.steps
+    row = bound.take(slice(1))
+    if others or first.users_code or not isinstance(row, np.ndarray) or row.ndim != 2 or row.size > _WIDEST_SUMMARY:
+        return None
+    return Summary.of(bound.take(slice(min(_SUMMARY_ROWS, _SUMMARY_CELLS // row.size))), first.categories)
 
 
 def _dropped(X: Any, s: Settings) -> tuple[int, ...]:

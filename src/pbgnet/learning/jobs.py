@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 
 from pbgnet import progress
+from pbgnet.kernels.runtime import fork_safe
 
 
 def run_jobs(
@@ -14,8 +16,16 @@ def run_jobs(
     if len(jobs) == 1:
         return [function(*jobs[0])]
     results = []
+    as_they_come = get_active_backend()[0].supports_return_generator  # the multiprocessing backend gives all at once
     with progress.task(label, len(jobs)) as advance:
-        for result in Parallel(n_jobs, return_as="generator")(delayed(function)(*job) for job in jobs):
+        for result in Parallel(n_jobs, return_as="generator" if as_they_come else "list")(
+            delayed(_run)(function, job) for job in jobs
+        ):
             results.append(result)
             advance(1)
     return results
+
+
+def _run(function: Callable[..., Any], job: tuple[Any, ...]) -> Any:
+    with fork_safe():
+        return function(*job)

@@ -13,9 +13,10 @@ from pbgnet.features.chain import Features
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.predictors import Predictions, Predictor
 from pbgnet.model.weights import Weights
-from pbgnet.sample.rows import as_rows, slices, take_rows
+from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.rows import as_rows, flat, slices, take_rows
 from pbgnet.sample.sample import shuffled
-from pbgnet.sample.schema import Dialect, Schema
+from pbgnet.sample.schema import Schema
 from pbgnet.storage.header import Deployed, Fit, Prior
 
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
@@ -85,9 +86,14 @@ class Model:
         return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
 
     def predict(self, X: Any, predictor: Predictor, device: str = "cpu") -> Predictions:
-        parts = []
+        """It warns if the rows are unlike the training rows."""
+        parts, counts, summary = [], [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
             cells = self.features.cells(rows, device, pixels=predictor.reads_pixels)
             parts.append(predictor.predict(cells, self.features.identities(rows, cells)))
+            if summary is not None and isinstance(cells, np.ndarray):
+                counts.append(summary.count(flat(cells)))
+        if summary is not None and counts:
+            summary.warn_of_changes(counts, self.schema.columns, rows)
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))

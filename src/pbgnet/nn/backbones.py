@@ -1,16 +1,15 @@
 """Frozen feature extractors for images, which sit under a certified head."""
 
 import hashlib
-import json
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.errors import VoidCertificateError
+from pbgnet.nn.pretrained import Pretrained
 from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS, HOG_DIRECTIONS, HOG_GRID
 
 
@@ -72,51 +71,6 @@ class GradientHistograms(nn.Module):
         centers = (torch.arange(HOG_GRID, dtype=torch.float64) + 1) / (HOG_GRID + 1)
         distance = ((torch.arange(side, dtype=torch.float64) + 0.5) / side - centers[:, None]) * (HOG_GRID + 1)
         return torch.exp(-2 * distance**2)
-
-
-class Pretrained(nn.Module):
-    """A vision model from the Hugging Face hub or a folder. It reads pixels in [0, 1], and runs no remote code."""
-
-    def __init__(self, name: str, revision: str | None = None) -> None:
-        super().__init__()
-        try:
-            import transformers
-        except ImportError as error:
-            raise InputError(
-                f"backbone={name!r} needs the transformers extra: pip install 'pbgnet[transformers]'. "
-                "The built-in backbones are 'cnn' and 'hog'."
-            ) from error
-        try:
-            path = Path(str(transformers.utils.cached_file(name, "preprocessor_config.json", revision=revision)))
-            settings = json.loads(path.read_text(encoding="utf-8"))
-            # The hub's cache names each snapshot's folder after its commit.
-            self.revision = None if Path(name).is_dir() else path.parent.name
-            with torch.random.fork_rng(devices=[]):
-                self.model = transformers.AutoModel.from_pretrained(
-                    name, revision=self.revision, use_safetensors=True, trust_remote_code=False
-                ).float()
-        except Exception as error:
-            raise InputError(
-                f"The backbone {name!r} cannot be loaded ({str(error).splitlines()[0]}). Give 'cnn', 'hog', "
-                "or the name or folder of a Hugging Face vision model with safetensors weights."
-            ) from error
-        if self.model.main_input_name != "pixel_values":
-            raise InputError(f"The backbone {name!r} does not read images. Choose a vision model.")
-        size = settings.get("crop_size") or settings.get("size") or 224
-        self.side = int(min(size.values()) if isinstance(size, dict) else size)
-        self.pixel_mean, self.pixel_std = (
-            settings.get("image_mean", [0.5] * 3),
-            settings.get("image_std", [0.5] * 3),
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        if images.shape[1] not in (1, 3):
-            raise InputError(f"This backbone reads images with 1 or 3 channels, not {images.shape[1]}.")
-        x = functional.interpolate(images, (self.side, self.side), mode="bilinear", antialias=True)
-        x = (x - x.new_tensor(self.pixel_mean).view(-1, 1, 1)) / x.new_tensor(self.pixel_std).view(-1, 1, 1)
-        # Not the pooler, whose weights a checkpoint may leave random.
-        hidden = self.model(pixel_values=x).last_hidden_state
-        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
 
 
 def weights_digest(module: nn.Module) -> str:

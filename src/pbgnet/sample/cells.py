@@ -43,6 +43,11 @@ _DATES = [
         rf"{_MONTH} (?P<d>\d\d?),? {_YEAR}",
     )
 ]
+_DURATION = re.compile(
+    r"(?:(?P<days>[+-]?\d{1,9}) ?days?,? ?)?"
+    r"(?:(?P<sign>[+-]?)(?P<hour>\d{1,9}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?)?",
+    re.ASCII,
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -102,6 +107,17 @@ def to_days(text: str, order: str = "") -> float | None:
         return None
     zone = (int(part["zone_hour"]) * 3600 + int(part["zone_minute"]) * 60) * (-1 if part["sign"] == "-" else 1)
     return ((moment - _EPOCH) // timedelta(seconds=1) - zone + float(part["second"])) / 86400
+
+
+def to_duration(text: str) -> float | None:
+    """The days that tidy text such as "2 days 03:00:00" spells, or None. A time of day counts from midnight."""
+    found = _DURATION.fullmatch(text) if text else None
+    if found is None:
+        return None
+    part = found.groupdict("0")
+    hour = int(part["hour"]) % 12 + 12 * (part["half"] == "pm") if found["half"] else int(part["hour"])
+    seconds = hour * 3600 + int(part["minute"]) * 60 + float(part["second"].replace(",", "."))
+    return (int(part["days"]) * 86400 + (-seconds if part["sign"] == "-" else seconds)) / 86400
 
 
 def to_key(text: str) -> str:

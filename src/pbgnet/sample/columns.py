@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from pbgnet import notices
 from pbgnet.errors import InputError
 from pbgnet.records import Record, Text, parse, require
-from pbgnet.sample.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_number
+from pbgnet.sample.cells import BLANK, Cells, keys, read_cells, show, split_unit, to_days, to_duration, to_number
 from pbgnet.sample.names import is_id_name, listing, locate
 
 MAX_CATEGORIES = 100
@@ -26,7 +26,8 @@ class Column(Record):
     """How to read one column.
 
     `note` says why it is ignored or cut short, `unit` is text that may stand beside its numbers, and
-    `date_order` ("dmy", "mdy" or "") says how to read 01/02/2024.
+    `date_order` ("dmy", "mdy" or "") says how to read 01/02/2024. With `durations`, its numbers are days, and
+    may be written as durations or times of day.
     """
 
     name: Text
@@ -35,6 +36,7 @@ class Column(Record):
     note: Text = ""
     unit: Text = ""
     date_order: Literal["", "dmy", "mdy"] = ""
+    durations: StrictBool = False
 
     @classmethod
     def from_dict(cls, record: Any) -> "Column":
@@ -44,6 +46,13 @@ class Column(Record):
     @property
     def used(self) -> bool:
         return self.kind != "ignored"
+
+    def read(self, text: str) -> float | None:
+        """The value of a tidy cell in a number or date column, or None."""
+        if self.kind == "date":
+            return to_days(text, self.date_order)
+        days = to_duration(text) if self.durations else None
+        return to_number(text, self.unit) if days is None else days
 
     def check(self) -> None:
         listed = self.categories
@@ -103,21 +112,22 @@ def _infer(name: str, series: pd.Series, declared: str | None) -> Column:
             texts[text] += count
     if declared and declared.startswith("date"):
         return _date(name, texts, declared)
-    unit = _unit(texts)
+    durations = sum(count for text, count in texts.items() if to_duration(text) is not None) > texts.total() / 2
+    number = Column(name, "number", unit="" if durations else _unit(texts), durations=durations)
     if declared == "number" or len(series) == 0:
-        return Column(name, "number", unit=unit)
+        return number
 
-    numbers = _values(cells, Column(name, "number", unit=unit))[0]
+    numbers = _values(cells, number)[0]
     numbers = numbers[~np.isnan(numbers)]
-    others = {text: count for text, count in texts.items() if to_number(text, unit) is None}
+    others = {text: count for text, count in texts.items() if number.read(text) is None}
     filled = len(numbers) + sum(others.values())
     # A few words among a few numbers, as in 1, 2, 3, "more", are categories and not typing errors.
     if filled and (len(numbers) >= 0.9 * filled or (len(numbers) > filled / 2 and len(set(numbers)) > 10)):
-        whole = bool(np.all(numbers == np.floor(numbers)))
+        whole = not durations and bool(np.all(numbers == np.floor(numbers)))
         if whole and _is_counter(numbers):
             return Column(name, "ignored", note="the values look like row numbers or ids")
         if not (whole and is_id_name(name)):
-            return Column(name, "number", unit=unit)
+            return number
     dates = sum(n for text, n in others.items() if any(to_days(text, o) is not None for o in ("dmy", "mdy")))
     if dates > filled / 2:
         return _date(name, texts, None)
@@ -237,11 +247,10 @@ def _fill_plain_numbers(
 
 def _values(cells: Cells, column: Column) -> tuple[np.ndarray, np.ndarray]:
     """The values of a number or date column, and the rows whose cells do not fit."""
+    read = [column.read(text) for text in cells.texts]
     if column.kind == "number":
-        read = [to_number(text, column.unit) for text in cells.texts]
         values, misfit = cells.numbers, np.zeros(len(cells.numbers), bool)
     else:
-        read = [to_days(text, column.date_order) for text in cells.texts]
         values, misfit = np.full(len(cells.numbers), np.nan), ~np.isnan(cells.numbers)
     unread = [value is None and text not in BLANK for value, text in zip(read, cells.texts, strict=True)]
     values[cells.rows] = np.array(read, np.float64)[cells.codes]

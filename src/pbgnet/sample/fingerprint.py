@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.sample.cells import read_cells, to_key, to_number
+from pbgnet.sample.cells import read_cells, split_unit, to_duration, to_key, to_number
 
 _BLOCK = 1 << 18  # cells hashed at a time; the digest does not depend on it
 _FRAME_BLOCK = 1 << 23  # larger, because each column of a block costs a call into pandas
@@ -18,7 +18,8 @@ _FRAME_BLOCK = 1 << 23  # larger, because each column of a block costs a call in
 class _Streams:
     """Hashes the non-zero cells in row order. Streams only concatenate, so blocks leave no trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, plain: bool) -> None:
+        self.plain = plain
         self.gaps, self.long_gaps, self.values, self.large_values = (hashlib.sha256() for _ in range(4))
         self.texts: dict[int, Any] = {}
         self.last = -1
@@ -54,8 +55,8 @@ class _Streams:
         cells = read_cells(series)
         if not cells.texts:
             return cells.numbers
-        numbers = [to_number(text) for text in cells.texts]
-        spelled = [to_key(t) if n is None else "" for t, n in zip(cells.texts, numbers, strict=True)]
+        numbers = [self._number(text) for text in cells.texts]
+        spelled = [self._key(t) if n is None else "" for t, n in zip(cells.texts, numbers, strict=True)]
         cells.numbers[cells.rows] = np.array(numbers, np.float64)[cells.codes]
         is_text = np.array([bool(key) for key in spelled])[cells.codes]
         if is_text.any():
@@ -64,6 +65,14 @@ class _Streams:
             records["row"], records["text"] = cells.rows[is_text] + first_row, digests[cells.codes[is_text]]
             self.texts.setdefault(column, hashlib.sha256()).update(records.tobytes())
         return cells.numbers
+
+    def _number(self, text: str) -> float | None:
+        days = to_duration(text) if self.plain else None
+        return to_number(text) if days is None else days
+
+    def _key(self, text: str) -> str:
+        bare, unit = split_unit(text) if self.plain else (text, "")
+        return f"{to_key(bare)} {unit}" if unit and to_number(bare) is not None else to_key(text)
 
     def digest(self) -> bytes:
         numeric = b"".join(s.digest() for s in (self.gaps, self.long_gaps, self.values, self.large_values))
@@ -75,16 +84,16 @@ def _starts(rows: int, width: int, cells: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-def fingerprint(X: Any, label_index: np.ndarray) -> str:
+def fingerprint(X: Any, label_index: np.ndarray, *, plain: bool = False) -> str:
     """SHA-256 of the shape, every cell in order and every label, but not of the columns' names.
 
-    A whole number up to 2⁵³ counts exactly, another number to float32 precision or to the unit,
-    and text without its
-    case and padding. So an array, a sparse matrix, a DataFrame and its CSV's text give the same digest.
+    A whole number up to 2⁵³ counts exactly, another number to float32 precision or to the unit, and text without
+    its case and padding. So an array, a sparse matrix, a DataFrame and its CSV's text give the same digest.
+    With `plain`, durations and times of day count as numbers of days, and 41.0% is 41%.
     """
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
         X = np.asarray(X)
-    shape, streams = tuple(int(size) for size in X.shape), _Streams()
+    shape, streams = tuple(int(size) for size in X.shape), _Streams(plain)
     rows, width = shape[0], math.prod(shape[1:])
     if isinstance(X, np.ndarray) and X.dtype.kind not in "biuf":
         X = pd.DataFrame(X.reshape(rows, width))

@@ -13,8 +13,12 @@ from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES, MAX_WEIGHTS
 from pbgnet.records import Count, PositiveCount, Record, Text, must_be, require
 from pbgnet.sample.columns import Column, match_columns, number_columns, parse_columns
+from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.drift import Summary
 from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.sample.labels import label_indices
 from pbgnet.sample.names import locate
+from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import as_rows, dense
 
 _MAX_DIMENSIONS = 31  # with the rows' own, NumPy's limit in many functions
@@ -62,15 +66,6 @@ def _plain_values(labels: np.ndarray) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class Dialect(Record):
-    """What the command learned about the training file, to read later files in the same way."""
-
-    target: Text | None = None
-    target_position: PositiveCount | None = None  # in a table, counting from 1
-    first_index: Annotated[StrictInt, Field(ge=0, le=1)] | None = None  # of a LIBSVM file
-
-
-@dataclass(frozen=True)
 class Schema(Record):
     """The layout of the rows that a model was fitted on.
 
@@ -80,6 +75,9 @@ class Schema(Record):
             keeps its source's columns, which may be fewer than `names` or in another order.
         dropped: The positions of the columns that the user left out, which the fingerprint does not cover.
         dialect: None, unless the command fitted the model.
+        plain: Whether a table's cells first go through `plain_cells`, and durations count as numbers in its
+            fingerprint. It is false for arrays, for a user's transformer and for models of format 1.
+        summary: Of the cells in training, where they are a table's or a dense matrix's.
     """
 
     row_shape: RowShape
@@ -88,6 +86,8 @@ class Schema(Record):
     columns: Columns | None = None
     dialect: Dialect | None = None
     dropped: tuple[Count, ...] = ()
+    plain: StrictBool = False
+    summary: Summary | None = None
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray) -> "Schema":
@@ -99,22 +99,39 @@ class Schema(Record):
     def width(self) -> int:
         return math.prod(self.row_shape)
 
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """The columns' names as text, also where they were numbers. An array has none."""
+        return self.names or tuple(column.name for column in self.columns or ())
+
+    @property
+    def written_labels(self) -> np.ndarray:
+        """The classes as the training file wrote them."""
+        spellings = dict(self.dialect.label_spellings if self.dialect else ())
+        labels = self.classes.labels
+        return np.array([spellings.get(str(label), label) for label in labels], object) if spellings else labels
+
     def align(self, X: Any, *, training: bool = False) -> Any:
         """X laid out as the fitted rows were: by name if both have names, and otherwise by position.
 
         Columns that the model does not read may be absent. If X is said to be the `training` rows, only the
         `dropped` ones may: the fingerprint covers the others, and will also tell whether they were lined up rightly.
         """
-        X = as_rows(X)
-        if self.names and has_names(X):
-            return match_columns(X, self.names, self._dropped_names if training else self._unread_names)
+        X = self._lined_up(as_rows(X), training)
+        if not (self.plain and isinstance(X, pd.DataFrame)):
+            return X
+        marks = self.dialect.marks if self.dialect else None
+        return plain_cells(X, decimal_comma=marks is not None and marks.decimal == ",")
+
+    def _lined_up(self, X: Any, training: bool) -> Any:
+        if (self.names and has_names(X)) or self._is_named_in(X):
+            return match_columns(X, self.headings, self._dropped_names if training else self._unread_names)
         if math.prod(X.shape[1:]) != self.width:
             raise InputError(
                 f"X has {math.prod(X.shape[1:])} features, but pbgnet is expecting {self.width} features as input: "
                 f"the model was fitted on rows of shape {self.row_shape}. Pass the columns that it was fitted on."
             )
-        headings = self.names or tuple(column.name for column in self.columns or ())
-        if headings:
+        if headings := self.headings:
             if len(headings) != self.width:
                 raise InputError(f"The model reads {len(headings)} columns, and its rows have {self.width}. Fit again.")
             if not isinstance(X, pd.DataFrame):
@@ -122,13 +139,21 @@ class Schema(Record):
             return X.set_axis(list(headings), axis=1)
         return X if X.shape[1:] == self.row_shape else self._reshaped(X, training)
 
+    def _is_named_in(self, X: Any) -> bool:
+        """Whether the names of X that are not text, such as 0, 1 and 2, complete the fitted set and add none."""
+        if not isinstance(X, pd.DataFrame) or len(set(self.headings)) != self.width:
+            return False
+        present, fitted = X.columns.tolist(), set(self.headings)
+        spare = [name for name in present if str(name) not in fitted]
+        return fitted <= set(map(str, present)) and all(isinstance(name, str) for name in spare)
+
     def fingerprint(self, X: Any, labels: np.ndarray) -> str:
         """Of training rows that are lined up."""
         if isinstance(X, pd.DataFrame) and len(self.row_shape) > 1:  # images, for a source that read a table
             X = X.to_numpy().reshape(-1, *self.row_shape)
         if self.dropped:
             X = pd.DataFrame(X).iloc[:, np.delete(np.arange(self.width), self.dropped)]
-        return fingerprint(X, labels)
+        return fingerprint(X, labels, plain=self.plain)
 
     @property
     def _dropped_names(self) -> set[str]:
@@ -161,6 +186,11 @@ class Schema(Record):
         unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
         same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
         require(unread and same_order, "its fingerprint leaves out a column that it reads")
+        cells = sum(column.used for column in columns) if columns else self.width
+        require(self.summary is None or len(self.summary.low) == cells, "its summary does not fit its columns")
+        if self.dialect is not None and self.dialect.label_spellings:
+            meant = label_indices(self.written_labels, self.classes.labels)
+            require(meant.tolist() == list(range(len(self.classes))), "it spells a class as another")
 
 
 def has_names(X: Any) -> bool:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, StrictInt
 
 from pbgnet.claims.flat import FlatCertificate
 from pbgnet.families import AnyArchitecture
 from pbgnet.records import Count, Digest, Positive, PositiveCount, Record, Text, require
-from pbgnet.sample.schema import Classes, Columns, Dialect, Names, RowShape, Schema
+from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.schema import Classes, Columns, Names, RowShape, Schema
 from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, RowSample, Seed
 from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
 
@@ -22,12 +23,22 @@ def _ignoring_other_keys(kind: type) -> BeforeValidator:
 
 
 @dataclass(frozen=True)
+class _File(Record):
+    target: Text | None = None
+    target_position: PositiveCount | None = None
+    first_index: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
+
+    def to_dialect(self) -> Dialect:
+        return Dialect(self.target, self.target_position, self.first_index)
+
+
+@dataclass(frozen=True)
 class _Data(Record):
     rows: PositiveCount
     row_shape: RowShape
     fingerprint: Digest
     row_sample: RowSample
-    file: Annotated[Dialect, _ignoring_other_keys(Dialect)] | None = None
+    file: Annotated[_File, _ignoring_other_keys(_File)] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,9 +92,10 @@ class Format1Header(Record):
 
     def migrated(self) -> Header:
         data = self.data
+        dialect = None if data.file is None else data.file.to_dialect()
         header = Header(
             parameters=_with_scalers(self.parameters),
-            schema=Schema(data.row_shape, self.classes, self.feature_names, self.columns, data.file),
+            schema=Schema(data.row_shape, self.classes, self.feature_names, self.columns, dialect),
             steps=() if self.backbone is None else (self.backbone.to_step(),),
             network=self.network,
             prior=self.prior,

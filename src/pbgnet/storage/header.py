@@ -171,7 +171,7 @@ class Header(Record):
         require(fits and self.cells != 0, "its columns do not fit its rows")
         for step in self.steps:
             fits = schema.columns is None and (len(schema.row_shape) in (2, 3) or not step.needs_images)
-            require(fits, "its backbone does not fit its rows")
+            require(fits and schema.summary is None, "its backbone does not fit its rows")
         require(len(self.fit.class_counts or schema.classes) == classes, "its class counts do not fit its classes")
         self._check_deployed()
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from pbgnet.errors import InputError
-from pbgnet.records import Digest, Positive, Record, Text
+from pbgnet.records import Digest, Number, Positive, Record, Text
 from pbgnet.storage.layout import CNN_FEATURES, HOG_DIRECTIONS, HOG_GRID, Layout, Shape, cnn_layout
 
 
@@ -64,14 +64,27 @@ class HogRecord(StepRecord):
 
 
 @dataclass(frozen=True)
+class Probe(Record):
+    """What a backbone from outside the file gave for some made-up rows, whose cells lie between `low` and `high`."""
+
+    low: Number
+    high: Number
+    whole: StrictBool
+    output: Annotated[tuple[Number, ...], Field(min_length=1, max_length=4096)]
+
+
+@dataclass(frozen=True)
 class PretrainedRecord(StepRecord):
-    """Pixels are multiplied by `gain` first."""
+    """Pixels are taken to (x − `shift`)·`gain` first. `preprocessing` is the model's "own", or format 1's "square"."""
 
     name: Annotated[Text, Field(min_length=1)]
     revision: Text | None
     gain: Positive
     digest: Digest
     kind: Literal["pretrained"] = "pretrained"
+    shift: Number = 0.0
+    preprocessing: Literal["own", "square"] = "square"
+    probe: Probe | None = None
 
     in_file = False
 
@@ -84,6 +97,7 @@ class PretrainedRecord(StepRecord):
 class ModuleRecord(StepRecord):
     digest: Digest
     kind: Literal["module"] = "module"
+    probe: Probe | None = None
 
     needs_images = False
     in_file = False

@@ -1,0 +1,56 @@
+"""How a model's training file was read. Later files are read from the same start."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool, StrictInt
+
+from pbgnet.records import PositiveCount, Record, Text, must_be
+
+Mark = Literal[".", ","]
+Separator = Annotated[Text, Field(pattern=r"^[\x01-\x09\x0b\x0c\x0e-!#-\x7f]$"), must_be("one ASCII character")]
+
+
+@dataclass(frozen=True)
+class Marks(Record):
+    """How a file writes its numbers.
+
+    Attributes:
+        decimal: The mark that it was read with.
+        told: Whether the user named that mark.
+        shown: The mark of most cells that leave no doubt, which only a user's word overrules.
+        thousands: Whether it has cells in which the other mark parts thousands, such as 1,234.
+    """
+
+    decimal: Mark
+    told: StrictBool = False
+    shown: Mark | None = None
+    thousands: StrictBool = False
+
+
+@dataclass(frozen=True)
+class Dialect(Record):
+    """All that the command resolved about the training file, or was told. None is what the file did not settle.
+
+    Attributes:
+        target_position: In a table, counting from 1.
+        first_index: Of a LIBSVM file.
+        titles: The rows that were skipped above a table without a header.
+        units: Pairs of a column's name and its cell in a row of units.
+        percent_columns: Those in which a workbook showed numbers as percentages.
+        label_spellings: Pairs of a class and the way that the file wrote it, where those differ, as 1 and +1 do.
+    """
+
+    target: Text | None = None
+    target_position: PositiveCount | None = None
+    first_index: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
+    encoding: Annotated[Text, Field(pattern=r"^[\w .:-]{1,40}$"), must_be("an encoding's name")] | None = None
+    separator: Separator | None = None
+    quote: Literal['"', "'"] | None = None
+    sheet: Text | None = None
+    header: StrictBool | None = None
+    marks: Marks | None = None
+    titles: tuple[Text, ...] = ()
+    units: tuple[tuple[Text, Text], ...] = ()
+    percent_columns: tuple[Text, ...] = ()
+    label_spellings: tuple[tuple[Text, Text], ...] = ()
