@@ -216,10 +216,12 @@ def test_a_percentage_means_what_the_sheet_shows(run, fit, predict, name):
     write_percentages(fractions, name)
     Path("shown.csv").write_text(csv(fractions.assign(rate=[f"{100 * rate:.1f}%" for rate in fractions["rate"]])))
     Path("fractions.csv").write_text(csv(fractions))
-    for train, other in [("shown.csv", name), (name, "shown.csv"), ("fractions.csv", name)]:
+    for train, other in [("shown.csv", name), (name, "shown.csv"), ("fractions.csv", name), (name, "fractions.csv")]:
         fit(None, name=train)
         assert predict(None, "--scores", name=other) == predict(None, "--scores", name=train)
         assert run("verify", "m.pbg", other)[0] == 0
+    fit(None, name="shown.csv")
+    assert "multiply them by 100" in predict(None, name="fractions.csv")[1]
 
 
 @pytest.mark.parametrize("written", ["to_csv", "to_parquet"])
@@ -279,3 +281,30 @@ def test_angle_brackets_and_single_quotes(run, fit):
     Path("train").write_text(csv(FRAME, quotechar="'", quoting=2))
     assert "--quote" in run("fit", "train", "--target", "y", "--out", "m.pbg")[2].splitlines()[-1]
     assert "'hi', 'lo'" in fit(None, "--quote", "'")[0]
+
+
+def test_a_first_row_of_small_whole_numbers_is_data(fit, predict):
+    answers = pd.DataFrame(RNG.integers(4, size=(200, 4))).assign(y=HIGH)
+    for first in ([3, 0, 1, 2], [0, 1, 2, 3]):
+        answers.iloc[0, :4] = first
+        fit(csv(answers, header=False), "--no-header")
+        assert len(predict(None, name="train")[0]) == 200
+
+
+def test_categories_with_commas_read_as_in_training(run, fit, predict):
+    choices = np.array(["1,2", "a,b", "2,3", "x"])[(X > 5) * 2 + (NOISE > 0)]
+    fit(csv(pd.DataFrame({"choice": choices, "y": HIGH})))
+    assert predict(None, name="train") == (list(HIGH), "")
+    frame = pd.DataFrame({"x": X, "code": [f"{k},{k % 50}" for k in range(200)]})
+    with pytest.warns(UserWarning, match="Left out column 'code'"):
+        fit_in_python(frame, HIGH)
+    Path("later").write_text(csv(frame.assign(y=HIGH)))
+    assert run("verify", "m.pbg", "later")[0] == 0
+
+
+def test_labels_of_workbooks_and_libsvm_files_come_back_as_typed(fit, predict):
+    FRAME.assign(y=np.where(X > 5, 1.125, 2.5)).to_excel("train.xlsx", index=False)
+    fit(None, name="train.xlsx")
+    assert set(predict(None, name="train.xlsx")[0]) == {"1.125", "2.5"}
+    fit("# made up\n" + "".join(f"{'+-'[int(x > 5)]}1 1:{x}\n" for x in X))
+    assert set(predict(None, name="train")[0]) == {"+1", "-1"}

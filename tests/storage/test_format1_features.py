@@ -80,3 +80,13 @@ def test_the_command_reads_units_and_dates_as_it_did(path, capfd):
         with pytest.raises(SystemExit, match="0"):
             main([command, str(path), str(FOLDER / "parcels.csv")])
     assert capfd.readouterr().out.splitlines()[1:17] == EXPECTED["command"]["predictions"]
+
+
+def test_a_labelled_files_row_of_units_is_still_skipped(tmp_path, capfd):
+    header, *rows = (FOLDER / "parcels.csv").read_text(encoding="utf-8").splitlines()
+    number = next(c.name for c in pbgnet.load(path_of("command")).features_.columns if c.kind == "number")
+    units = ";".join("m2" * (name == number) for name in header.split(";"))
+    (tmp_path / "later.csv").write_text("\n".join([header, units, *rows]), encoding="utf-8")
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", str(path_of("command")), str(tmp_path / "later.csv")])
+    assert capfd.readouterr().out.splitlines()[1:17] == EXPECTED["command"]["predictions"]

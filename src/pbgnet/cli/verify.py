@@ -41,6 +41,9 @@ def verify(
         )
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     rows = read_for_model(data, described.schema, labelled=True, target=target, options=options)
+    if rows.dialect.target is not None:
+        sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
+        common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")
     features = None
     if not all(step.in_file for step in described.steps):
         from pbgnet.model.file import restore_steps

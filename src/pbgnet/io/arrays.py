@@ -98,7 +98,7 @@ def read_libsvm(
     from sklearn.datasets import load_svmlight_file
 
     with limits.reading(path, "LIBSVM lines, `label index:value index:value ...` with rising indices"):
-        X, y = load_svmlight_file(io.BytesIO(content), zero_based=True)
+        X, _ = load_svmlight_file(io.BytesIO(content), zero_based=True)
     limits.check(path, X.shape[1], limits.MAX_SPARSE_FEATURES, "features")
     uses_zero = bool(np.any(X.indices == 0))
     if uses_zero and first_index == 1:
@@ -115,4 +115,5 @@ def read_libsvm(
             f"comes from the prior rows. To read all {X.shape[1] - first_index:,}, fit with --features."
         )
     X.resize(X.shape[0], width + first_index)
-    return X[:, first_index:], y, first_index
+    labels = np.array(re.findall(rb"(?m)^[^\S\n]*([^\s#]+)", content))  # as they were typed
+    return X[:, first_index:], labels, first_index

@@ -17,7 +17,7 @@ from pbgnet.io import limits
 from pbgnet.io.expected import Expected
 from pbgnet.io.grid import Grid
 from pbgnet.io.options import ReadOptions
-from pbgnet.sample.cells import show, to_number
+from pbgnet.sample.cells import MISSING, show, tidy, to_number
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.names import locate
 
@@ -162,9 +162,11 @@ def _ragged(path: Path, line: int, found: int, width: int, separator: str) -> In
 
 def _parse(path: Path, content: bytes, offset: int, separator: str, quote: str, width: int) -> pa.Table:
     bad: list[arrow_csv.InvalidRow] = []
+    skipped: list[str] = []
 
     def on_ragged(row: arrow_csv.InvalidRow) -> str:
         if _is_noise(row.text.replace(2 * quote, "").split(separator)):
+            skipped.append(row.text.strip())
             return "skip"
         bad.append(row)
         return "error"
@@ -188,6 +190,8 @@ def _parse(path: Path, content: bytes, offset: int, separator: str, quote: str, 
             raise
         at = (b"\n" + content).find(b"\n" + bad[0].text.rstrip("\n").encode() + b"\n", offset)
         raise _ragged(path, content.count(b"\n", 0, at) + 1, bad[0].actual_columns, width, separator) from error
+    if like_rows := [text for text in skipped if text and all(tidy(c) in MISSING for c in text.split(separator))]:
+        notices.warn(f"Skipped {len(like_rows):,} line(s) of missing cells whose number of fields is not the table's.")
     # A quote left open in the last column swallows every later row without making any row ragged.
     last = table[width - 1][-1].as_py() if len(table) else ""
     if last.endswith("\n") and not content[-4096:].rstrip().endswith(quote.encode()):

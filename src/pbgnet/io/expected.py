@@ -51,12 +51,17 @@ class Expected:
         return None if self.schema.names is None else not self.unnamed
 
     @cached_property
-    def header_cells(self) -> set[str]:
+    def header_cells(self) -> list[str]:
         """What a header must hold. pandas numbers the columns of an array from 0."""
-        given = {name for name in self.names if not UNNAMED.fullmatch(name)}
-        return given or set(map(str, range(len(self.names))))
+        given = [name for name in self.names if not UNNAMED.fullmatch(name)]
+        return given or [str(j) for j in range(len(self.names))]
 
     @property
     def of_format_1(self) -> bool:
         """Whether the command fitted the model on a table, and kept nothing of its dialect."""
         return self.dialect.target is not None and self.dialect.header is None
+
+    @property
+    def rewrote_numbers(self) -> bool:
+        """Whether training read text, in which it gave every cell that looked like a number a decimal point."""
+        return bool(self.dialect.encoding or self.dialect.sheet) or self.of_format_1

@@ -19,7 +19,7 @@ from pbgnet.sample.cells import BLANK, tidy, to_key
 
 TITLE_ROWS = 30  # how far down the header may be
 # So many numbers that are a model's names could still be a row of data.
-_NAMES_BY_CHANCE = 3
+_NAMES_BY_CHANCE = 12
 
 
 def find_start(rows: list[Row], target: str | None, known: Sequence[str]) -> int:
@@ -59,16 +59,24 @@ def is_header(path: Path, rows: list[Row], at: int, target: str | None) -> bool:
     return not (alike or has_values)
 
 
+def _holds_numbered_header(expected: Expected, row: Row) -> bool:
+    """Whether it has the model's names where those are numbers, or else counts from 0 as pandas does."""
+    wanted = [tidy(name) for name in expected.header_cells]
+    if expected.header_cells[0] in expected.names:
+        return set(wanted) <= set(row)
+    return wanted in (row[: len(wanted)], row[1 : 1 + len(wanted)])
+
+
 def is_header_for(expected: Expected, path: Path, rows: list[Row], at: int, target: str | None) -> bool:
     """What the row shows beyond doubt, or else what the model's training file had."""
     row, evidence, had = rows[at], compare_row(rows, at), expected.header
     if names_columns(row, expected.names) or _names_target(rows, at, target):
         return True
-    if (wanted := {tidy(name) for name in expected.header_cells}) <= set(row):
+    if expected.names and _holds_numbered_header(expected, row):
         below = rows[at + 1] if at + 1 < len(rows) else row
-        many = len(wanted) > _NAMES_BY_CHANCE and not wanted <= set(below)
-        unlike = len(wanted) > 1 and had is None and any(re.search(r"\.\d", cell) for cell in below)
-        if had or many or unlike or (len(wanted) > 1 and not row[0] and below[0]):
+        count, fractions = len(expected.header_cells), any(re.search(r"\.\d", cell) for cell in below)
+        unlike_data = count > _NAMES_BY_CHANCE or (had is None and count > 2 and fractions)
+        if had or unlike_data or (len(row) > max(2, count) and not row[0] and below[0] and had is None):
             return True
         if had is None:
             raise header_in_doubt(path, row)

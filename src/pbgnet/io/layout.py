@@ -19,7 +19,7 @@ from pbgnet.io import headers
 from pbgnet.io.clues import BODY_ROWS, Row, is_title, is_units, is_value
 from pbgnet.io.expected import Expected
 from pbgnet.io.grid import Grid
-from pbgnet.sample.cells import BLANK, show, tidy
+from pbgnet.sample.cells import BLANK, MISSING, show, tidy
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.names import locate
 
@@ -61,7 +61,7 @@ def find_table(path: Path, grid: Grid, header: bool | None, target: str | None, 
         if units := _units(path, rows, start + 1, names, predicting):
             keep[: top[start + 1] + 1], dialect = False, replace(dialect, units=units)
     else:
-        titles = [i for i in range(start + bool(predicting)) if _is_title(rows[i], predicting)]
+        titles = [i for i in range(start + bool(predicting)) if _is_title(rows, i, predicting)]
         keep[: grid.short_lines if predicting else 0] = False
         keep[top[titles]], dialect = False, replace(dialect, titles=tuple(_joined(rows[i]) for i in titles))
         if titles:
@@ -108,7 +108,7 @@ def _units(
 ) -> tuple[tuple[str, str], ...]:
     """Each column's unit, if this row is one of units."""
     units = {name: cell for name, cell in zip(names, rows[at], strict=True) if cell not in BLANK} if rows[at:] else {}
-    if not units or predicting is None:
+    if predicting is None or _lacks_its_label(rows, at, predicting):
         return tuple(units.items()) if is_units(rows, at) else ()
     fitted, present = dict(predicting.dialect.units), list(units)
     shared = {
@@ -116,7 +116,9 @@ def _units(
     }
     if shared and shared.items() <= fitted.items():
         return tuple(units.items())
-    if not is_units(rows, at) or any(re.search(r"\d", cell) for cell in units.values()):
+    if rows[at:] and not units and set(rows[at]) - MISSING:
+        _warn_of_units(path)
+    if not is_units(rows, at) or any(re.match(r"\W*\d", cell) for cell in units.values()):
         return ()
     for name, unit in shared.items():
         if unit != fitted[name]:
@@ -127,16 +129,31 @@ def _units(
     several = predicting.of_format_1 and len(set(units.values())) > 1
     if several or all(map(_BRACKETED.fullmatch, units.values())):
         return tuple(units.items())
-    notices.warn(f"The row under the header of {path} gets a prediction. If it holds units, remove it.")
+    _warn_of_units(path)
     return ()
+
+
+def _warn_of_units(path: Path) -> None:
+    notices.warn(f"The row under the header of {path} gets a prediction. If it holds units, remove it.")
+
+
+def _lacks_its_label(rows: list[Row], at: int, predicting: Expected) -> bool:
+    """Format 1 does not say which rows training skipped. In a file like its training file, the labels tell."""
+    j = (predicting.dialect.target_position or 0) - 1
+    if not predicting.of_format_1 or len(rows[0]) != len(predicting.names) + 1 or not 0 <= j < len(rows[0]):
+        return False
+    return (
+        at + 2 < len(rows) and (not rows[at][j] or not any(rows[at][1:])) and all(row[j] for row in rows[at + 2 : -1])
+    )
 
 
 def _joined(row: Row) -> str:
     return " ".join(filter(None, row))
 
 
-def _is_title(row: Row, predicting: Expected | None) -> bool:
-    if predicting is None:
+def _is_title(rows: list[Row], at: int, predicting: Expected | None) -> bool:
+    row = rows[at]
+    if predicting is None or _lacks_its_label(rows, at, predicting):
         return is_title(row)
     return _joined(row) in predicting.dialect.titles or (row[0].startswith("# ") and not any(row[1:]))
 

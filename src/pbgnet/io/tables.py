@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pbgnet.io import arff, decimals, delimited, layout, limits, naming, workbook
 from pbgnet.io.expected import Expected
@@ -38,21 +39,12 @@ def read_table(
     table = _find_table(path, form, text, target, options, expected)
     names, labels = naming.name_columns(path, _frame(table.columns), table.names, target, expected)
     fitted = _fitted_columns(names, expected)
-    typed, percent_columns = _with_percentages(table.columns, names, fitted, expected)
-    # A category such as 1,5 that training kept as it was is no number.
-    numeric = [not any("," in key for key in column.categories) if column else True for column in fitted]
-    judged = [
-        j
-        for j in range(len(typed))
-        if numeric[j] and (fitted[j] or j == labels or not (expected and expected.dialect.marks))
-    ]
-    numbers = decimals.Numbers(path, [typed[j] for j in judged if j != labels])
-    if labels in judged and (numbers.shown is None or (expected and expected.of_format_1)):
-        numbers = decimals.Numbers(path, [typed[j] for j in judged])  # labels such as 1,5 may be codes, so come last
-    marks = _marks(numbers, table.dialect.separator, options, expected)
-    own = expected.dialect.marks if expected else None
-    cells = [decimals.rewrite(column, marks, own) if n else column for column, n in zip(typed, numeric, strict=True)]
-    dialect = replace(table.dialect, marks=marks, percent_columns=percent_columns, encoding=text and text.encoding)
+    marks = _marks(path, table, fitted, labels, options, expected)
+    cells = [_with_points(cells, column, marks, expected) for cells, column in zip(table.columns, fitted, strict=True)]
+    shown = tuple(name for name, column in zip(names, cells, strict=True) if workbook.has_percentages(column))
+    cells = [_with_percentages(*each, shown, expected) for each in zip(cells, names, fitted, strict=True)]
+    typed = table.columns if table.dialect.separator else [workbook.as_shown(column) for column in table.columns]
+    dialect = replace(table.dialect, marks=marks, percent_columns=shown, encoding=text and text.encoding)
     return Named(_frame(cells).set_axis(names, axis=1), _frame(typed).set_axis(names, axis=1), labels, dialect)
 
 
@@ -86,25 +78,55 @@ def _fitted_columns(names: list[str], expected: Expected | None) -> list[Column 
 
 
 def _with_percentages(
-    columns: list[pa.ChunkedArray], names: list[str], fitted: list[Column | None], expected: Expected | None
-) -> tuple[list[pa.ChunkedArray], tuple[str, ...]]:
-    """A workbook's percentages read as they are shown, 41.3%, but as 0.413 for a model that was fitted on fractions."""
-    columns, shown = list(columns), [j for j, column in enumerate(columns) if workbook.has_percentages(column)]
-    for j in shown:
-        column = fitted[j]
-        as_shown = (
-            column is None
-            or "%" in "".join([column.unit, *column.categories])
-            or (expected is not None and column.name in expected.dialect.percent_columns)
-        )
-        columns[j] = workbook.with_percentages(columns[j], as_fractions=not as_shown)
-    return columns, tuple(names[j] for j in shown)
+    cells: pa.ChunkedArray, name: str, column: Column | None, shown: tuple[str, ...], expected: Expected | None
+) -> pa.ChunkedArray:
+    """A workbook's 41.3% is 0.413, as is a later file's for a model of that workbook. Other models keep the unit."""
+    if column is not None and "%" in "".join([column.unit, *column.categories]):
+        return workbook.as_percentages(cells) if name in shown else cells
+    in_training = (
+        name in shown if expected is None else bool(column and column.name in expected.dialect.percent_columns)
+    )
+    return workbook.as_fractions(cells, typed_too=in_training) if in_training or name in shown else cells
+
+
+def _kept_as_typed(cells: pa.ChunkedArray, column: Column | None) -> pa.ChunkedArray | None:
+    """Which cells, such as 1,5, are categories that training kept as they were."""
+    keys = [key for key in column.categories if "," in key] if column else []
+    return pc.is_in(pc.utf8_lower(cells), pa.array(keys)) if keys else None
+
+
+def _is_words(column: Column | None, expected: Expected | None) -> bool:
+    """Whether training had this column as a DataFrame's or a Parquet file's own text, and did not read it."""
+    return bool(column and expected and not expected.rewrote_numbers and not column.used)
 
 
 def _marks(
-    numbers: decimals.Numbers, separator: str | None, options: ReadOptions, expected: Expected | None
+    path: Path,
+    table: layout.Table,
+    fitted: list[Column | None],
+    labels: int | None,
+    options: ReadOptions,
+    expected: Expected | None,
 ) -> Marks | None:
-    if options.decimal or expected is None or expected.dialect.marks is None:
+    own, separator = expected.dialect.marks if expected else None, table.dialect.separator
+    judged = {}
+    for j, (cells, column) in enumerate(zip(table.columns, fitted, strict=True)):
+        if (column or j == labels or own is None) and not _is_words(column, expected):
+            kept = _kept_as_typed(cells, column)
+            judged[j] = cells if kept is None else cells.filter(pc.invert(kept))
+    numbers = decimals.Numbers(path, [cells for j, cells in judged.items() if j != labels])
+    if labels in judged and (numbers.shown is None or (expected and expected.of_format_1)):
+        numbers = decimals.Numbers(path, list(judged.values()))  # labels such as 1,5 may be codes, so come last
+    if options.decimal or expected is None or own is None:
         return decimals.detect(numbers, options.decimal, separator)
-    same_separator = separator == expected.dialect.separator
-    return decimals.reconcile(numbers, expected.dialect.marks, separator, same_separator=same_separator)
+    return decimals.reconcile(numbers, own, separator, same_separator=separator == expected.dialect.separator)
+
+
+def _with_points(
+    cells: pa.ChunkedArray, column: Column | None, marks: Marks | None, expected: Expected | None
+) -> pa.ChunkedArray:
+    if _is_words(column, expected) and not (marks and marks.decimal == ","):
+        return cells
+    rewritten = decimals.rewrite(cells, marks, expected.dialect.marks if expected else None)
+    kept = _kept_as_typed(cells, column)
+    return rewritten if kept is None else pc.if_else(kept, cells, rewritten)

@@ -26,6 +26,7 @@ from pbgnet.sample.names import listing, locate
 _EXCEL_ROWS = 1 << 20
 # Ends a number that is shown as a percentage, until it is known whether the model reads 41.3% or 0.413.
 _PERCENT = "\N{SMALL PERCENT SIGN}"
+_LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 _LITERALS = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
@@ -40,7 +41,7 @@ class _Sheet(NamedTuple):
 def cell_text(cell: Any, *, percent: bool = False) -> str:
     if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
         text = f"{Decimal(str(cell)).scaleb(2):f}" if percent else str(cell).removesuffix(".0")
-        if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):  # or it could be taken for thousands, beside decimal commas
+        if re.fullmatch(_LIKE_THOUSANDS, text):  # or it could be taken for thousands, beside decimal commas
             text += "0" if percent else "e0"
         return text + _PERCENT * percent
     if isinstance(cell, datetime.datetime):
@@ -52,12 +53,23 @@ def has_percentages(column: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.ends_with(column, _PERCENT)).as_py())
 
 
-def with_percentages(column: pa.ChunkedArray, *, as_fractions: bool) -> pa.ChunkedArray:
-    if not as_fractions:
-        return pc.replace_substring(column, _PERCENT, "%")
+def as_shown(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without the marks that `cell_text` adds."""
+    column = pc.replace_substring_regex(column, rf"^({_LIKE_THOUSANDS})(?:e0|0({_PERCENT}))$", r"\1\2")
+    return pc.replace_substring(column, _PERCENT, "%")
+
+
+def as_percentages(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring(column, _PERCENT, "%")
+
+
+def as_fractions(column: pa.ChunkedArray, *, typed_too: bool) -> pa.ChunkedArray:
+    """Cells that a sheet shows as percentages become 0.413. With `typed_too`, so does the text 41.3%."""
+    percentage = re.compile(rf"([+-]?\d*\.?\d+) ?[{_PERCENT}{'%' * typed_too}]")
 
     def fraction(text: str) -> str:
-        return cell_text(float(Decimal(text[:-1]).scaleb(-2))) if text.endswith(_PERCENT) else text
+        found = percentage.fullmatch(text)
+        return repr(float(found[1] + "e-2")) if found else text
 
     return pa.chunked_array([[fraction(text) for text in column.to_pylist()]], pa.string())
 

@@ -211,7 +211,10 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
             index = {key: i for i, key in enumerate(column.categories)}
             parsed[:, k] = np.array([index.get(key, np.nan) for key in spelled])[codes]
             continue
-        values, misfits = _values(read_cells(series), column)
+        cells = read_cells(series)
+        if column.unit == "%":
+            _warn_of_fractions(column, cells)
+        values, misfits = _values(cells, column)
         if np.isinf(values).any():
             raise InputError(
                 f"Column {show(column.name)} holds an infinite value in row "
@@ -228,6 +231,15 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     return parsed
 
 
+def _warn_of_fractions(column: Column, cells: Cells) -> None:
+    bare = np.abs(cells.numbers[~np.isnan(cells.numbers)])
+    if set(cells.texts) <= BLANK and np.all(bare <= 1) and np.any(bare % 1):
+        notices.warn(
+            f"Column {show(column.name)} held percentages in training, so 0.4 is read as 0.4%. If its cells are "
+            "fractions, multiply them by 100."
+        )
+
+
 def _fill_plain_numbers(
     parsed: np.ndarray, frame: pd.DataFrame, columns: Sequence[Column], used: list[int]
 ) -> list[int]:
@@ -236,7 +248,7 @@ def _fill_plain_numbers(
     Each column that is read alone costs more than thousands of cells do.
     """
     native = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes.tolist()]
-    done = np.array([native[j] and columns[j].kind == "number" for j in used], bool)
+    done = np.array([native[j] and columns[j].kind == "number" and columns[j].unit != "%" for j in used], bool)
     if done.any():
         positions = np.array(used)[done]
         values = (frame if len(positions) == frame.shape[1] else frame.iloc[:, positions]).to_numpy(np.float64)

@@ -37,7 +37,7 @@ class Dialect(Record):
         first_index: Of a LIBSVM file.
         titles: The rows that were skipped above a table without a header.
         units: Pairs of a column's name and its cell in a row of units.
-        percent_columns: Those in which a workbook showed numbers as percentages.
+        percent_columns: Those in which a workbook showed fractions as percentages.
         label_spellings: Pairs of a class and the way that the file wrote it, where those differ, as 1 and +1 do.
     """
 
