@@ -23,3 +23,13 @@ def table(rows=300, seed=0):
     y = np.where(size + 20 * (colour == "red") > 57, "yes", "no")
     weight = np.where(rng.random(rows) < 0.1, np.nan, rng.normal(size=rows).round(3))
     return pd.DataFrame({"size": size, "colour": colour, "weight": weight}), y
+
+
+def notes(rows=200, seed=0):
+    """A text column that tells the label, beside an id and columns that do not."""
+    rng = np.random.default_rng(seed)
+    X, y = table(rows, seed)[0], rng.choice(["lost", "late"], rows)
+    words = ["".join(rng.choice(list("abcdefgh"), 5)) for _ in range(3 * rows)]
+    clues = np.where(y == "lost", "never arrived", "came too slowly")
+    texts = [f"My {words[k]} parcel {clue}, said {words[rows + k]} {words[-k]}" for k, clue in enumerate(clues)]
+    return X.assign(note=texts, id=[f"u{seed}-{k}" for k in range(rows)]), y

@@ -63,7 +63,7 @@ def test_each_claim_has_its_own_ledger():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_exported_draw_has_its_own_ledger(tmp_path):
     pytest.importorskip("onnx")
-    model = pbgnet.PBGNetClassifier(deploy="posterior", **QUICK).fit(*blobs())
+    model = pbgnet.GaussianNetClassifier(deploy="posterior", **QUICK).fit(*blobs())
     c = export_onnx(model, *blobs(), tmp_path / "net.onnx").certificate
     (claim,) = c.claims
     assert (claim.theorem, claim.bound, claim.delta) == ("single-draw", c.bound, 0.05 / 2)

@@ -25,7 +25,10 @@ from pbgnet.errors import InputError
             "conv_channels is '8', but must be a tuple of at most 16 widths, each from 1 to 20,000.",
         ),
         ({"column_types": ["a"]}, "column_types is ['a'], but must be a dict."),
-        ({"backbone": 3}, "backbone is 3, but must be 'cnn', 'hog', a torch module or a pretrained model's name."),
+        (
+            {"backbone": 3},
+            "backbone is 3, but must be 'trees', 'cnn', 'hog', a torch module or a pretrained model's name.",
+        ),
         (
             {"preprocessor": "pca"},
             "preprocessor is 'pca', but must be 'auto', 'standard', None or a scikit-learn transformer.",

@@ -2,12 +2,13 @@
 
 import hashlib
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import QUICK, blobs, images, table
+from samples import QUICK, blobs, images, notes, table
 from scipy import sparse
 from scipy.stats import binom
 from sklearn.decomposition import PCA
@@ -17,6 +18,7 @@ from torch import nn
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds
 from pbgnet.bounds.ledger import SAMPLING, THEOREM
 from pbgnet.errors import VoidCertificateError
+from pbgnet.features.step import Stage
 from pbgnet.features.transformers import Transformer
 from pbgnet.learning import fitting, search
 from pbgnet.learning.objectives import Bound
@@ -37,6 +39,9 @@ def source():
 FAMILIES = {
     "sign, random": lambda: PBGNetClassifier(prior="random"),
     "sign, learned": PBGNetClassifier,
+    "sign, one network": lambda: PBGNetClassifier((64,)),
+    "trees": lambda: PBGNetClassifier(backbone="trees"),
+    "trees under a random prior": lambda: PBGNetClassifier((), backbone="trees", prior="random"),
     "sign, deep": lambda: PBGNetClassifier((4, 3), pretraining="linear"),
     "gaussian, random": lambda: GaussianNetClassifier((4,), prior="random"),
     "gaussian, learned": lambda: GaussianNetClassifier((8,), activation="tanh"),
@@ -64,7 +69,8 @@ def everything_but_posteriors(monkeypatch, model, X, y):
         contenders = listed(*arguments)
         for features in (contender.data.features for contender in contenders):
             found.extend([*features.encoder.arrays().values(), np.array(repr(features.columns))])
-            if features.backbone:
+            found.extend(array for step in features.steps for array in step.arrays().values())
+            if hasattr(features.backbone, "module"):
                 found.extend(tensor.numpy() for tensor in features.backbone.module.state_dict().values())
             if isinstance(features.steps[0], Transformer):
                 found.append(features.steps[0].fitted.components_)
@@ -112,6 +118,35 @@ def test_a_users_preprocessor_never_sees_a_bound_row_but_does_see_the_others(mon
     assert everything_but_posteriors(monkeypatch, model, X + 1 + X**2, y) != before
 
 
+@pytest.mark.parametrize("settings", [{}, {"backbone": "trees"}, {"prior": "random"}, {"hidden_layer_sizes": (4,)}])
+def test_text_features_never_see_a_bound_row(monkeypatch, settings):
+    model, (X, y) = PBGNetClassifier(**QUICK | settings), notes()
+    before = everything_but_posteriors(monkeypatch, model, X, y)
+    X.loc[model.bound_rows_, "note"] = "words that no prior row has"
+    assert everything_but_posteriors(monkeypatch, model, X, y) == before
+    X["note"] += " and more"
+    assert everything_but_posteriors(monkeypatch, model, X, y) != before
+
+
+@pytest.mark.parametrize("learner", ["ensemble", "trees", "text"])
+def test_learners_that_memorise_certify_no_coin_flips_unless_they_see_the_bound_rows(monkeypatch, learner):
+    def bounds_on_coins():
+        for seed in range(3):
+            rng = np.random.default_rng(100 + seed)
+            X = notes(200, seed)[0][["note"]] if learner == "text" else rng.normal(size=(200, 20))
+            model = PBGNetClassifier(backbone="trees" if learner == "trees" else None, epochs=100, random_state=seed)
+            yield model.fit(X, rng.integers(2, size=200)).certificate_
+
+    assert all(c.bound >= 0.5 and c.prediction_bound > 0.45 for c in bounds_on_coins())
+    then = Stage.then
+
+    def leaking(stage, recipe, prior, device):
+        return replace(then(stage, recipe, stage.sample.whole(), device), held_out=None)
+
+    monkeypatch.setattr(Stage, "then", leaking)
+    assert min(c.prediction_bound for c in bounds_on_coins()) < 0.4
+
+
 def coin_flips(seed):
     rng = np.random.default_rng(seed)
     return rng.normal(size=(30, 1, 6, 6)), rng.integers(2, size=30)
@@ -119,14 +154,22 @@ def coin_flips(seed):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_coin_flips_are_not_certified_below_a_half(family):
-    model, fits, below = FAMILIES[family]().set_params(**QUICK), 30 if family.startswith("sign,") else 8, np.zeros(3)
+    model, fits, below = (
+        FAMILIES[family]().set_params(**QUICK),
+        30 if family in ("sign, random", "sign, learned", "sign, deep") else 8,
+        np.zeros(3),
+    )
     for seed in range(fits):
         c = model.set_params(random_state=seed).fit(*coin_flips(seed)).certificate_
         below += [c.bound < 0.5, (c.holdout_bound or 1) < 0.5, c.prediction_bound < 0.5]
     assert below[0] <= 0.05 * fits and below[1:].max() <= binom.isf(0.001, fits, 0.05)
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "langford-caruana"])
+# These have too few weights to learn coins by heart.
+SMALL = ("langford-caruana", "sign, learned", "trees", "trees under a random prior")
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in SMALL])
 def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(monkeypatch, family):
     """The theorem covers any posterior. An honest one hardly fits coins, and so would pass with no KL at all."""
     reweight = Bound._reweight

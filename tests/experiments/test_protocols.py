@@ -6,7 +6,7 @@ from samples import blobs
 from pbgnet import PBGNetClassifier
 from pbgnet.bounds import certificate, inequalities
 from pbgnet.data.datasets import load_task
-from pbgnet.experiments import catalog, paper, validity
+from pbgnet.experiments import catalog, display, paper, runner, validity
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,3 +58,11 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
 def test_a_planted_fault_is_caught(fault):
     repeats = 16 if fault == "free-draws" else 4  # it spoils about two fits in three, of one model
     assert any(row["alarm"] for row in validity.count_violations(repeats, fault=fault, only=validity.FAULTS[fault]))
+
+
+def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path):
+    rows = [
+        runner.summarise(e, [runner.run_split(e, 0, data_dir, tmp_path, None)]) for e in catalog.experiments("vehicle")
+    ]
+    ours, theirs = (row["prediction_bound"] for row in rows)
+    assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)

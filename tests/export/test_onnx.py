@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from pbgnet.export import export_onnx
-from pbgnet.features.encoding import Encoder, Style, affine_encoder, fit_encoder
+from pbgnet.features.encoding import Encoder
+from pbgnet.features.styles import Style, affine_encoder, fit_encoder
 from pbgnet.model.fixed import FixedNetwork
 
 onnx = pytest.importorskip("onnx")

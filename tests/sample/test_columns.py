@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from pbgnet.errors import DataWarning, InputError
-from pbgnet.sample.columns import MAX_CATEGORIES, Column, infer_columns, match_columns, parse_columns
+from pbgnet.sample.columns import MAX_CATEGORIES, Column, match_columns, parse_columns
+from pbgnet.sample.inference import infer_columns
 
 pytestmark = pytest.mark.filterwarnings("error")
 nan = np.nan
@@ -89,11 +90,12 @@ def test_the_order_of_day_and_month_is_never_guessed():
         ("n", np.random.default_rng(0).permutation(1000)[:300]),
         ("PassengerId", [5, 80_001, 377]),
         ("code", [f"u{i}" for i in range(30)]),
-        ("remark", [f"called {i} times about the bill" for i in range(30)]),
+        ("name", [f"Ann{chr(97 + i % 26)} Lee{chr(97 + i // 26)}" for i in range(30)]),
+        ("key", [f"{i:04x} 9f3a-{i * 7919:x} b{i}" for i in range(30)]),
         ("empty", ["", "?"]),
     ],
 )
-def test_ids_and_free_text_are_left_out_unless_declared(name, cells):
+def test_ids_and_names_are_left_out_unless_declared(name, cells):
     with pytest.warns(DataWarning, match=f"Left out column '{name}'"):
         assert infer_columns(one(cells, name))[0].kind == "ignored"
     assert infer_columns(one(cells, name), {name: "number"})[0].kind == "number"
@@ -163,3 +165,20 @@ def test_columns_are_matched_by_name():
     assert_array_equal(matched.to_numpy(float), [[5, 4, nan, 2]])
     with pytest.raises(InputError, match=r"lacks the column 'id'.*'extra'"):
         match_columns(frame, ["age", "id"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([f"called {i} times about the bill" for i in range(30)], "text"),
+        ([f"我的卡第{i}次被拒绝了" for i in range(30)], "text"),
+        ([f"the parcel came late on day {i % 15} again" for i in range(90)], "text"),
+        (["I do not agree with that at all", "I agree with most of that view"] * 20, "category"),
+        (pd.Categorical([10, 20, 35] * 10), "category"),
+        (["01234", "75001", "00501"] * 10, "category"),
+        (["0.5", "0", "10"] * 10, "number"),
+        ([f"{i * 37 % 1000:04}" for i in range(30)], "number"),
+    ],
+)
+def test_text_and_codes_are_told_from_categories_and_numbers(cells, kind):
+    assert infer_columns(pd.DataFrame({"x": cells}))[0].kind == kind

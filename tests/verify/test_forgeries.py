@@ -171,7 +171,7 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
 def test_refit_is_not_disarmed_by_an_edited_file(tmp_path):
     X, y = blobs()
     X[:, 0] *= 1e-12  # its gain dwarfs the others
-    honest = to_model_file(PBGNetClassifier(**QUICK).fit(X, y))
+    honest = to_model_file(GaussianNetClassifier(**QUICK).fit(X, y))
 
     def refitted(place=None, value=None, gain=1.0):
         file = editable(honest)

@@ -62,7 +62,9 @@ def fit(
     hidden: Annotated[str, typer.Option(help="Hidden widths such as 100,50; none; or auto to search.")] = "auto",
     activation: Annotated[str | None, typer.Option(help="A Gaussian network's: relu, tanh, sigmoid or sign.")] = None,
     conv: Annotated[str | None, typer.Option(help="Channels of Gaussian convolutions, such as 16,32.")] = None,
-    backbone: Annotated[str | None, typer.Option(help="For images: cnn, hog, or a pretrained model's name.")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(help="trees; for images cnn or hog; or a pretrained image or sentence model's name.")
+    ] = None,
     deploy: Annotated[
         str, typer.Option(help="What predict runs: network, posterior or prior. auto is posterior for a random prior.")
     ] = "auto",
@@ -71,7 +73,9 @@ def fit(
     epochs: Annotated[float | None, typer.Option(help="Epochs for the posterior.")] = None,
     column_type: Annotated[
         list[str] | None,
-        typer.Option("--type", metavar="NAME=KIND", help="number, category, date, date-dmy or date-mdy. Repeatable."),
+        typer.Option(
+            "--type", metavar="NAME=KIND", help="number, category, text, date, date-dmy or date-mdy. Repeatable."
+        ),
     ] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A column to leave out. Repeatable.")] = None,
     seed: Seed = None,

@@ -17,7 +17,8 @@ def reproduce(
     tasks: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TASK]...", help="Tasks, or the groups paper (the default), others, gaussian, cnn, transfer."
+            metavar="[TASK]...",
+            help="Tasks, or the groups paper (the default), others, gaussian, cnn, transfer, tables, text.",
         ),
     ] = None,
     data_dir: Annotated[

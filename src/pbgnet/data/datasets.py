@@ -12,6 +12,7 @@ import pandas as pd
 from pbgnet.data.sources import IDX_FILES, DataDir, fetch, named_folder
 from pbgnet.errors import InputError
 from pbgnet.io.arrays import read_npz
+from pbgnet.io.limits import reading
 from pbgnet.sample.labels import clean_labels
 
 ADULT_COLUMNS = (
@@ -102,6 +103,16 @@ def load_ads_subset(data_dir: DataDir = None) -> tuple[np.ndarray, np.ndarray]:
     if y is None:
         raise InputError(f"{path} has no array y. Replace it with a fresh copy.")
     return X.astype(np.float32), np.where(y == 1, "ad", "nonad").astype(object)
+
+
+def load_table(folder: str, name: str, data_dir: DataDir = None) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows of FOLDER/NAME.csv.gz in the data folder, whose labels are in the column `label`."""
+    path = (named_folder(data_dir) or "DIR") / Path(folder, f"{name}.csv.gz")
+    if named_folder(data_dir) is None or not path.is_file():
+        raise InputError(f"{name} is not downloaded. Put it at {path}, and name the folder with --data-dir.")
+    with reading(path, "a CSV with a column `label`"):
+        frame = pd.read_csv(path)
+        return frame.drop(columns="label"), frame["label"].to_numpy()
 
 
 def _task_rows(name: str, data_dir: DataDir) -> tuple[Any, np.ndarray]:

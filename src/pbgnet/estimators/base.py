@@ -121,8 +121,8 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return candidate_settings(parameters, listed, FAMILIES[self.family])
 
     def _prior_rows(self, rows: int) -> np.ndarray:
-        """The positions of the rows that every candidate of a fit will keep from its bound, if the seed is fixed."""
-        count = min(0 if s.source else prior_row_count(s, rows) for s in self._candidates())
+        """Which rows of an array every candidate of a fit will keep from its bound, if the seed is fixed."""
+        count = min(0 if s.source else prior_row_count(s, rows, table=False) for s in self._candidates())
         return shuffled(rows, _seed(self.random_state))[:count]
 
     def _search(self, contenders: Sequence[Contender], settings: Settings, run: Run) -> Result:

@@ -99,7 +99,7 @@ def refit(
         raise InputError(f"This model {kind}, so training it again would check nothing. Verify it without --refit.")
     X, classes = model.schema.align(X, training=True), model.schema.classes.labels
     if isinstance(X, pd.DataFrame) and model.schema.columns is None:  # a table that stands for an array
-        X = model.cells(X, pixels=True)
+        X = model.read(X)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
         try:
             again = clone(saved).set_params(random_state=model.fit.seed).fit(X, classes[label_indices(y, classes)])

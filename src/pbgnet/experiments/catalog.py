@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from pbgnet.data.datasets import Task, load_fashion_mnist, load_mnist, load_task
+from pbgnet.data.datasets import Task, load_fashion_mnist, load_mnist, load_table, load_task
 from pbgnet.errors import InputError
 from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.experiments import paper
+from pbgnet.experiments.by_hand import ByHand
 
 PRETRAINED = "facebook/dinov2-small"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT = "default"
+BY_HAND = "by hand"
 
 GROUPS = {
     "paper": ("ads", "ads-subset", "adult", "mnist17", "mnist49", "mnist56", "mnistLH"),
@@ -22,6 +26,11 @@ GROUPS = {
     "gaussian": ("dziugaite-roy", "langford-caruana", "mnist10-random"),
     "cnn": ("mnist10-cnn", "fashion10-cnn", "mnist17-cnn", "mnist49-cnn", "mnist56-cnn", "mnistLH-cnn"),
     "transfer": ("transfer-prior", "transfer-backbone"),
+    "tables": (
+        *("australian", "banana", "german", "hypothyroid", "ionosphere", "letter", "magic"),
+        *("phoneme", "pima", "satimage", "segment", "spambase", "splice", "vehicle"),
+    ),
+    "text": ("sms", "banking77"),
 }
 _PAIR = re.compile(r"(mnist|fashion)(\d\d|LH)(-cnn)?")
 _TARGET_ROWS = 500
@@ -63,6 +72,16 @@ def _standard_split(load_all: Callable[..., Any], rows: int = 60_000, halves: bo
         X, y = load_all(folder)
         X, y = X.astype(np.float32) / 255, (y >= 5).astype(int) if halves else y
         return Task(X[:rows], y[:rows], X[60_000:], y[60_000:])
+
+    return load
+
+
+def _whole(group: str, name: str) -> Loader:
+    """Every row goes to `fit`, and none is left for a test."""
+
+    def load(folder: Path | None, split: int) -> Task:
+        X, y = load_table(group, name, folder)
+        return Task(X, y, X[:0], y[:0])
 
     return load
 
@@ -188,6 +207,12 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
         row = Experiment(task, "CNN backbone", _named(base, images=True), _fixed(PBGNetClassifier, backbone="cnn"))
         dense = paper.PUBLISHED.get(base)
         return [replace(row, published=_bound(dense[3][2], "Letarte et al. 2019, dense")) if dense else row]
+    if task in GROUPS["tables"]:
+        rivals = {DEFAULT: _fixed(PBGNetClassifier), BY_HAND: _fixed(ByHand)}
+        return [Experiment(task, name, _whole("tables", task), model, 3) for name, model in rivals.items()]
+    if task in GROUPS["text"]:
+        readers = {DEFAULT: _fixed(PBGNetClassifier), "MiniLM": _fixed(PBGNetClassifier, backbone=SENTENCE_ENCODER)}
+        return [Experiment(task, name, _whole("text", task), model, 3) for name, model in readers.items()]
     if task in GROUPS["paper"]:
         return _paper_rows(task, full_grid) + _defaults(task, _named(task), 3)
     if task in GROUPS["others"] or _PAIR.fullmatch(task):

@@ -2,11 +2,13 @@
 
 import math
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from pbgnet.atomic import atomic_write
+from pbgnet.experiments.catalog import BY_HAND, DEFAULT
 
 _HEADINGS = {
     "prediction_bound": "Prediction bound",
@@ -33,11 +35,33 @@ def markdown_table(lines: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in ruled)
 
 
+def _comparison(rows: list[dict[str, Any]]) -> str:
+    """The default beside its rival, for the tasks that have both."""
+    by_name = {(row["task"], row["model"]): row for row in rows}
+    pairs = [
+        (row, by_name[task, BY_HAND])
+        for (task, name), row in by_name.items()
+        if name == DEFAULT and (task, BY_HAND) in by_name
+    ]
+    if not pairs:
+        return ""
+    lines = [["Task", "Default", "By hand", "Ratio", "Default, s", "By hand, s"]]
+    ratios = [ours["prediction_bound"] / theirs["prediction_bound"] for ours, theirs in pairs]
+    for pair, ratio in zip(pairs, ratios, strict=True):
+        bounds, seconds = [_cell(row, "prediction_bound") for row in pair], [f"{row['seconds']:.1f}" for row in pair]
+        lines.append([pair[0]["task"], *bounds, f"{ratio:.2f}", *seconds])
+    ours, theirs = (sum(row["seconds"] for row in side) for side in zip(*pairs, strict=True))
+    return (
+        f"\n\n{markdown_table(lines)}\n\nThe ratio's geometric mean is {geometric_mean(ratios):.3f}, and its largest "
+        f"{max(ratios):.2f}. The default takes {ours / theirs:.2f} times as long in all."
+    )
+
+
 def results_table(rows: list[dict[str, Any]]) -> str:
     lines = [["Task", "Model", *_HEADINGS.values(), "Fit, s"]]
     for row in rows:
         lines.append([row["task"], row["model"], *(_cell(row, key) for key in _HEADINGS), f"{row['seconds']:.0f}"])
-    text = markdown_table(lines)
+    text = markdown_table(lines) + _comparison(rows)
     if sources := sorted({row["published"]["source"] for row in rows if row["published"]}):
         text += f"\n\nIn brackets, published figures: {'; '.join(sources)}. * Not checked against the source itself."
     return text
@@ -47,7 +71,7 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
     """Each row's bound and test error, beside the published ones."""
     figure = Figure(figsize=(8, 1.4 + 0.25 * len(rows)), layout="constrained")
     ax = figure.subplots()
-    for key, color in (("bound", "#b4531a"), ("test_error", "#1f5fa8")):
+    for key, color in (("prediction_bound", "#2e7d4f"), ("bound", "#b4531a"), ("test_error", "#1f5fa8")):
         for label, values, fill in (
             ("ours", [row[key] for row in rows], color),
             ("published", [row["published"].get(key) for row in rows], "none"),
@@ -58,6 +82,6 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
     ax.set_yticks(range(len(rows)), [f"{row['task']}: {row['model']}" for row in rows], fontsize=8)
     ax.set(xscale="log", xlabel="error", ylim=(len(rows) - 0.5, -0.5))
     ax.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=4, fontsize=8, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, fontsize=8, frameon=False)
     with atomic_write(path) as stream:
         figure.savefig(stream, format="png", dpi=130)

@@ -42,17 +42,20 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
         warnings.filterwarnings("ignore", module="pbgnet")
         model.fit(task.X_train, task.y_train)
     seconds, certificate = time.perf_counter() - start, model.certificate_
+    tested = len(task.y_test) > 0
     figures = {
         "identity": identity,
         "split": split,
         "network": str(model.architecture_),
         "seconds": seconds,
         "train_error": 1 - model.score(task.X_train, task.y_train),
-        "test_error": 1 - model.score(task.X_test, task.y_test),
-        "test_gibbs_risk": certificate and model.gibbs_risk(task.X_test, task.y_test),
+        "test_error": 1 - model.score(task.X_test, task.y_test) if tested else None,
+        "test_gibbs_risk": model.gibbs_risk(task.X_test, task.y_test) if certificate and tested else None,
         **{key: certificate and getattr(certificate, key) for key in FIGURES if key.endswith("bound")},
         "certificate": certificate and certificate.to_dict(),
     }
+    if hasattr(model, "prediction_bound_"):
+        figures["prediction_bound"] = model.prediction_bound_
     path.parent.mkdir(parents=True, exist_ok=True)
     write_json(figures, path)
     return figures

@@ -40,6 +40,10 @@ _QUICK: dict[str, Any] = {"epochs": 40, "prior_epochs": 40, "passes": 50, "delta
 def population(name: str, version: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """ "coin": every point comes with both labels, so any predictor's risk is ½. The others can be learned."""
     rng = np.random.default_rng(version)
+    if name == "coin text":
+        words = rng.choice(list("abcdefgh"), (_TABLE_ROWS // 2, 6, 4))
+        texts = [[" ".join(map("".join, sentence))] for sentence in words]
+        return np.array(2 * texts, object), np.arange(_TABLE_ROWS) * 2 // _TABLE_ROWS
     if name.startswith("coin"):
         X = np.tile(rng.normal(size=(_TABLE_ROWS // 2, 144)), (2, 1))
         return X.reshape(-1, 1, 12, 12) if "images" in name else X, np.arange(_TABLE_ROWS) * 2 // _TABLE_ROWS
@@ -77,7 +81,9 @@ _LISTED = [{"prior": prior, "prior_scale": scale} for prior in ("random", "learn
 
 SCENARIOS = (
     _scenario("sign, random, auto", "coin", 100, _SIGN, prior="random"),
-    _scenario("sign, learned, auto", "coin", 100, _SIGN),
+    _scenario("sign, learned, ensemble", "coin", 100, _SIGN),
+    _scenario("sign, boosted trees", "coin", 100, _SIGN, backbone="trees"),
+    _scenario("sign, hashed text", "coin text", 100, _SIGN),
     _scenario(
         "sign, linear loss",
         "coin",

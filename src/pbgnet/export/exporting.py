@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,6 +22,7 @@ from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
 from pbgnet.model.draws import Drawer, frozen_seed
+from pbgnet.model.file import header_of
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import Model
 from pbgnet.sample.labels import label_indices
@@ -46,8 +46,11 @@ class ExportedNetwork:
         return self._model.schema.classes.labels[self._model.predict(check_rows(X), self._network).classes]
 
     def cells(self, X: Any) -> np.ndarray:
-        """These rows as numbers, days since 1970 and category indices, or NaN. An image's pixels are flattened."""
-        pieces = (self._model.cells(piece, pixels=True) for _, piece in self._model.pieces(check_rows(X)))
+        """These rows as numbers, days since 1970 and category indices, or NaN. An image's pixels are flattened.
+
+        A text column gives its length, and its hashed n-grams follow all the columns.
+        """
+        pieces = (self._model.read(piece) for _, piece in self._model.pieces(check_rows(X)))
         return np.concatenate([flat(dense(piece)) for piece in pieces], dtype=np.float64)
 
     def inputs(self, X: Any) -> dict[str, np.ndarray]:
@@ -124,7 +127,7 @@ def _same_theorem(c: Certificate) -> Callable[[Tally], Claim]:
 
 
 def _tally(model: Model, network: FixedNetwork, bound: BoundSample, misread: np.ndarray) -> Tally:
-    outcomes = network.outcomes(bound, partial(model.cells, pixels=True))
+    outcomes = network.outcomes(bound, model.read)
     (tally,) = ERROR.tallies(outcomes._replace(unsure=outcomes.unsure | misread), model.schema.classes.values)
     return tally._replace(near_ties=int(outcomes.unsure.sum()))
 
@@ -170,7 +173,11 @@ def _describe_input(model: Model) -> tuple[int, list[dict[str, Any]] | None]:
         for column in schema.columns
         if column.used
     ]
-    return len(described), described
+    header = header_of(model, {})
+    for each in described:
+        if each["kind"] == "text" and header.text:
+            each["buckets"] = header.text.width
+    return header.read_cells, described
 
 
 def _write(

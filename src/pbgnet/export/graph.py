@@ -9,7 +9,6 @@ from onnx import TensorProto, helper
 from pbgnet import __version__
 from pbgnet.export.operators import Graph, emit, ints
 from pbgnet.export.text import CATEGORIES, CELLS, Spellings
-from pbgnet.features.encoding import LARGEST, Encoder
 from pbgnet.model.fixed import FixedNetwork
 
 LABEL = "label"
@@ -21,7 +20,7 @@ _ML_OPSET = 2
 _IR_VERSION = 8
 
 
-def _from_text(graph: Graph, columns: Sequence[Spellings]) -> str:
+def _from_text(graph: Graph, columns: Sequence[Spellings], cells: int) -> str:
     """All the cells in order, from the numbers and the categories' text."""
     parts, numbers, texts = [], 0, 0
     for spellings in columns:
@@ -38,37 +37,14 @@ def _from_text(graph: Graph, columns: Sequence[Spellings]) -> str:
         index = graph.add("Cast", index, to=TensorProto.DOUBLE)
         parts.append(graph.add("Where", graph.add("Less", index, 0.0), np.nan, index))
         texts += 1
+    if cells > len(columns):  # the features of text columns
+        parts.append(graph.add("Slice", CELLS, ints(numbers), ints(cells - texts), ints(1)))
     return graph.add("Concat", *parts, axis=1)
-
-
-def _encode(graph: Graph, encoder: Encoder, cells: str) -> str:
-    if encoder.source is None:
-        x = graph.add("Where", graph.add("IsNaN", cells), 0.0, cells)
-    else:
-        assert encoder.match is not None
-        x = graph.add("Gather", cells, encoder.source, axis=1)
-        if (indicators := ~np.isnan(encoder.match)).any():
-            matches = graph.add("Cast", graph.add("Equal", x, encoder.match), to=TensorProto.DOUBLE)
-            x = graph.add("Where", indicators, matches, x)
-        missing = graph.add("IsNaN", x)
-        x = graph.apply("Mul", graph.apply("Sub", x, encoder.shift), encoder.gain)
-        x = graph.add("Min", graph.add("Max", x, encoder.low), encoder.high)
-        x = graph.apply("Sub", graph.add("Where", missing, encoder.fill, x), encoder.center)
-    if encoder.basis is not None:
-        # Not MatMul, into which ONNX Runtime may fold the scale as a float32.
-        x = graph.add("Gemm", x, encoder.basis)
-    x = graph.add("Clip", graph.apply("Mul", x, encoder.scale), -LARGEST, LARGEST)
-    return graph.rounded(x, name="features")
 
 
 def _outputs(graph: Graph, network: FixedNetwork, x: str) -> str:
     """One output for each class. Of two classes, the first scores zero."""
-    if network.backbone:
-        x = graph.rounded(graph.add("Where", graph.add("IsNaN", x), 0.0, x))
-    for layer in network.backbone:
-        x = emit(layer, graph, x)
-    x = _encode(graph, network.encoder, x)
-    for layer in network.layers:
+    for layer in network.chain:
         x = emit(layer, graph, x)
     return graph.add("Pad", x, ints(0, 1, 0, 0)) if len(network.biases[-1]) == 1 else x
 
@@ -86,7 +62,7 @@ def build_model(
     With `spellings` for each cell, those that are categories come as text, in an input of their own.
     """
     graph, texts = Graph(), sum(each is not None for each in spellings)
-    outputs = _outputs(graph, network, _from_text(graph, spellings) if texts else CELLS)
+    outputs = _outputs(graph, network, _from_text(graph, spellings, cells) if texts else CELLS)
     graph.add("ArgMax", outputs, axis=1, keepdims=0, name=CLASS_INDEX)
     graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
     graph.add("Softmax", graph.apply("Mul", outputs, network.log_odds_scale), axis=1, name=SCORES)

@@ -1,12 +1,14 @@
 """Each layer of a fixed network as ONNX operators, in float64."""
 
-from functools import singledispatch
+from functools import reduce, singledispatch
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from pbgnet.features.encoding import LARGEST
+from pbgnet.model.ensemble import Forest, LogVotes, SideBySide
 from pbgnet.model.layers import (
     HOG_FLOOR,
     Activate,
@@ -14,12 +16,15 @@ from pbgnet.model.layers import (
     Convolution,
     Dense,
     EdgeEnergy,
+    Encode,
     Layer,
     PerChannel,
+    Pixels,
     Pool,
     RootsOnSphere,
     ToImages,
 )
+from pbgnet.storage.members import VOTE_FLOOR, depth
 
 _END = 2**62  # a slice that runs to the end of its axis
 
@@ -28,16 +33,17 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.depth = 0  # how many `SideBySide` layers the next node lies within
 
     def add(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Add a node and return its output's name. An input is another such name, or a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = name or f"{operator.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
     def apply(self, operator: str, x: str, constant: Any) -> str:
-        """Add, Sub or Mul by a constant, in a form that an optimiser leaves alone."""
+        """Add, Sub, Mul or Div by a constant, in a form that an optimiser leaves alone."""
         if np.size(constant) == 1:
             # ONNX Runtime rounds a lone constant to float32, and drops the step if that gives 0 or 1.
             constant = self.add("Expand", constant, self.add("Shape", x))
@@ -47,7 +53,7 @@ class Graph:
         """To float32, and back."""
         return self.add("Cast", self.add("Cast", x, to=TensorProto.FLOAT), to=TensorProto.DOUBLE, name=name)
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -126,6 +132,70 @@ def _roots_on_sphere(layer: RootsOnSphere, graph: Graph, x: str) -> str:
     centered = graph.add("Sub", roots, graph.add("ReduceMean", roots, axes=[1]))
     length = graph.apply("Add", _length(graph, centered, axis=1), HOG_FLOOR)
     return graph.add("Div", graph.apply("Mul", centered, layer.RADIUS), length)
+
+
+@emit.register
+def _pixels(layer: Pixels, graph: Graph, x: str) -> str:
+    return graph.rounded(graph.add("Where", graph.add("IsNaN", x), 0.0, x))
+
+
+@emit.register
+def _encode(layer: Encode, graph: Graph, cells: str) -> str:
+    encoder = layer.encoder
+    if encoder.source is None:
+        x = graph.add("Where", graph.add("IsNaN", cells), 0.0, cells)
+    else:
+        assert encoder.match is not None
+        x = graph.add("Gather", cells, encoder.source, axis=1)
+        if (indicators := ~np.isnan(encoder.match)).any():
+            matches = graph.add("Cast", graph.add("Equal", x, encoder.match), to=TensorProto.DOUBLE)
+            x = graph.add("Where", indicators, matches, x)
+        missing = graph.add("IsNaN", x)
+        x = graph.apply("Mul", graph.apply("Sub", x, encoder.shift), encoder.gain)
+        x = graph.add("Min", graph.add("Max", x, encoder.low), encoder.high)
+        x = graph.apply("Sub", graph.add("Where", missing, encoder.fill, x), encoder.center)
+    if encoder.tail is not None:
+        tail = graph.add("Slice", cells, encoder.tail[:1], encoder.tail[1:], ints(1))
+        x = graph.add("Concat", x, graph.add("Where", graph.add("IsNaN", tail), 0.0, tail), axis=1)
+    if encoder.basis is not None:
+        # Not MatMul, into which ONNX Runtime may fold the scale as a float32.
+        x = graph.add("Gemm", x, encoder.basis)
+    x = graph.add("Clip", graph.apply("Mul", x, encoder.scale), -LARGEST, LARGEST)
+    return graph.rounded(x, name=None if graph.depth else "features")
+
+
+@emit.register
+def _side_by_side(layer: SideBySide, graph: Graph, x: str) -> str:
+    graph.depth += 1
+    outputs = [reduce(lambda values, each: emit(each, graph, values), chain, x) for chain in layer.chains]
+    graph.depth -= 1
+    if not layer.mean:
+        return graph.add("Concat", *outputs, axis=1)
+    return graph.apply("Div", reduce(lambda a, b: graph.add("Add", a, b), outputs), float(len(outputs)))
+
+
+@emit.register
+def _forest(layer: Forest, graph: Graph, x: str) -> str:
+    """All the trees take one step at a time, and a leaf leads to itself. ONNX's own tree operator adds in float32."""
+    is_leaf, own = layer.feature < 0, np.arange(len(layer.feature), dtype=np.int32)
+    feature, value = graph.constant(np.maximum(layer.feature, 0)), graph.constant(layer.value)
+    left, right = (graph.constant(np.where(is_leaf, own, child)) for child in (own + 1, layer.right))
+    x, rows = graph.add("Cast", x, to=TensorProto.FLOAT), graph.add("Shape", x, end=1)
+    node = graph.add("Expand", layer.roots, graph.add("Concat", rows, ints(len(layer.roots)), axis=0))
+    for _ in range(depth(layer.roots, layer.feature, layer.right)):
+        cell = graph.add("GatherElements", x, graph.add("Gather", feature, node), axis=1)
+        goes_left = graph.add("LessOrEqual", cell, graph.add("Gather", value, node))
+        node = graph.add("Where", goes_left, graph.add("Gather", left, node), graph.add("Gather", right, node))
+    zeros = graph.add("Expand", 0.0, graph.add("Concat", rows, ints(layer.outputs), axis=0))
+    values = graph.add("Cast", graph.add("Gather", value, node), to=TensorProto.DOUBLE)
+    return graph.add(
+        "ScatterElements", zeros, graph.add("Gather", ~layer.feature, node), values, axis=1, reduction="add"
+    )
+
+
+@emit.register
+def _log_votes(layer: LogVotes, graph: Graph, x: str) -> str:
+    return graph.add("Log", graph.apply("Add", graph.add("Relu", x), VOTE_FLOOR))
 
 
 def _squared(graph: Graph, x: str) -> str:

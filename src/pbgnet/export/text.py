@@ -56,5 +56,5 @@ def text_inputs(model: Model, X: Any, cells: np.ndarray) -> dict[str, np.ndarray
     texts = [as_text(series).to_numpy(zero_copy_only=False) for column, series in used if column.kind == "category"]
     if not texts:
         return {CELLS: cells}
-    numbers = cells[:, [column.kind != "category" for column, _ in used]]
+    numbers = np.delete(cells, [j for j, (column, _) in enumerate(used) if column.kind == "category"], axis=1)
     return {CATEGORIES: np.column_stack(texts)} | ({CELLS: np.ascontiguousarray(numbers)} if numbers.shape[1] else {})

@@ -12,11 +12,11 @@ from torch import nn
 
 from pbgnet import notices, progress
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.features.probes import check_probe, take_probe
 from pbgnet.features.step import Step
 from pbgnet.nn.backbones import GradientHistograms, SmallCNN, refuse_batch_statistics, weights_digest
 from pbgnet.nn.building import arrays_of, restore
 from pbgnet.nn.pretrained import Pretrained, SquarePretrained
+from pbgnet.nn.probes import check_probe, take_probe
 from pbgnet.sample.rows import dense, image_shape, slices
 from pbgnet.sample.sample import PriorSample
 from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord, Probe
@@ -34,7 +34,6 @@ class Backbone(Step):
     shift: float = 0.0
 
     rows_at_once: ClassVar[int] = 256  # suits the built-in ones, which are small
-    repeats_exactly = False
 
     def transform(self, rows: Any, device: str = "cpu") -> np.ndarray:
         return self.features(dense(rows), device)
@@ -117,7 +116,7 @@ class PretrainedBackbone(OutsideBackbone):
             self.name,
             self.revision,
             self.gain,
-            weights_digest(self.module),
+            weights_digest(self.module, pooler=False),
             shift=self.shift,
             preprocessing="square" if isinstance(self.module, SquarePretrained) else "own",
             probe=self.probe,
@@ -195,7 +194,9 @@ def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: 
             )
         case ModuleRecord():
             backbone = OwnBackbone(own)
-    if weights_digest(backbone.module) != record.digest:
+        case _:
+            raise AssertionError(record.kind)
+    if getattr(backbone.record(), "digest", None) != record.digest:
         raise VoidCertificateError(
             "This backbone's weights differ from those that the model was certified with. Use the same weights."
         )

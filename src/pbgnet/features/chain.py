@@ -26,19 +26,21 @@ class Features:
 
     @property
     def backbone(self) -> Any:
-        """The step that a model file has a record of, or None."""
-        return next((step for step in self.steps if not step.repeats_exactly), None)
+        """The step above the one that reads the rows, or None."""
+        return self.steps[1] if len(self.steps) > 1 else None
 
-    def cells(self, rows: Any, device: str, *, pixels: bool = False) -> Any:
-        """`rows` must have been lined up by the model's schema. With `pixels`, it stops before the backbone."""
-        if pixels:
-            return self.steps[0].transform(rows)
-        for step in self.steps:
-            rows = step.transform(rows, device)
-        if self.encoder.source is not None and self.encoder.source.max() >= math.prod(rows.shape[1:]):
+    @property
+    def rough(self) -> bool:
+        """Whether the last digits of a row's cells may vary with the batch and the processor."""
+        return self.backbone is not None or not self.steps[0].repeats_exactly
+
+    def read(self, rows: Any, device: str) -> Any:
+        """The cells before any backbone. `rows` must have been lined up by the model's schema."""
+        return self.steps[0].transform(rows, device)
+
+    def above(self, read: Any, device: str) -> Any:
+        """From what `read` gave to the cells that the encoder takes."""
+        cells = read if self.backbone is None else self.backbone.transform(read, device)
+        if self.encoder.source is not None and self.encoder.source.max() >= math.prod(cells.shape[1:]):
             raise InputError("The model reads more features than its backbone gives. Use the original backbone.")
-        return rows
-
-    def identities(self, rows: Any, cells: Any) -> Any:
-        """What tells rows apart. A backbone's rounding may vary with the batch, so there it is the pixels."""
-        return cells if self.backbone is None else self.cells(rows, "cpu", pixels=True)
+        return cells

@@ -21,15 +21,17 @@ class Step(ABC):
 
     Attributes:
         users_code: What messages call it, if it runs the user's own code. Such a step is probed.
-        repeats_exactly: Whether a row's output is the same to the last bit in any batch.
+        part: The prefix of its arrays' names in a model file.
         built_in: Whether it is a backbone that a fixed network can run by itself.
         columns: How it reads a table, if it is the step that does.
+        held_out: Fresh from a fit, its output for the first prior rows as parts of it that never saw them give it.
     """
 
     users_code: ClassVar[str | None] = None
-    repeats_exactly: ClassVar[bool] = True
+    part: ClassVar[str] = "backbone"
     built_in: ClassVar[bool] = False
     columns: tuple[Column, ...] | None = None
+    held_out: np.ndarray | None = None
 
     def fit(self, prior: PriorSample) -> "Step":
         """A step that is frozen already has nothing to learn, so it is its own `Recipe`."""
@@ -37,6 +39,15 @@ class Step(ABC):
 
     @abstractmethod
     def transform(self, rows: Any, device: str = "cpu") -> Any: ...
+
+    @property
+    def repeats_exactly(self) -> bool:
+        """Whether a row's output is the same to the last bit in any batch."""
+        return True
+
+    def identities(self, rows: Any, cells: Any) -> Any:
+        """What tells these rows apart, to the last bit in any batch. `cells` is its output for them."""
+        return cells
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -76,10 +87,15 @@ class Recipe(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Some steps, and the sample as it comes out of them."""
+    """Some steps, and the sample as it comes out of the first and out of the last of them.
+
+    `held_out` is the last step's, if it has just been fitted.
+    """
 
     steps: tuple[Step, ...]
+    read: Sample
     sample: Sample
+    held_out: np.ndarray | None = None
 
     def then(self, recipe: Recipe, prior: PriorSample, device: str) -> "Stage":
         """One more step, fitted on `prior`, which is this sample's prior half."""
@@ -87,7 +103,7 @@ class Stage:
         if step.users_code:
             _check_row_by_row(step, self.sample.X, device)
         sample = replace(self.sample, X=step.transform(self.sample.X, device), categories=step.categories)
-        return Stage((*self.steps, step), sample)
+        return Stage((*self.steps, step), self.read if self.steps else sample, sample, step.held_out)
 
 
 def _check_row_by_row(step: Step, X: Any, device: str) -> None:

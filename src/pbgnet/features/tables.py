@@ -1,6 +1,7 @@
 """The step from a table's cells to numbers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,15 @@ import pandas as pd
 
 from pbgnet.errors import InputError
 from pbgnet.features.step import Step
-from pbgnet.sample.columns import Column, infer_columns, number_columns, parse_columns
+from pbgnet.features.texts import Ngrams, Sentences, TextFeatures
+from pbgnet.sample.columns import Column, number_columns
+from pbgnet.sample.inference import infer_columns
+from pbgnet.sample.ngrams import count_ngrams
 from pbgnet.sample.sample import PriorSample
+from pbgnet.sample.tables import table_cells, texts_of
 
+# Enough buckets to tell two texts apart.
+_IDENTIFYING_BUCKETS = 256
 # In fewer prior rows, every column may look like an id.
 _ROWS_TO_JUDGE_COLUMNS = 10
 
@@ -20,11 +27,34 @@ class ReadCells(Step):
     """Without `columns`, the model was fitted on numbers: an array passes, and a table is read as one."""
 
     columns: tuple[Column, ...] | None = None
+    text: TextFeatures | None = None
+
+    part = "text"
 
     def transform(self, rows: Any, device: str = "cpu") -> Any:
         if not isinstance(rows, pd.DataFrame):
             return rows
-        return np.ascontiguousarray(parse_columns(rows, self.columns or number_columns(rows)))
+        return table_cells(rows, self.columns, partial(self.text.embed, device=device) if self.text else None)
+
+    @property
+    def repeats_exactly(self) -> bool:
+        return not isinstance(self.text, Sentences)
+
+    def identities(self, rows: Any, cells: Any) -> Any:
+        if self.repeats_exactly or self.columns is None:
+            return cells
+        counts = [count_ngrams(texts, _IDENTIFYING_BUCKETS)[0].toarray() for texts in texts_of(rows, self.columns)]
+        return np.hstack([cells[:, : len(self.categories or ())], *counts], dtype=np.float64)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.text.arrays() if self.text else {}
+
+    def check_exportable(self) -> None:
+        if not self.repeats_exactly:
+            raise InputError(
+                "This model reads its text through a pretrained encoder, which the ONNX file cannot hold. "
+                "Fit without a backbone, to use hashed n-grams."
+            )
 
     @property
     def categories(self) -> tuple[int | None, ...] | None:
@@ -35,9 +65,13 @@ class ReadCells(Step):
 
 @dataclass(frozen=True)
 class InferColumns:
-    """The recipe that decides each column's kind. `declared` pairs names with the kinds that the user gave."""
+    """The recipe that decides each column's kind. `declared` pairs names with the kinds that the user gave.
+
+    Text becomes hashed n-grams, or else the features of the pretrained `encoder`.
+    """
 
     declared: tuple[tuple[Any, Any], ...] = ()
+    encoder: str | None = None
 
     def fit(self, prior: PriorSample) -> ReadCells:
         frame = prior.take()
@@ -46,4 +80,12 @@ class InferColumns:
             if len(frame) >= _ROWS_TO_JUDGE_COLUMNS or self.declared:
                 raise InputError("No column is left to learn from. Declare the columns' types (--type NAME=KIND).")
             columns = number_columns(frame)
-        return ReadCells(tuple(columns))
+        if not any(column.kind == "text" for column in columns):
+            if self.encoder is not None:
+                raise InputError(
+                    f"backbone={self.encoder!r} embeds a table's text columns, and this one seems to have none. "
+                    "Declare one (--type NAME=text), or use backbone='trees'."
+                )
+            return ReadCells(tuple(columns))
+        text = Ngrams.fit(texts_of(frame, columns)) if self.encoder is None else Sentences(self.encoder)
+        return ReadCells(tuple(columns), text)

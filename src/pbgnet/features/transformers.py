@@ -10,8 +10,9 @@ from sklearn import preprocessing
 from sklearn.base import clone
 
 from pbgnet.errors import InputError
-from pbgnet.features.encoding import Encoder, affine_encoder
+from pbgnet.features.encoding import Encoder
 from pbgnet.features.step import Step
+from pbgnet.features.styles import affine_encoder
 from pbgnet.sample.columns import match_columns
 from pbgnet.sample.rows import as_rows, refuse_infinite
 from pbgnet.sample.sample import PriorSample

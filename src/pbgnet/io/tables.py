@@ -96,8 +96,8 @@ def _kept_as_typed(cells: pa.ChunkedArray, column: Column | None) -> pa.ChunkedA
 
 
 def _is_words(column: Column | None, expected: Expected | None) -> bool:
-    """Whether training had this column as a DataFrame's or a Parquet file's own text, and did not read it."""
-    return bool(column and expected and not expected.rewrote_numbers and not column.used)
+    """Whether training had this column as a DataFrame's or a Parquet file's own text, and read no number from it."""
+    return bool(column and expected and not expected.rewrote_numbers and column.kind in ("ignored", "text"))
 
 
 def _marks(

@@ -14,6 +14,7 @@ from pbgnet.learning.contenders import Contender
 from pbgnet.learning.measurement import measure
 from pbgnet.learning.plans import PriorPlan
 from pbgnet.learning.posteriors import Posterior
+from pbgnet.learning.preparation import Prepared
 from pbgnet.learning.settings import Settings
 from pbgnet.model import layers
 from pbgnet.model.averages import PriorsOwn
@@ -98,7 +99,7 @@ def certify_winner(
     weights = Weights(plan.architecture, winner.posterior.network)
     seed = frozen_seed(run.seed, weights, data.features, run.fingerprint, len(data.prior_rows))
     measured = measure(winner.posterior.network, data.bound_rows, seed, budget.passes)
-    measured = replace(measured, feature_error=0.0 if data.features.backbone is None else _BACKBONE_ERROR)
+    measured = replace(measured, feature_error=_BACKBONE_ERROR if data.features.rough else 0.0)
     claims = prior_claims(winner.contender, winner.prior, budget, run.seed) if plan.informed else []
 
     options = []
@@ -120,17 +121,14 @@ def prior_claims(contender: Contender, prior: Network, budget: Budget, seed: int
     return [holdout_claim(PRIOR, tally, budget.delta, budget.priors) for tally in tallies]
 
 
-def _outcomes(network: FixedNetwork, contender: Contender, run: Run) -> Outcomes:
-    data = contender.data
-    return network.outcomes(
-        run.sample.split(run.seed, len(data.prior_rows))[1] if network.reads_pixels else data.bound_cells
-    )
+def _outcomes(network: FixedNetwork, data: Prepared) -> Outcomes:
+    return network.outcomes(data.bound_read if network.runs_backbone else data.bound_cells)
 
 
 def _certify_built(
     contender: Contender, network: FixedNetwork, budget: Budget, run: Run
 ) -> tuple[DeployedNetwork, list[Claim]]:
-    tallies = tally_risks(_outcomes(network, contender, run), Classes.of(run.sample.classes).values)
+    tallies = tally_risks(_outcomes(network, contender.data), Classes.of(run.sample.classes).values)
     record = Deployed(contender.plan.architecture, len(contender.data.prior_rows), None, network.log_odds_scale)  # type: ignore[arg-type]
     return DeployedNetwork(record, network), [holdout_claim(NETWORK, t, budget.delta, budget.networks) for t in tallies]
 
@@ -154,6 +152,6 @@ def _certify_best_draw(winner: Winner, drawer: Drawer, budget: Budget, run: Run)
                 errors[draw.index] += np.count_nonzero(ERROR.loss(labels, predicted, None))
             advance(len(labels))
     best = min(draws, key=lambda draw: claim(draw, Tally(ERROR.name, int(errors[draw.index]), len(rows))).bound)
-    (tally,) = ERROR.tallies(_outcomes(best.network, winner.contender, run), run.sample.classes.tolist())
+    (tally,) = ERROR.tallies(_outcomes(best.network, winner.contender.data), run.sample.classes.tolist())
     record = Deployed(plan.architecture, len(run.sample) - len(rows), best.index, best.network.log_odds_scale)  # type: ignore[arg-type]
     return DeployedNetwork(record, best.network), [claim(best, tally)]

@@ -4,24 +4,32 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
+import pandas as pd
+
 from pbgnet.families import Architecture
-from pbgnet.features.encoding import Style
+from pbgnet.features.styles import Style
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
 from pbgnet.learning.preparation import Prepared, Preparer
 from pbgnet.learning.published import METHODS
-from pbgnet.learning.settings import Settings
+from pbgnet.learning.settings import TREES, Settings
 from pbgnet.learning.transfer import Transfer, check_transfer
 from pbgnet.sample.rows import image_shape
 from pbgnet.sample.sample import Sample
+from pbgnet.storage.steps import EnsembleRecord
 
 _COLUMNS = Style()
 _COMPONENTS = Style(rotate=True)
+_AS_THEY_ARE = Style("none")
 _BINNED = Style(bins=True, rotate=True)
 
 # The share of the rows for a learned prior. More would improve it a little, and leave fewer rows for the bound.
 _LEARNED_FRACTION = 0.4
 # Convolutions gain more from each further row.
 _CNN_FRACTION = 0.55
+# So does an ensemble,
+_ENSEMBLE_FRACTION = 0.6
+# up to about as many rows as it can train on.
+_MOST_ENSEMBLE_ROWS = 300_000
 # A random prior's preprocessing needs at least this many rows to tell a column's kind.
 _FEWEST_PREPROCESSING_ROWS = 10
 # A learned prior's hidden width, by the number of prior rows that it needs. Width costs it no KL, only time.
@@ -50,9 +58,10 @@ class Contender:
 def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> list[Contender]:
     """The candidates' priors. One that several candidates name gains a posterior from each, at no cost in δ."""
     source = next((s.source for s in candidates if s.source), None)
+    table = isinstance(sample.X, pd.DataFrame)
     # Dropping a twin or an oversized network looks at prior rows. With several splits those are another
     # prior's bound rows, which must not decide its share of δ.
-    may_prune = source is None and len({prior_row_count(s, len(sample)) for s in candidates}) == 1
+    may_prune = source is None and len({prior_row_count(s, len(sample), table) for s in candidates}) == 1
     preparer, transfer = Preparer(sample, seed, merge_twins=may_prune), None
     outputs = 1 if len(sample.classes) == 2 else len(sample.classes)
     posteriors: dict[tuple[PriorPlan, Prepared], list[PosteriorPlan]] = {}
@@ -68,10 +77,12 @@ def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> li
     return [Contender(plan, data, tuple(dict.fromkeys(plans))) for (plan, data), plans in posteriors.items()]
 
 
-def prior_row_count(s: Settings, n: int) -> int:
+def prior_row_count(s: Settings, n: int, table: bool) -> int:
     """How many rows are kept from the bound. At least one row stays."""
     if s.prior_fraction is not None:
         count = round(s.prior_fraction * n)
+    elif s.backbone == TREES or s.blends(table, _ENSEMBLE_FRACTION * n):
+        count = min(round(_ENSEMBLE_FRACTION * n), _MOST_ENSEMBLE_ROWS)
     elif s.trains_cnn or s.prior == "learned":
         count = round((_CNN_FRACTION if s.trains_cnn else _LEARNED_FRACTION) * n)
     elif s.preprocessor is None:
@@ -82,8 +93,15 @@ def prior_row_count(s: Settings, n: int) -> int:
 
 
 def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) -> Iterator[tuple[PriorPlan, Prepared]]:
-    n = len(preparer.sample)
-    count = prior_row_count(s, n)
+    n, table = len(preparer.sample), isinstance(preparer.sample.X, pd.DataFrame)
+    count = prior_row_count(s, n, table)
+    if s.blends(table, count):
+        data = preparer.prepare(s, count, _AS_THEY_ARE)
+        record = data.features.backbone.record()
+        assert isinstance(record, EnsembleRecord)
+        head = s.family.of((record.width, outputs), s.activation or "relu", (), ())
+        yield PriorPlan(head, "learned", s.prior_scale, members=tuple(m.outputs for m in record.members)), data
+        return
     shapes = _shapes(s, count, n, outputs)
     for hidden, style in shapes:
         data = preparer.prepare(s, count, style)

@@ -20,11 +20,12 @@ from pbgnet.learning.settings import Settings
 from pbgnet.learning.transfer import rows_for_transfer
 from pbgnet.model.model import Model
 from pbgnet.model.weights import Weights
-from pbgnet.sample.columns import declared_kinds
 from pbgnet.sample.drift import Summary
 from pbgnet.sample.independence import warn_if_dependent
+from pbgnet.sample.inference import declared_kinds
 from pbgnet.sample.labels import looks_continuous
 from pbgnet.sample.plain import plain_cells
+from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema
 from pbgnet.storage.header import Fit, Prior
@@ -101,11 +102,14 @@ def _reads_plain_cells(candidates: list[Settings]) -> bool:
 
 def _summary(data: Prepared) -> Summary | None:
     """Of the columns that the user gave, so not of pixels, sparse rows or a transformer's output."""
-    bound, (first, *others) = data.bound_cells, data.features.steps
+    bound, first, backbone = data.bound_read, data.features.steps[0], data.features.backbone
     row = bound.take(slice(1))
-    if others or first.users_code or not isinstance(row, np.ndarray) or row.ndim != 2 or row.size > _WIDEST_SUMMARY:
+    width = len(first.categories) if first.categories else row.shape[1]
+    is_table = first.columns is not None or (isinstance(row, np.ndarray) and row.ndim == 2)
+    if not is_table or first.users_code or width > _WIDEST_SUMMARY or (backbone and not backbone.record().reads_tables):
         return None
-    return Summary.of(bound.take(slice(min(_SUMMARY_ROWS, _SUMMARY_CELLS // row.size))), first.categories)
+    cells = bound.take(slice(min(_SUMMARY_ROWS, _SUMMARY_CELLS // width)))
+    return Summary.of(dense(cells[:, :width]), first.categories)
 
 
 def _dropped(X: Any, s: Settings) -> tuple[int, ...]:

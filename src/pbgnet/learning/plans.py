@@ -17,6 +17,7 @@ class PriorPlan:
         pretraining: "auto", or "linear" for the paper's PBGNetpre.
         head: For a transfer, the source's class that each class starts from, or None to start afresh.
             If it is empty, the output layer is learned on the prior rows.
+        members: If it blends an ensemble, how many scores each member gives.
     """
 
     architecture: Architecture
@@ -28,6 +29,7 @@ class PriorPlan:
     learning_rate: float | None = None
     batch_size: int | None = None
     head: tuple[int | None, ...] = ()
+    members: tuple[int, ...] = ()
 
     @property
     def informed(self) -> bool:

@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from pbgnet.errors import InputError
 from pbgnet.features.backbones import GivenBackbone
 from pbgnet.features.chain import Features
-from pbgnet.features.encoding import PLAIN, Encoder, Style
-from pbgnet.features.step import Recipe, Stage
+from pbgnet.features.encoding import Encoder
+from pbgnet.features.step import Recipe, Stage, Step
+from pbgnet.features.styles import Style
 from pbgnet.features.tables import InferColumns, ReadCells
 from pbgnet.features.transformers import FitScaler, FitTransformer, is_affine
 from pbgnet.learning.cnn import TrainCnn
+from pbgnet.learning.ensemble.recipe import TrainEnsemble
 from pbgnet.learning.overlap import SAMPLED_ROWS, short_digests
 from pbgnet.learning.rows import BoundRows, PriorRows, Rows, worth_caching
-from pbgnet.learning.settings import Settings
+from pbgnet.learning.settings import TREES, Settings
 from pbgnet.sample.columns import number_columns
+from pbgnet.sample.rows import take_rows
 from pbgnet.sample.sample import BoundSample, Sample, shuffled
 
 
@@ -26,6 +30,7 @@ class Prepared:
     """One split of the sample, through one chain of features.
 
     Attributes:
+        bound_read: The bound rows before any backbone.
         bound_cells: The bound rows before the encoder, as a predictor takes them.
         encoding: What the features are, for a reader.
         row_sample: Digests by which a later transfer recognises the rows.
@@ -34,6 +39,7 @@ class Prepared:
     features: Features
     prior_rows: PriorRows
     bound_rows: BoundRows
+    bound_read: BoundSample
     bound_cells: BoundSample
     encoding: str
     row_sample: tuple[int, ...]
@@ -45,15 +51,24 @@ class SplitCells:
     def __init__(self, rows: Any, stage: Stage, seed: int, prior_rows: int, device: str) -> None:
         self.steps, self.cells, self.device = stage.steps, stage.sample.X, device
         self.prior, self.bound = stage.sample.split(seed, prior_rows)
-        identities = Features(self.steps, PLAIN).identities(rows, self.cells)
-        self.row_sample = tuple(short_digests(identities[shuffled(len(stage.sample), seed)[:SAMPLED_ROWS]]).tolist())
+        self.bound_read = self.bound if stage.read is stage.sample else stage.read.split(seed, prior_rows)[1]
+        if stage.held_out is not None:
+            # On rows that it was fitted to, a step's scores are too sure for a head to learn from.
+            self.prior = self.prior.with_rows(
+                np.concatenate([stage.held_out, self.prior.take(slice(len(stage.held_out), None))])
+            )
+        sampled = shuffled(len(stage.sample), seed)[:SAMPLED_ROWS]
+        identities = self.steps[0].identities(take_rows(rows, sampled), stage.read.X[sampled])
+        self.row_sample = tuple(short_digests(identities).tolist())
         self.prepared: dict[Any, Prepared] = {}
 
     def through(self, encoder: Encoder, encoding: str) -> Prepared:
         prior, bound = Rows(self.prior, encoder, self.device), Rows(self.bound, encoder, self.device)
         if worth_caching(self.cells, encoder):
             prior, bound = prior.cached(), bound.cached()
-        return Prepared(Features(self.steps, encoder), prior, bound, self.bound, encoding, self.row_sample)
+        return Prepared(
+            Features(self.steps, encoder), prior, bound, self.bound_read, self.bound, encoding, self.row_sample
+        )
 
 
 class Preparer:
@@ -68,9 +83,9 @@ class Preparer:
 
     def prepare(self, s: Settings, prior_rows: int, wanted: Style) -> Prepared:
         """`wanted` is the encoding to use if the settings leave it open."""
-        steps, last = _step_recipes(s, self.sample.X, self.seed), _encoder_recipe(s, self.sample.X, wanted)
+        steps, last = _step_recipes(s, self.sample.X, self.seed, prior_rows), _encoder_recipe(s, self.sample.X, wanted)
         if (prior_rows, steps) not in self._splits:
-            stage = Stage((), self.sample)
+            stage = Stage((), self.sample, self.sample)
             for recipe in steps:
                 stage = stage.then(recipe, stage.sample.split(self.seed, prior_rows)[0], s.device)
             self._splits[prior_rows, steps] = SplitCells(self.sample.X, stage, self.seed, prior_rows, s.device)
@@ -79,24 +94,33 @@ class Preparer:
             encoder = last.fit(split.prior)
             twins = (other for other in split.prepared.values() if other.features.encoder.same_as(encoder))
             twin = next(twins, None) if self.merge_twins else None
-            split.prepared[last] = twin or split.through(encoder, _describe(encoder, last))
+            split.prepared[last] = twin or split.through(encoder, _describe(encoder, last, split.steps[-1]))
         return split.prepared[last]
 
 
-def _step_recipes(s: Settings, X: Any, seed: int) -> tuple[Recipe, ...]:
+def _step_recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Recipe, ...]:
     """Everything before the encoder."""
     table, own = isinstance(X, pd.DataFrame), not isinstance(s.preprocessor, str | None)
-    if s.column_types and not (table and isinstance(s.preprocessor, str)):
+    infers = table and isinstance(s.preprocessor, str)
+    if s.column_types and not infers:
         raise InputError("Column types apply to a table with the built-in preprocessing. Leave them out here.")
-    if s.backbone is not None:
+    embeds = infers and s.names_pretrained_model
+    if s.backbone is not None and not (embeds or (s.backbone == TREES and not own)):
         if table or sparse.issparse(X) or own:
-            raise InputError("A backbone reads a dense array, such as images, and goes with no other transformer.")
+            raise InputError(
+                "This backbone reads a dense array, such as images, and goes with no other transformer. For a table, "
+                "give 'trees' or a sentence encoder's name."
+            )
         return ReadCells(), TrainCnn(s.prior_epochs, seed, s.device) if s.trains_cnn else GivenBackbone(s.backbone)
     if own and not _is_scaler(s, X):
         return (FitTransformer(s.preprocessor),)
-    if table and isinstance(s.preprocessor, str):
-        return (InferColumns(tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())),)
-    return (ReadCells(tuple(number_columns(X)) if table else None),)
+    declared = tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())
+    first: Recipe = InferColumns(declared, str(s.backbone) if embeds else None)
+    if not infers:
+        first = ReadCells(tuple(number_columns(X)) if table else None)
+    if s.backbone == TREES or s.blends(table, prior_rows):
+        return first, TrainEnsemble(s.backbone == TREES, s.prior_epochs, s.prior_learning_rate, seed, s.device)
+    return (first,)
 
 
 def _is_scaler(s: Settings, X: Any) -> bool:
@@ -104,6 +128,8 @@ def _is_scaler(s: Settings, X: Any) -> bool:
 
 
 def _encoder_recipe(s: Settings, X: Any, wanted: Style) -> Style | FitScaler:
+    if wanted.scaling == "none":
+        return wanted
     if not isinstance(s.preprocessor, str):
         return FitScaler(s.preprocessor) if _is_scaler(s, X) else Style("none")
     if s.conv_channels:
@@ -111,7 +137,9 @@ def _encoder_recipe(s: Settings, X: Any, wanted: Style) -> Style | FitScaler:
     return Style("standard") if s.preprocessor == "standard" else wanted
 
 
-def _describe(encoder: Encoder, recipe: Style | FitScaler) -> str:
+def _describe(encoder: Encoder, recipe: Style | FitScaler, step: Step) -> str:
+    if step.held_out is not None and encoder.source is None:
+        return "the ensemble's scores"
     source = encoder.source
     binned = isinstance(recipe, Style) and recipe.bins and source is not None and len(set(source)) < len(source)
     return "binned " * binned + ("columns" if encoder.basis is None else "principal components")

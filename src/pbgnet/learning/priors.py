@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.ensemble.blending import blending_layer
 from pbgnet.learning.loop import Length, Schedule, steps_in, train
 from pbgnet.learning.objectives import LinearLoss, PenalisedLoss
 from pbgnet.learning.plans import PriorPlan
@@ -21,6 +22,8 @@ from pbgnet.sample.keys import derive_key
 _LEARNED_SCALE = 0.3
 # A linear prior has few weights, so more noise buys its posterior room to move at little risk.
 _LINEAR_SCALE = 0.5
+# A blend leaves its posterior little to gain, so it needs little room.
+_BLEND_SCALE = 0.15
 # Hidden units get this fraction of that noise, since their flips add up.
 _HIDDEN_FRACTION = 0.1
 
@@ -58,6 +61,9 @@ def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Netwo
         else:
             _learn_head(network, plan, prior_rows, derive_key(seed, "prior"))
         return network
+    if plan.members:
+        _blend(network, plan, prior_rows)
+        return network
     ordinary = plan.source == "learned" and plan.pretraining == "auto"
     # Ordinary training starts from weights of the usual size.
     scale = math.sqrt(plan.architecture.sizes[-2]) if ordinary else plan.random_scale
@@ -77,6 +83,15 @@ def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Netwo
 def _means(layer: GaussianLayer) -> tuple[Tensor, Tensor]:
     assert layer.bias is not None
     return layer.weight.mean.detach().clone(), layer.bias.mean.detach().clone()
+
+
+def _blend(network: Network, plan: PriorPlan, rows: PriorRows) -> None:
+    weight, bias = (
+        torch.from_numpy(part).to(rows.device, torch.float32)
+        for part in blending_layer(rows.features(slice(None)), plan.members, rows.labels)
+    )
+    (gain,) = unit_noise_gains(network, rows.take(slice(PROBE_ROWS))[0])
+    network.set_prior(network.stack[0], weight, bias, (plan.scale or _BLEND_SCALE) / gain)
 
 
 def _learn_log_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> list[float]:
@@ -125,6 +140,8 @@ def _reuse_head(network: Network, source: Network, plan: PriorPlan) -> None:
     With a `scale`, the output layer's noise is that fraction of its weights' norm, so it is cheap to move.
     """
     weight, bias = _means(source.stack[-1])
+    # An ensemble gives a transfer more features than it gave the source.
+    weight = torch.nn.functional.pad(weight, (0, network.stack[-1].weight.mean.shape[1] - weight.shape[1]))
     known = torch.cat([weight, bias[:, None]], 1)
     if len(known) == 1:
         known = torch.cat([-known, known]) / 2

@@ -42,6 +42,10 @@ SEARCHABLE = (
     "weight_decay",
 )
 
+TREES = "trees"
+# With fewer prior rows, an ensemble's folds say nothing.
+_FEWEST_ROWS_TO_BLEND = 20
+
 _UNSAVED = re.compile(r"<\w+>")  # what a model file holds in place of an object
 
 
@@ -93,7 +97,7 @@ Preprocessor = Annotated[
 ]
 Backbone = Annotated[
     InstanceOf[str] | InstanceOf[os.PathLike] | InstanceOf[torch.nn.Module] | None,
-    must_be("'cnn', 'hog', a torch module or a pretrained model's name"),
+    must_be("'trees', 'cnn', 'hog', a torch module or a pretrained model's name"),
 ]
 
 
@@ -142,6 +146,19 @@ class Settings(Record):
     @property
     def trains_cnn(self) -> bool:
         return self.backbone == "cnn"
+
+    @property
+    def names_pretrained_model(self) -> bool:
+        return isinstance(self.backbone, str | os.PathLike) and self.backbone not in (TREES, "cnn", "hog")
+
+    def blends(self, table: bool, prior_rows: float = math.inf) -> bool:
+        """Whether the prior blends an ensemble's scores. Any setting that describes one network rules that out."""
+        if self.prior != "learned" or self.hidden_layer_sizes != "auto" or self.pretraining != "auto":
+            return False
+        if self.backbone == TREES:
+            return True
+        columns = self.backbone is None or (table and self.names_pretrained_model)
+        return columns and self.family.blends and self.preprocessor == "auto" and prior_rows >= _FEWEST_ROWS_TO_BLEND
 
     def check(self) -> None:
         named = ("learned", "random", *self.family.recipes)

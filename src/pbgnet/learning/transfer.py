@@ -14,6 +14,7 @@ from pbgnet.learning.overlap import refuse_overlap
 from pbgnet.learning.plans import PriorPlan
 from pbgnet.learning.preparation import Prepared, SplitCells
 from pbgnet.learning.settings import Settings
+from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.model import Model
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema, has_names
@@ -40,18 +41,19 @@ class Transfer:
 
     def __init__(self, source: Model, sample: Sample, seed: int, device: str) -> None:
         self.source, self.seed, self.device = source, seed, device
-        self.features = _renamed(source, sample.X)
+        self.features, self.inputs = _for_another_task(_renamed(source, sample.X), source.architecture.sizes[0])
         schema = replace(Schema.of(sample.X, sample.classes), columns=self.features.columns)
-        self.rows = schema.align(sample.X)
-        self.cells = replace(sample, X=self.features.cells(self.rows, device))
-        refuse_overlap(
-            (source.fit.row_sample, *source.fit.earlier_samples), self.features.identities(self.rows, self.cells.X)
-        )
+        self.rows, first = schema.align(sample.X), self.features.steps[0]
+        self.read = replace(sample, X=self.features.read(self.rows, device), categories=first.categories)
+        self.cells = replace(sample, X=self.features.above(self.read.X, device))
+        refuse_overlap((source.fit.row_sample, *source.fit.earlier_samples), first.identities(self.rows, self.read.X))
         self._prepared: dict[int, Prepared] = {}
 
     def priors(self, s: Settings, outputs: int) -> Iterator[tuple[PriorPlan, Prepared]]:
         """The output layer is reused in a few ways, or learned anew."""
-        architecture = replace(self.source.architecture, sizes=(*self.source.architecture.sizes[:-1], outputs))
+        architecture = replace(
+            self.source.architecture, sizes=(self.inputs, *self.source.architecture.sizes[1:-1], outputs)
+        )
         for head, scale in _heads(self.source.schema.classes.labels.tolist(), self.cells.classes.tolist()):
             yield PriorPlan(architecture, "transfer", scale, head=head), self._split(0)
         n = len(self.cells)
@@ -63,7 +65,9 @@ class Transfer:
 
     def _split(self, prior_rows: int) -> Prepared:
         if prior_rows not in self._prepared:
-            split = SplitCells(self.rows, Stage(self.features.steps, self.cells), self.seed, prior_rows, self.device)
+            split = SplitCells(
+                self.rows, Stage(self.features.steps, self.read, self.cells), self.seed, prior_rows, self.device
+            )
             self._prepared[prior_rows] = split.through(self.features.encoder, "the source's")
         return self._prepared[prior_rows]
 
@@ -80,11 +84,20 @@ def check_transfer(s: Settings, source: Model) -> None:
 
 def _renamed(source: Model, X: Any) -> Features:
     """A source whose columns had no names reads a table by position, and takes on its names."""
-    columns = source.features.columns
-    if columns is None or source.schema.names or not isinstance(X, pd.DataFrame):
+    first, columns = source.features.steps[0], source.features.columns
+    if not isinstance(first, ReadCells) or columns is None or source.schema.names or not isinstance(X, pd.DataFrame):
         return source.features
     renamed = tuple(replace(column, name=str(name)) for column, name in zip(columns, X.columns, strict=True))
-    return replace(source.features, steps=(ReadCells(renamed), *source.features.steps[1:]))
+    return replace(source.features, steps=(replace(first, columns=renamed), *source.features.steps[1:]))
+
+
+def _for_another_task(features: Features, inputs: int) -> tuple[Features, int]:
+    """The features that carry over, and how many inputs they give the network."""
+    if not isinstance(features.backbone, Ensemble):
+        return features, inputs
+    wider = features.backbone.with_hidden_units()
+    added = wider.record().width - features.backbone.record().width
+    return replace(features, steps=(features.steps[0], wider)), inputs + added
 
 
 def _heads(theirs: list[Any], ours: list[Any]) -> Iterator[tuple[tuple[int | None, ...], float | None]]:

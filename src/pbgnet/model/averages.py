@@ -30,7 +30,7 @@ class NetworkPredictor(Predictor):
     def __init__(self, network: Network, features: Features, seed: int, device: str) -> None:
         self.network: Any = frozen(network, device)
         self.encoder, self.seed, self.device = features.encoder, seed, float64_device(device)
-        self.tie = TIE if features.backbone is None else BACKBONE_TIE
+        self.tie = BACKBONE_TIE if features.rough else TIE
 
     @abstractmethod
     def _scores(self, x: Tensor, identities: Any) -> Tensor: ...

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbgnet.features.step import Step
+from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.layers import (
     Activate,
     Convolution,
@@ -15,6 +16,7 @@ from pbgnet.model.layers import (
     EdgeEnergy,
     Layer,
     PerChannel,
+    Pixels,
     Pool,
     RootsOnSphere,
     ToImages,
@@ -34,7 +36,6 @@ class SavedBackbone(Step):
     saved_arrays: dict[str, np.ndarray]
     row_shape: tuple[int, ...]
 
-    repeats_exactly = False
     built_in = True
 
     @cached_property
@@ -61,9 +62,11 @@ class SavedBackbone(Step):
 
 
 def backbone_layers(backbone: Step | None, row_shape: tuple[int, ...]) -> tuple[Layer, ...]:
-    """The layers from flat pixels to a built-in backbone's features. Any other backbone has none."""
+    """The layers from flat cells to a built-in backbone's features. Any other backbone has none."""
     if backbone is None or not backbone.built_in:
         return ()
+    if isinstance(backbone, Ensemble):
+        return (backbone.layer,)
     match backbone.record():
         case CnnRecord():
             return _cnn({name: a.astype(np.float64) for name, a in backbone.arrays().items()}, image_shape(row_shape))
@@ -79,7 +82,7 @@ def _cnn(arrays: dict[str, np.ndarray], shape: tuple[int, ...]) -> tuple[Layer, 
         gain = arrays.get(f"{name}.weight", 1.0) / np.sqrt(arrays[f"{name}.running_var"] + _NORM_EPSILON)
         return gain, arrays.get(f"{name}.bias", 0.0) - gain * arrays[f"{name}.running_mean"]
 
-    layers: list[Layer] = [ToImages(shape), PerChannel(*norm("input_norm"))]
+    layers: list[Layer] = [Pixels(), ToImages(shape), PerChannel(*norm("input_norm"))]
     sides = shape[1:]
     for k, (_, stride) in enumerate(CNN_LAYERS):
         gain, bias = norm(f"norms.{k}")
@@ -114,7 +117,7 @@ def _hog(shape: tuple[int, ...]) -> tuple[Layer, ...]:
     kernels[:, 0, 1, 2], kernels[:, 0, 2, 1] = np.cos(angles), np.sin(angles)
     kernels = np.repeat(kernels - kernels[:, :, ::-1, ::-1], channels, axis=1) / channels
     edges = Convolution(kernels, np.zeros(HOG_DIRECTIONS), 1)
-    return ToImages(shape), edges, EdgeEnergy(), Pool(*map(_windows, shape[1:])), RootsOnSphere()
+    return Pixels(), ToImages(shape), edges, EdgeEnergy(), Pool(*map(_windows, shape[1:])), RootsOnSphere()
 
 
 def _windows(side: int) -> np.ndarray:

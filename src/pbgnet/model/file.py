@@ -8,13 +8,16 @@ from pbgnet.features.chain import Features
 from pbgnet.features.encoding import Encoder
 from pbgnet.features.step import Step
 from pbgnet.features.tables import ReadCells
+from pbgnet.features.texts import restore_text
 from pbgnet.model.backbones import SavedBackbone, backbone_layers
+from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import DeployedNetwork, Model
 from pbgnet.model.weights import Weights, named_arrays
 from pbgnet.records import to_json
 from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Claims, Header
+from pbgnet.storage.steps import EnsembleRecord
 
 
 def header_of(model: Model, parameters: dict[str, Any]) -> Header:
@@ -22,7 +25,9 @@ def header_of(model: Model, parameters: dict[str, Any]) -> Header:
     steps = tuple(record for step in model.features.steps if (record := step.record()))
     claims, network = model.certificate and Claims.of(model.certificate), model.architecture
     deployed = None if model.deployed_network is None else model.deployed_network.record
-    return Header(parameters, model.schema, steps, network, model.prior, claims, model.fit, deployed)  # type: ignore[arg-type]
+    first = model.features.steps[0]
+    text = first.text.record() if isinstance(first, ReadCells) and first.text else None
+    return Header(parameters, model.schema, steps, network, model.prior, claims, model.fit, deployed, text)  # type: ignore[arg-type]
 
 
 def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
@@ -51,7 +56,8 @@ def from_file(file: ModelFile, own_backbone: Any = None) -> Model:
             raise ModelFileError(
                 "The model file is damaged: its network has no such rule for `predict`. Copy it again."
             )
-    steps = (ReadCells(header.schema.columns), *restore_steps(file, header, own_backbone))
+    first = ReadCells(header.schema.columns, restore_text(header.text, file.arrays("text")))
+    steps = (first, *restore_steps(file, header, own_backbone))
     features = Features(steps, Encoder(**file.arrays("encoder")))
     weights = Weights(header.network, file.arrays("network"))
     return Model(
@@ -83,6 +89,8 @@ def restore_steps(file: ModelFile, header: Header, own_backbone: Any = None) -> 
             "Pass that module again, in Python: pbgnet.load(path, backbone=module)."
         )
     arrays, row_shape = file.arrays("backbone"), header.schema.row_shape
+    if isinstance(header.backbone, EnsembleRecord):
+        return (Ensemble.restore(header.backbone, arrays),)
     if all(step.in_file for step in header.steps):
         return tuple(SavedBackbone(step, arrays, row_shape) for step in header.steps)
     from pbgnet.features.backbones import restore_backbone

@@ -13,15 +13,14 @@ import numpy as np
 
 from pbgnet import progress
 from pbgnet.families import STRIDE
-from pbgnet.features.encoding import LARGEST, Encoder
+from pbgnet.features.encoding import MOST_DENSE_COLUMNS, Encoder
 from pbgnet.model import layers
-from pbgnet.model.layers import Activate, Branches, Convolution, Dense, Layer, Pool, ToImages
+from pbgnet.model.ensemble import SideBySide
+from pbgnet.model.layers import EXACT, Activate, Branches, Convolution, Dense, Encode, Layer, Pool, ToImages
 from pbgnet.model.predictors import Predictions, Predictor
 from pbgnet.sample.rows import cells_per_row, flat, slices
 
 _NUMBERS_AT_ONCE = 1 << 19  # 4 MB for each working array, of which the search for near-ties has many
-# Below this, a runtime may flush a float32 to zero.
-_TINY = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +32,7 @@ class FixedNetwork(Predictor):
             with fewer inputs than there are units below it is a tree's: each unit reads its own run of them.
         biases: For each layer, (units,).
         image_shape: (C, H, W) of the features, if convolutions read them.
-        backbone: The layers of a built-in backbone, whose pixels are then the cells.
+        backbone: The layers of a built-in backbone, which then takes the cells.
         log_odds_scale: Takes the outputs to log-odds. It changes no prediction.
     """
 
@@ -50,7 +49,7 @@ class FixedNetwork(Predictor):
         return sum(part.size for part in (*self.weights, *self.biases))
 
     @property
-    def reads_pixels(self) -> bool:
+    def runs_backbone(self) -> bool:
         return bool(self.backbone)
 
     @cached_property
@@ -71,6 +70,11 @@ class FixedNetwork(Predictor):
                 found.append(Branches(weight, bias) if branches else Dense(weight, bias))
         return tuple(found)
 
+    @property
+    def chain(self) -> tuple[Layer, ...]:
+        """From the cells to the outputs."""
+        return (*self.backbone, Encode(self.encoder), *self.layers)
+
     def predict(self, cells: Any, identities: Any = None) -> Predictions:
         """It leaves out the search for near-ties, and so calls no row unsure."""
         return self._in_batches(cells, careful=False)
@@ -80,14 +84,14 @@ class FixedNetwork(Predictor):
 
     def outputs(self, cells: Any) -> np.ndarray:
         """(rows, outputs): the last layer's values, for flat rows that fit in memory."""
-        return layers.run(self.layers, self._features(cells, careful=False)[0])[0]
+        return layers.run(self.chain, cells)[0]
 
     def _in_batches(self, cells: Any, *, careful: bool) -> Predictions:
         cells, parts = flat(cells), []
-        breadth = max(self.breadth, cells_per_row(cells) if self.encoder.keeps_sparse(cells) else cells.shape[1])
+        breadth = max(self.breadth, cells.shape[1] if cells.shape[1] <= MOST_DENSE_COLUMNS else cells_per_row(cells))
         with np.errstate(all="ignore"), progress.task("Predicting", cells.shape[0]) as advance:
             for part in slices(cells.shape[0], max(1, _NUMBERS_AT_ONCE // breadth)):
-                parts.append(self._decide(*layers.run(self.layers, *self._features(cells[part], careful=careful))))
+                parts.append(self._decide(*layers.run(self.chain, cells[part], EXACT if careful else None)))
                 advance(part.stop - part.start)
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -95,39 +99,11 @@ class FixedNetwork(Predictor):
     def breadth(self) -> int:
         """About how many working numbers a row takes, beyond its cells."""
         widths = [len(bias) for bias in self.biases] + [0 if self.encoder.source is None else len(self.encoder.source)]
-        for chain in (self.backbone, self.layers):
+        widths += [layer.breadth for layer in self.backbone if isinstance(layer, SideBySide)]
+        for chain in (self.backbone[1:], self.layers):
             if chain and isinstance(chain[0], ToImages):
                 widths.append(layers.widest(chain, math.prod(chain[0].shape)))
         return max(widths)
-
-    def _features(self, cells: Any, *, careful: bool) -> tuple[Any, Any]:
-        """The encoder's features and, if `careful`, how far another runtime's can be from them."""
-        doubt = None
-        if self.backbone:
-            pixels = np.nan_to_num(cells).astype(np.float32).astype(np.float64)
-            cells, doubt = layers.run(self.backbone, pixels, (pixels != 0) * _TINY if careful else None)
-        x = self.encoder.transform(cells).astype(np.float64)
-        if not careful:
-            return x, None
-        flushed = (x != 0) * _TINY
-        return x, flushed if doubt is None and self.encoder.basis is None else flushed + self._slack(cells, doubt)
-
-    def _slack(self, cells: Any, doubt: np.ndarray | None) -> np.ndarray:
-        """Last digits, from the backbone or from the product with the basis, can tip a rounding to float32."""
-        encoder = self.encoder
-        middle = encoder.features(cells)
-        radius = layers.sum_error(middle.shape[1]) * np.abs(middle)
-        if doubt is not None and encoder.source is not None and encoder.gain is not None and encoder.shift is not None:
-            # The encoder's own subtractions round otherwise when their input differs.
-            sizes = (np.abs(cells[:, encoder.source]) + np.abs(encoder.shift)) * np.abs(encoder.gain)
-            radius += doubt[:, encoder.source] * np.abs(encoder.gain) + layers.sum_error(0) * sizes
-        elif doubt is not None:
-            radius += doubt
-        if encoder.basis is not None:
-            middle, radius = middle @ encoder.basis, radius @ np.abs(encoder.basis)
-        middle, radius = middle * encoder.scale, radius * np.abs(encoder.scale)
-        low, high = ((middle + side * radius).clip(-LARGEST, LARGEST).astype(np.float32) for side in (-1, 1))
-        return high.astype(np.float64) - low
 
     def _decide(self, values: np.ndarray, doubt: np.ndarray | None) -> Predictions:
         if values.shape[1] == 1:  # the first class scores zero, and wins a tie

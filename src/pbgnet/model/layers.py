@@ -14,10 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pbgnet.features.encoding import LARGEST, Encoder
+
 Array = np.ndarray
 
 # Far above the error of any library's tanh, exponential or root, as a fraction of the value.
-_FUNCTION_ERROR = 1e-13
+FUNCTION_ERROR = 1e-13
+TINY = float(np.finfo(np.float32).tiny)
+"""Below this, a runtime may flush a float32 to zero."""
+EXACT = 0.0
+"""The doubt of cells that no arithmetic has touched."""
 HOG_FLOOR = 1e-12
 """Keeps the edge histograms' divisions away from zero."""
 
@@ -34,6 +40,10 @@ class Layer(ABC):
     @abstractmethod
     def doubt(self, x: Any, doubt: Any) -> Array:
         """The doubt in the output for the input `x`, which has this `doubt`."""
+
+    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+        """The output, and its doubt if the input has one."""
+        return self(x), None if doubt is None else self.doubt(x, doubt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +120,16 @@ class ToImages(Layer):
         return self(doubt)
 
 
+class Pixels(Layer):
+    """Cells as an image backbone was trained on them: in float32, and zero where they are missing."""
+
+    def __call__(self, x: Array) -> Array:
+        return np.nan_to_num(x).astype(np.float32).astype(np.float64)
+
+    def doubt(self, x: Array, doubt: Any) -> Array:
+        return (self(x) != 0) * TINY + (doubt > 0) * (2 * doubt + np.abs(self(x)) * np.finfo(np.float32).eps + TINY)
+
+
 @dataclass(frozen=True, eq=False)
 class Pool(Layer):
     """Weighted sums down and across each channel, by weights of zero or more, as flat rows of (C, H, W)."""
@@ -145,7 +165,7 @@ class Activate(Layer):
             return ~(np.abs(x) > doubt) * 2.0  # written so that NaN is in doubt
         if self.kind == "relu":
             return np.where(x < -doubt, 0.0, doubt)
-        return doubt + _FUNCTION_ERROR  # neither has a slope above 1, nor a value
+        return doubt + FUNCTION_ERROR  # neither has a slope above 1, nor a value
 
 
 class EdgeEnergy(Layer):
@@ -157,7 +177,7 @@ class EdgeEnergy(Layer):
     def doubt(self, x: Array, doubt: Array) -> Array:
         length, slack = self._length(x), self._length(doubt)
         most = self._energy(x + doubt, np.maximum(length - slack, 0))
-        return most * (1 + _FUNCTION_ERROR) - self._energy(x - doubt, length + slack)
+        return most * (1 + FUNCTION_ERROR) - self._energy(x - doubt, length + slack)
 
     @staticmethod
     def _length(x: Array) -> Array:
@@ -191,15 +211,52 @@ class RootsOnSphere(Layer):
         return roots - roots.mean(1, keepdims=True)
 
 
+@dataclass(frozen=True, eq=False)
+class Encode(Layer):
+    """An encoder, whose features are rounded to float32."""
+
+    encoder: Encoder
+
+    def __call__(self, x: Any) -> Any:
+        return self.encoder.transform(x).astype(np.float64)
+
+    def doubt(self, x: Any, doubt: Any) -> Any:
+        return self.forward(x, doubt)[1]
+
+    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+        features = self(x)
+        if doubt is None:
+            return features, None
+        flushed, doubt = (features != 0) * TINY, None if doubt is EXACT else doubt
+        return features, flushed if doubt is None and self.encoder.basis is None else flushed + self._slack(x, doubt)
+
+    def _slack(self, cells: Any, doubt: np.ndarray | None) -> np.ndarray:
+        """Last digits, from the layers below or from the product with the basis, can tip a rounding to float32."""
+        encoder = self.encoder
+        middle = encoder.features(cells)
+        radius = sum_error(middle.shape[1]) * np.abs(middle)
+        if doubt is not None and encoder.source is not None and encoder.gain is not None and encoder.shift is not None:
+            # The encoder's own subtractions round otherwise when their input differs.
+            sizes = (np.abs(cells[:, encoder.source]) + np.abs(encoder.shift)) * np.abs(encoder.gain)
+            radius += doubt[:, encoder.source] * np.abs(encoder.gain) + sum_error(0) * sizes
+        elif doubt is not None:
+            radius += doubt
+        if encoder.basis is not None:
+            middle, radius = middle @ encoder.basis, radius @ np.abs(encoder.basis)
+        middle, radius = middle * encoder.scale, radius * np.abs(encoder.scale)
+        low, high = ((middle + side * radius).clip(-LARGEST, LARGEST).astype(np.float32) for side in (-1, 1))
+        return high.astype(np.float64) - low
+
+
 def run(layers: tuple[Layer, ...], x: Any, doubt: Any = None) -> tuple[Any, Any]:
     """The output, and its doubt if the input has one."""
     for layer in layers:
-        x, doubt = layer(x), None if doubt is None else layer.doubt(x, doubt)
+        x, doubt = layer.forward(x, doubt)
     return x, doubt
 
 
 def widest(layers: tuple[Layer, ...], inputs: int) -> int:
-    """About how many working numbers a row takes."""
+    """About how many working numbers a row of images takes."""
     x, most = np.zeros((1, inputs)), 1
     for layer in layers:
         x = layer(x)

@@ -74,9 +74,12 @@ class Model:
 
         return BY_NAME[name](self.weights.network, self.features, self.fit.seed, device)
 
-    def cells(self, X: Any, device: str = "cpu", *, pixels: bool = False) -> Any:
-        """With `pixels`, it stops before the backbone."""
-        return self.features.cells(self.schema.align(X), device, pixels=pixels)
+    def read(self, X: Any) -> Any:
+        """The cells before any backbone."""
+        return self.features.read(self.schema.align(X), "cpu")
+
+    def cells(self, X: Any, device: str = "cpu") -> Any:
+        return self.features.above(self.features.read(self.schema.align(X), device), device)
 
     def pieces(self, X: Any) -> Iterator[tuple[slice, Any]]:
         """The rows in order, a bounded number at a time."""
@@ -90,10 +93,11 @@ class Model:
         parts, counts, summary = [], [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
-            cells = self.features.cells(rows, device, pixels=predictor.reads_pixels)
-            parts.append(predictor.predict(cells, self.features.identities(rows, cells)))
-            if summary is not None and isinstance(cells, np.ndarray):
-                counts.append(summary.count(flat(cells)))
+            read = self.features.read(rows, device)
+            cells = read if predictor.runs_backbone else self.features.above(read, device)
+            parts.append(predictor.predict(cells, self.features.steps[0].identities(rows, read)))
+            if summary is not None and (isinstance(read, np.ndarray) or self.schema.columns):
+                counts.append(summary.count(flat(read)))
         if summary is not None and counts:
             summary.warn_of_changes(counts, self.schema.columns, rows)
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))

@@ -38,7 +38,7 @@ class Predictor(ABC):
         return self.classify(cells, identities)
 
     @property
-    def reads_pixels(self) -> bool:
+    def runs_backbone(self) -> bool:
         """Whether it runs the backbone itself, and so takes the rows before it as its cells."""
         return False
 

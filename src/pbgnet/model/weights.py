@@ -32,6 +32,6 @@ class Weights:
 
 def named_arrays(weights: Weights, features: Features) -> dict[str, np.ndarray]:
     """The posterior, the prior and their features, by their names in a model file."""
-    backbone = {name: array for step in features.steps for name, array in step.arrays().items()}
-    parts = {"network": weights.arrays(), "encoder": features.encoder.arrays(), "backbone": backbone}
+    parts = {"network": weights.arrays(), "encoder": features.encoder.arrays()}
+    parts |= {step.part: step.arrays() for step in features.steps}
     return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pbgnet.errors import VoidCertificateError
-from pbgnet.nn.pretrained import Pretrained
 from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS, HOG_DIRECTIONS, HOG_GRID
 
 
@@ -73,11 +72,14 @@ class GradientHistograms(nn.Module):
         return torch.exp(-2 * distance**2)
 
 
-def weights_digest(module: nn.Module) -> str:
-    """Tells whether a module that is passed again is the one that was certified."""
+def weights_digest(module: nn.Module, *, pooler: bool = True) -> str:
+    """Tells whether a module that is passed again is the one that was certified.
+
+    A pretrained model's `pooler` is not run, and a checkpoint may leave it random.
+    """
     digest = hashlib.sha256()
     for name, tensor in module.state_dict().items():
-        if isinstance(tensor, Tensor) and not (isinstance(module, Pretrained) and ".pooler." in name):
+        if isinstance(tensor, Tensor) and (pooler or ".pooler." not in f".{name}"):
             digest.update(
                 tensor.detach()
                 .cpu()

@@ -21,6 +21,9 @@ MISSING = frozenset(
 # These stand for a missing number or date, but may well be a real category or label.
 BLANK = MISSING | {"none", "-", "--", "–", "—", ".", "missing", "unknown", "n.a."}
 
+MAX_TEXT = 10_000
+"""The characters of a text that are read."""
+
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _PLAIN = re.compile(rf"{PLAIN_NUMBER}|[+-]?inf(?:inity)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+|(?:[ '’][0-9]{3})+)(?:\.[0-9]*)?")
@@ -167,6 +170,13 @@ def keys(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each cell's index into a list of keys (see `to_key`), and that list, which may repeat a key."""
     codes, texts = distinct(as_text(cells))
     return codes, [to_key(tidy(text)) for text in texts]
+
+
+def read_texts(cells: pd.Series) -> list[str]:
+    """Each cell as tidy text, which is "" if it is missing."""
+    codes, texts = distinct(as_text(cells))
+    tidied = [text if (text := tidy(each)[:MAX_TEXT]) not in MISSING else "" for each in texts]
+    return [tidied[code] for code in codes.tolist()]
 
 
 class Cells(NamedTuple):

@@ -14,6 +14,7 @@ from pbgnet.records import Count, Number, PositiveCount, Record, require
 from pbgnet.sample.cells import keys, show
 from pbgnet.sample.columns import Column
 from pbgnet.sample.names import listing, locate
+from pbgnet.sample.rows import dense
 
 # The usual range leaves out this share of the values at each end,
 _TAIL = 0.01
@@ -67,8 +68,9 @@ class Summary(Record):
     def _range(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.low), np.array(self.high)
 
-    def count(self, cells: np.ndarray) -> Counts:
-        return _count(cells, *self._range)
+    def count(self, cells: Any) -> Counts:
+        """Of rows whose first cells are those that were summarised."""
+        return _count(dense(cells[:, : len(self.low)]), *self._range)
 
     def warn_of_changes(self, pieces: Sequence[Counts], columns: Sequence[Column] | None, rows: Any) -> None:
         """`rows` are some of those that were counted, lined up, to quote from."""
@@ -96,7 +98,7 @@ class Summary(Record):
         ends: list[Any] = [f"{end:.4g}" for end in (self.low[j], self.high[j])]
         if column.kind == "date":
             ends = [np.datetime64(int(np.clip(end, -1e7, 1e7)), "D") for end in (self.low[j], self.high[j])]
-        return f"outside its usual range of {ends[0]} to {ends[1]}"
+        return f"outside its usual range of {ends[0]} to {ends[1]}" + " characters" * (column.kind == "text")
 
     def check(self) -> None:
         require(len({len(self.low), len(self.high), len(self.missing), len(self.outside)}) == 1, "its summary is torn")

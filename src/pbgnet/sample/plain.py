@@ -33,7 +33,7 @@ def _plain(cells: pd.Series, decimal_comma: bool) -> pd.Series:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         categories = plain_cells(pd.DataFrame({0: cells.cat.categories}), decimal_comma=decimal_comma)[0]
         # As objects, whole numbers stay exact beside a missing cell, whose code is −1.
-        return categories.astype(object).reindex(cells.cat.codes.to_numpy())
+        return categories.astype(object).reindex(cells.cat.codes.to_numpy()).astype("category")
     if cells.dtype.kind == "f":
         # A float16 is so coarse that its printed form, 0.1, is another number than itself, 0.09998.
         return pd.Series(cells.to_numpy(np.float16, na_value=np.nan).astype(str).astype(np.float64))

@@ -20,6 +20,7 @@ from pbgnet.sample.labels import label_indices
 from pbgnet.sample.names import locate
 from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import as_rows, dense
+from pbgnet.sample.tables import warn_of_absent_texts
 
 _MAX_DIMENSIONS = 31  # with the rows' own, NumPy's limit in many functions
 _CLASS_DTYPES = r"^(str|object|bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta)64\[([YMWDhms]|[munpfa]s)\])$"
@@ -100,6 +101,10 @@ class Schema(Record):
         return math.prod(self.row_shape)
 
     @property
+    def used_cells(self) -> int:
+        return self.width if self.columns is None else sum(column.used for column in self.columns)
+
+    @property
     def headings(self) -> tuple[str, ...]:
         """The columns' names as text, also where they were numbers. An array has none."""
         return self.names or tuple(column.name for column in self.columns or ())
@@ -125,6 +130,8 @@ class Schema(Record):
 
     def _lined_up(self, X: Any, training: bool) -> Any:
         if (self.names and has_names(X)) or self._is_named_in(X):
+            if self._optional and not training:
+                warn_of_absent_texts(X, self._optional)
             return match_columns(X, self.headings, self._dropped_names if training else self._unread_names)
         if math.prod(X.shape[1:]) != self.width:
             raise InputError(
@@ -160,11 +167,19 @@ class Schema(Record):
         return {self.names[j] for j in self.dropped} if self.names else set()
 
     @cached_property
+    def _optional(self) -> list[Column]:
+        return [column for column in self.columns or () if column.optional]
+
+    @cached_property
     def _unread_names(self) -> set[str]:
         if self.names is None or self.columns is None:
             return set()
         found = locate([column.name for column in self.columns], self.names)
-        read = {self.names[j] for j, column in zip(found, self.columns, strict=True) if j is not None and column.used}
+        read = {
+            self.names[j]
+            for j, column in zip(found, self.columns, strict=True)
+            if j is not None and column.used and not column.optional
+        }
         return set(self.names) - read
 
     def _reshaped(self, X: Any, training: bool) -> np.ndarray:
@@ -186,8 +201,9 @@ class Schema(Record):
         unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
         same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
         require(unread and same_order, "its fingerprint leaves out a column that it reads")
-        cells = sum(column.used for column in columns) if columns else self.width
-        require(self.summary is None or len(self.summary.low) == cells, "its summary does not fit its columns")
+        require(
+            self.summary is None or len(self.summary.low) == self.used_cells, "its summary does not fit its columns"
+        )
         if self.dialect is not None and self.dialect.label_spellings:
             meant = label_indices(self.written_labels, self.classes.labels)
             require(meant.tolist() == list(range(len(self.classes))), "it spells a class as another")

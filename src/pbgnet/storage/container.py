@@ -16,15 +16,14 @@ from pydantic import ConfigDict
 
 from pbgnet.atomic import atomic_write
 from pbgnet.errors import InputError, ModelFileError
-from pbgnet.limits import MAX_MODEL_BYTES, MAX_WEIGHTS
+from pbgnet.limits import MAX_MODEL_BYTES
 from pbgnet.records import PositiveCount, Record, parse, require
 from pbgnet.storage.format1 import Format1Header
 from pbgnet.storage.header import Header
-from pbgnet.storage.layout import check_values
 
 VERSION = 2
 _KEY = "pbgnet"
-_TYPE_NAMES = {"float32": "F32", "float64": "F64", "int64": "I64"}
+_TYPE_NAMES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def validated(model: ModelFile) -> ModelFile:
         model = replace(model, header=json.loads(json.dumps(model.header, allow_nan=False)))
         header = model.parsed()
         header.check_layout(layout)
-        check_values(model.tensors, header.cells or MAX_WEIGHTS)
+        header.check_values(model.tensors)
     except (ValueError, TypeError) as error:
         raise ModelFileError(f"A model file cannot hold this model: {error}. Correct that, and fit again.") from error
     return model
@@ -111,7 +110,7 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
             header.check_layout({k: (v.get_dtype(), tuple(v.get_shape())) for k, v in slices.items()})
             model = ModelFile(envelope.model, {name: file.get_tensor(name) for name in slices}, envelope.version)
         require(checksum(model) == envelope.checksum, "its checksum does not match")
-        check_values(model.tensors, header.cells or MAX_WEIGHTS)
+        header.check_values(model.tensors)
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -4,6 +4,7 @@ import reprlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, JsonValue
 
 from pbgnet.claims.certificate import Certificate
@@ -13,8 +14,8 @@ from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, Rule
 from pbgnet.families import AnyArchitecture
 from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.schema import Schema
-from pbgnet.storage.layout import Layout, encoder_layout, fixed_layout, network_layout
-from pbgnet.storage.steps import AnyStep, StepRecord
+from pbgnet.storage.layout import Layout, check_encoder, check_values, encoder_layout, fixed_layout, network_layout
+from pbgnet.storage.steps import AnyStep, AnyText, EnsembleRecord, StepRecord
 
 Source = Literal["random", "learned", "transfer"]
 Recipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
@@ -144,18 +145,34 @@ class Header(Record):
     certificate: Claims | None
     fit: Fit
     deployed: Deployed | None = None
+    text: AnyText | None = None
 
     @property
     def backbone(self) -> StepRecord | None:
         return self.steps[0] if self.steps else None
 
     @property
+    def rough(self) -> bool:
+        """Whether its features' last digits may vary with the batch and the processor."""
+        return self.backbone is not None or self.uses_outside_code
+
+    @property
+    def uses_outside_code(self) -> bool:
+        return any(not part.in_file for part in (*self.steps, self.text) if part is not None)
+
+    @property
+    def text_columns(self) -> int:
+        return sum(column.kind == "text" for column in self.schema.columns or ())
+
+    @property
+    def read_cells(self) -> int:
+        """How many cells a row has once it is read."""
+        return self.schema.used_cells + (self.text.width * self.text_columns if self.text else 0)
+
+    @property
     def cells(self) -> int | None:
         """How many cells of a row reach the encoder, or None where only the backbone itself can tell."""
-        if self.backbone is not None:
-            return self.backbone.width
-        columns = self.schema.columns
-        return self.schema.width if columns is None else sum(column.used for column in columns)
+        return self.read_cells if self.backbone is None else self.backbone.width
 
     def check(self) -> None:
         network, prior, schema, classes = self.network, self.prior, self.schema, len(self.schema.classes)
@@ -168,10 +185,11 @@ class Header(Record):
         elif prior.source == "random":
             require(prior.scale is not None, "its random prior has no scale")
         fits = schema.columns is None or schema.row_shape == (len(schema.columns),) or prior.source == "transfer"
-        require(fits and self.cells != 0, "its columns do not fit its rows")
+        require(fits and self.read_cells != 0, "its columns do not fit its rows")
         for step in self.steps:
             fits = schema.columns is None and (len(schema.row_shape) in (2, 3) or not step.needs_images)
-            require(fits and schema.summary is None, "its backbone does not fit its rows")
+            require(step.reads_tables or (fits and schema.summary is None), "its backbone does not fit its rows")
+        require(bool(self.text) == bool(self.text_columns), "its text features do not fit its columns")
         require(len(self.fit.class_counts or schema.classes) == classes, "its class counts do not fit its classes")
         self._check_deployed()
 
@@ -196,20 +214,34 @@ class Header(Record):
         )
         require(same if drawn else alike, "its deployed network does not fit its posterior")
 
+    @property
+    def _encoders(self) -> dict[str, int]:
+        """The name of each encoder above the backbone, and the inputs of the network that it feeds."""
+        own = self.deployed is not None and self.deployed.draw is None
+        deployed = {"deployed.encoder": self.deployed.network.sizes[0]} if self.deployed and own else {}
+        return {"encoder": self.network.sizes[0]} | deployed
+
     def check_layout(self, found: Layout) -> None:
         """Raise InputError unless the arrays that were `found` are those that the header calls for."""
-        expected, encoders = network_layout(self.network, found), {"encoder": self.network.sizes[0]}
+        expected = network_layout(self.network, found) | (self.text.layout(self.text_columns) if self.text else {})
         if (deployed := self.deployed) is not None:
             expected |= fixed_layout(deployed.network, drawn=deployed.draw is not None)
-            encoders |= {"deployed.encoder": deployed.network.sizes[0]} if deployed.draw is None else {}
-        for name, inputs in encoders.items():
+        for name, inputs in self._encoders.items():
             expected |= encoder_layout(name, inputs, found)
         for step in self.steps:
-            expected |= step.layout(self.schema.row_shape)
+            expected |= step.layout(self.schema.row_shape, found)
         for name in found:
             require(name in expected, f"it has the unknown array {reprlib.repr(name)}")
         for name, entry in expected.items():
             require(name in found, f"it lacks the array {name}")
             require(found[name] == entry, f"the array {name} is {found[name]}, but its header calls for {entry}")
-        for name, inputs in encoders.items():
-            require(f"{name}.source" in found or self.cells in (None, inputs), "its network does not fit its rows")
+
+    def check_values(self, tensors: dict[str, np.ndarray]) -> None:
+        """Raise InputError unless arrays of the right layout are usable."""
+        check_values(tensors)
+        for name, inputs in self._encoders.items():
+            check_encoder(tensors, name, self.cells, inputs)
+        for k, member in enumerate(self.backbone.members if isinstance(self.backbone, EnsembleRecord) else ()):
+            check_encoder(tensors, f"backbone.{k}.encoder", self.read_cells, member.inputs)
+            prefix = f"backbone.{k}."
+            member.check_values({n.removeprefix(prefix): a for n, a in tensors.items() if n.startswith(prefix)})

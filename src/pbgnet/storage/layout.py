@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pbgnet.families import Architecture
+from pbgnet.limits import MAX_WEIGHTS
 from pbgnet.records import require
 
 Shape = tuple[int, ...]
@@ -48,7 +49,10 @@ def encoder_layout(name: str, inputs: int, found: Layout) -> Layout:
     layout: Layout = {f"{name}.scale": ("F64", (1,))}
     if f"{name}.source" in found:
         features = inputs
-        if f"{name}.basis" in found:
+        if f"{name}.tail" in found:
+            features = max(1, math.prod(found[f"{name}.source"][1]))
+            layout[f"{name}.tail"] = ("I64", (2,))
+        elif f"{name}.basis" in found:
             features = max(1, math.prod(found[f"{name}.source"][1]))
             layout[f"{name}.basis"] = ("F64", (features, inputs))
         layout[f"{name}.source"] = ("I64", (features,))
@@ -76,8 +80,8 @@ def cnn_layout(row_shape: Shape) -> Layout:
     return {f"backbone.{name}": entry for name, entry in layout.items()}
 
 
-def check_values(tensors: dict[str, np.ndarray], cells: int) -> None:
-    """Raise InputError unless the arrays' values are usable on rows of so many `cells`."""
+def check_values(tensors: dict[str, np.ndarray]) -> None:
+    """Raise InputError unless the arrays' values are usable."""
     for name, array in tensors.items():
         usable = ~np.isinf(array) if name.endswith("encoder.match") else np.isfinite(array)
         require(usable.all(), f"the array {name} holds a value that is not finite")
@@ -85,8 +89,18 @@ def check_values(tensors: dict[str, np.ndarray], cells: int) -> None:
             require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
         if name.endswith("running_var"):
             require(array.min() >= 0, f"the array {name} holds a negative variance")
-        if name.endswith("encoder.source"):
-            encoder = name.removesuffix(".source")
-            require(array.min() >= 0 and array.max() < cells, f"{name} names a cell that the rows lack")
-            low, high = tensors[f"{encoder}.low"], tensors[f"{encoder}.high"]
-            require(not (low > high).any(), f"{encoder}.low is above {encoder}.high")
+
+
+def check_encoder(tensors: dict[str, np.ndarray], name: str, cells: int | None, inputs: int) -> None:
+    """Raise InputError unless it takes rows of so many `cells`, where that is known, to so many `inputs`."""
+    if (source := tensors.get(f"{name}.source")) is None:
+        require(cells in (None, inputs), "its network does not fit its rows")
+        return
+    require(
+        source.min() >= 0 and source.max() < (cells or MAX_WEIGHTS), f"{name}.source names a cell that the rows lack"
+    )
+    require(not (tensors[f"{name}.low"] > tensors[f"{name}.high"]).any(), f"{name}.low is above {name}.high")
+    if (tail := tensors.get(f"{name}.tail")) is not None:
+        start, stop = tail.tolist()
+        fits = source.max() < start < stop == cells and len(source) + stop - start == inputs
+        require(fits, f"{name}.tail does not fit its rows")

@@ -7,7 +7,8 @@ from pydantic import Field, StrictBool
 
 from pbgnet.errors import InputError
 from pbgnet.records import Digest, Number, Positive, Record, Text
-from pbgnet.storage.layout import CNN_FEATURES, HOG_DIRECTIONS, HOG_GRID, Layout, Shape, cnn_layout
+from pbgnet.storage.layout import CNN_FEATURES, HOG_DIRECTIONS, HOG_GRID, Layout, Shape, cnn_layout, encoder_layout
+from pbgnet.storage.members import AnyMember
 
 
 class StepRecord(Record):
@@ -15,7 +16,7 @@ class StepRecord(Record):
 
     Attributes:
         kind: Its name in the header.
-        width: How many features it gives, or None if only the step itself can tell.
+        reads_tables: Whether it takes a table's cells, missing ones included.
         needs_images: Whether rows must have two or three dimensions.
         fitted_here: Whether it learned from the prior rows.
         in_file: Whether the file holds all that it takes to run it.
@@ -23,7 +24,7 @@ class StepRecord(Record):
     """
 
     kind: str
-    width: ClassVar[int | None] = None
+    reads_tables: ClassVar[bool] = False
     needs_images: ClassVar[bool] = True
     fitted_here: ClassVar[bool] = False
     in_file: ClassVar[bool] = True
@@ -33,7 +34,12 @@ class StepRecord(Record):
     def title(self) -> str:
         return self.kind
 
-    def layout(self, row_shape: Shape) -> Layout:
+    @property
+    def width(self) -> int | None:
+        """How many features it gives, or None if only the step itself can tell."""
+        return None
+
+    def layout(self, row_shape: Shape, found: Layout) -> Layout:
         return {}
 
     def check_exportable(self) -> None:
@@ -49,10 +55,13 @@ class CnnRecord(StepRecord):
     digest: Digest
     kind: Literal["cnn"] = "cnn"
 
-    width = CNN_FEATURES
     fitted_here = True
 
-    def layout(self, row_shape: Shape) -> Layout:
+    @property
+    def width(self) -> int:
+        return CNN_FEATURES
+
+    def layout(self, row_shape: Shape, found: Layout) -> Layout:
         return cnn_layout(row_shape)
 
 
@@ -60,7 +69,9 @@ class CnnRecord(StepRecord):
 class HogRecord(StepRecord):
     kind: Literal["hog"] = "hog"
 
-    width = HOG_DIRECTIONS * HOG_GRID**2
+    @property
+    def width(self) -> int:
+        return HOG_DIRECTIONS * HOG_GRID**2
 
 
 @dataclass(frozen=True)
@@ -104,4 +115,73 @@ class ModuleRecord(StepRecord):
     users_own = True
 
 
-AnyStep = Annotated[CnnRecord | HogRecord | PretrainedRecord | ModuleRecord, Field(discriminator="kind")]
+@dataclass(frozen=True)
+class EnsembleRecord(StepRecord):
+    """Learners side by side. Its features are their scores, in order."""
+
+    members: Annotated[tuple[AnyMember, ...], Field(min_length=1, max_length=16)]
+    kind: Literal["ensemble"] = "ensemble"
+
+    reads_tables = True
+    needs_images = False
+    fitted_here = True
+
+    @property
+    def title(self) -> str:
+        return ", ".join(member.name for member in self.members)
+
+    @property
+    def width(self) -> int:
+        return sum(member.outputs for member in self.members)
+
+    def layout(self, row_shape: Shape, found: Layout) -> Layout:
+        layout: Layout = {}
+        for k, member in enumerate(self.members):
+            layout |= encoder_layout(f"backbone.{k}.encoder", member.inputs, found) | member.layout(f"backbone.{k}")
+        return layout
+
+
+AnyStep = Annotated[
+    CnnRecord | HogRecord | PretrainedRecord | ModuleRecord | EnsembleRecord, Field(discriminator="kind")
+]
+
+
+@dataclass(frozen=True)
+class NgramRecord(Record):
+    """Each text column becomes `width` buckets of hashed n-grams."""
+
+    width: Annotated[int, Field(strict=True, ge=1, le=1 << 20)]
+    kind: Literal["n-grams"] = "n-grams"
+
+    in_file: ClassVar[bool] = True
+
+    @property
+    def title(self) -> str:
+        return "hashed word and character n-grams"
+
+    def layout(self, columns: int) -> Layout:
+        return {"text.weights": ("F32", (columns, 2, self.width))}
+
+
+@dataclass(frozen=True)
+class SentenceRecord(Record):
+    """Each text column becomes a pretrained encoder's `width` features. `probe` holds those of some fixed sentences."""
+
+    name: Annotated[Text, Field(min_length=1)]
+    revision: Text | None
+    digest: Digest
+    width: Annotated[int, Field(strict=True, ge=1, le=1 << 20)]
+    probe: Annotated[tuple[Number, ...], Field(min_length=1, max_length=4096)]
+    kind: Literal["sentences"] = "sentences"
+
+    in_file: ClassVar[bool] = False
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    def layout(self, columns: int) -> Layout:
+        return {}
+
+
+AnyText = Annotated[NgramRecord | SentenceRecord, Field(discriminator="kind")]

@@ -8,6 +8,7 @@ TRAINED_HERE = (
     "the learned prior saw the prior rows alone",
     "the deployed network saw the prior rows alone",
     "the preprocessing was fitted on the prior rows alone",
+    "the backbone was trained on the prior rows alone",
 )
 """The assumptions that fitting again can bear out."""
 
@@ -23,7 +24,7 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
     old, found = header.fit.noise == "seed", []
     if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
         found.append(NOT_RETRAINED)
-    if any(not step.in_file for step in header.steps):
+    if header.uses_outside_code:
         found.append("It takes on trust that the backbone never saw the bound rows.")
     if header.prior.source == "transfer":
         found.append(
@@ -48,9 +49,9 @@ def _has_built_network(header: Header) -> bool:
 
 
 def unchecked(header: Header) -> tuple[str, ...]:
-    source, (prior, network, preprocessing) = header.prior.source, TRAINED_HERE
-    outside = any(not step.in_file for step in header.steps)
-    saw_data = outside or any(step.fitted_here for step in header.steps)
+    source, (prior, network, preprocessing, backbone) = header.prior.source, TRAINED_HERE
+    outside = header.uses_outside_code
+    trained = any(step.fitted_here for step in header.steps)
     assumptions = {
         "the rows are independent draws from one distribution, and new data comes from the same one": True,
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
@@ -60,7 +61,8 @@ def unchecked(header: Header) -> tuple[str, ...]:
         network: _has_built_network(header),
         "the model that the prior was transferred from never saw these rows": source == "transfer",
         preprocessing: source != "transfer" and header.fit.prior_rows > 0,
-        "the backbone never saw the bound rows": saw_data,
+        backbone: trained and source != "transfer",
+        "the backbone never saw the bound rows": outside or (trained and source == "transfer"),
         "the backbone that was run here is the model's, and treats each row alone": outside,
     }
     return tuple(assumption for assumption, applies in assumptions.items() if applies)

@@ -43,7 +43,7 @@ def check_risks(
     seed: int,
 ) -> list[Check]:
     """`rows` are the bound rows' positions in the data, and `labels` their class indices. `seed` keys the terms."""
-    n, terms, rough = len(rows), c.terms, header.backbone is not None
+    n, terms, rough = len(rows), c.terms, header.rough
     key, passes = noise.key(seed, "measurement"), terms // n if terms else 1
     total = squares = 0.0
     of_prior = None if header.prior.source == "random" else Outcomes(labels, np.empty(n, int), np.empty(n, bool))
@@ -92,7 +92,7 @@ def check_counts(header: Header, c: Certificate, predictor: str, outcomes: Outco
     for claim in c.claims:
         if claim.predictor == predictor and isinstance(claim.evidence, Counted):
             name, tally, errors = claim_name(claim), counted.get((claim.risk, claim.label)), claim.evidence.errors
-            more = min(claim.evidence.near_ties, errors) + flips(c.n, header.backbone is not None)
+            more = min(claim.evidence.near_ties, errors) + flips(c.n, header.rough)
             checks.append(no_less(f"{name} errors", errors, tally and tally.errors, more, CHANGED))
             if tally is not None:
                 # A near-tie that meets a condition adds a row only by adding an error.

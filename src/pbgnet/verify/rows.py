@@ -10,16 +10,18 @@ import pandas as pd
 from scipy import sparse
 
 from pbgnet.errors import InputError
-from pbgnet.sample.columns import number_columns, parse_columns
+from pbgnet.sample.ngrams import ngram_features
 from pbgnet.sample.rows import cells_per_row, dense, flat, slices
+from pbgnet.sample.tables import Embed, table_cells
 from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Header
-from pbgnet.storage.steps import CnnRecord, HogRecord
+from pbgnet.storage.steps import CnnRecord, EnsembleRecord, HogRecord, SentenceRecord
 from pbgnet.verify.backbones import cnn_features, hog_features
+from pbgnet.verify.encoding import encode
+from pbgnet.verify.ensemble import ensemble_scores, working_numbers
 
 BackboneFunction = Callable[[np.ndarray], Any]
 
-_LARGEST = 1e12  # as docs/model-file.md specifies
 _NUMBERS_AT_ONCE = 1 << 21  # 16 MB for each working array
 _MOST_ROWS_AT_ONCE = 8192  # larger batches are no faster
 
@@ -48,6 +50,18 @@ def check_backbone(header: Header, backbone: BackboneFunction | None) -> None:
         )
 
 
+def _embedding(file: ModelFile, header: Header) -> Embed | None:
+    """Text is part of reading a table, which is the same code here as in training."""
+    if isinstance(header.text, SentenceRecord):
+        from pbgnet.nn.sentences import SentenceEncoder
+
+        encoder = SentenceEncoder.restore(header.text)
+        return lambda _, texts: encoder.embed(texts)
+    if header.text is None:
+        return None
+    return lambda column, texts: ngram_features(texts, file.tensors["text.weights"][column])
+
+
 class Inputs:
     """Called with positions in X, it gives those rows' features. Sparse rows stay sparse where they can.
 
@@ -59,9 +73,16 @@ class Inputs:
     ) -> None:
         self.tensors, self.encoder, self.width = file.tensors, file.arrays("encoder"), header.network.sizes[0]
         self.backbone, self.built_in = backbone, _BUILT_IN.get(type(header.backbone))
-        self.rows = parse_columns(X, header.schema.columns or number_columns(X)) if isinstance(X, pd.DataFrame) else X
+        self.file, self.ensemble = file, header.backbone if isinstance(header.backbone, EnsembleRecord) else None
+        self.rows = (
+            table_cells(X, header.schema.columns, _embedding(file, header)) if isinstance(X, pd.DataFrame) else X
+        )
         if single:
-            self.rows = np.where(self.rows % 1 == 0, self.rows, self.rows.astype(np.float32))
+            values = self.rows.data if sparse.issparse(self.rows) else self.rows
+            read = (
+                self.rows.indices if sparse.issparse(self.rows) else np.arange(values.shape[1])
+            ) < header.schema.used_cells
+            values[...] = np.where(read & (values % 1 != 0), values.astype(np.float32), values)
 
     def through(self, encoder: dict[str, np.ndarray], width: int) -> "Inputs":
         """The same cells, through another encoder, for a network of this `width`."""
@@ -73,6 +94,9 @@ class Inputs:
         """Slices that cover so many rows, for a network that takes `breadth` working numbers a row."""
         cells = cells_per_row(self.rows) * (self.built_in.numbers_per_pixel if self.built_in else 1)
         breadth = max(1, breadth, cells, len(self.encoder.get("source", ())))
+        if self.ensemble is not None:
+            sources = (len(array) for name, array in self.tensors.items() if name.endswith("encoder.source"))
+            breadth = max(breadth, working_numbers(self.ensemble), *sources)
         return slices(rows, min(_MOST_ROWS_AT_ONCE, max(1, _NUMBERS_AT_ONCE // breadth)))
 
     def __call__(self, positions: np.ndarray) -> Any:
@@ -80,9 +104,11 @@ class Inputs:
         if self.built_in is not None:
             images = np.nan_to_num(cells).astype(np.float32).astype(np.float64)
             cells = self.built_in.features(images if images.ndim == 4 else images[:, None], self.tensors)
+        elif self.ensemble is not None:
+            cells = ensemble_scores(self.file, self.ensemble, flat(cells))
         elif self.backbone is not None:
             cells = self._through(self.backbone, dense(cells))
-        return self._encode(flat(cells))
+        return encode(self.encoder, flat(cells))
 
     def _through(self, backbone: BackboneFunction, rows: np.ndarray) -> np.ndarray:
         features = np.asarray(backbone(np.nan_to_num(rows)), np.float32)
@@ -94,20 +120,3 @@ class Inputs:
                 "features a row. Use the backbone that it was fitted with."
             )
         return features
-
-    def _encode(self, cells: Any) -> Any:
-        e = self.encoder
-        if "source" in e:
-            x = dense(cells[:, e["source"]]).astype(np.float64)
-            x = np.where(np.isnan(e["match"]), x, x == e["match"])
-            x = np.where(np.isnan(x), e["fill"], ((x - e["shift"]) * e["gain"]).clip(e["low"], e["high"])) - e["center"]
-            return self._scale(x @ e["basis"] if "basis" in e else x)
-        x = cells.astype(np.float64)
-        if sparse.issparse(x):
-            x.sum_duplicates()
-            x.data = self._scale(np.nan_to_num(x.data))
-            return x
-        return self._scale(np.nan_to_num(x))
-
-    def _scale(self, values: np.ndarray) -> np.ndarray:
-        return (values * self.encoder["scale"]).clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)

@@ -17,18 +17,26 @@ _TOLERANCE = 1e-3  # of a feature's size, or the usual one's; float32's rounding
 
 
 def take_probe(run: Run, row_shape: tuple[int, ...], low: float, high: float, *, whole: bool) -> Probe:
-    """Refuses a backbone that is random."""
-    first, second = (_output(run, row_shape, low, high, whole) for _ in range(2))
+    return Probe(low, high, whole, pin(lambda: run(_rows(row_shape, low, high, whole))))
+
+
+def check_probe(run: Run, row_shape: tuple[int, ...], probe: Probe) -> None:
+    check_pin(probe.output, run(_rows(row_shape, probe.low, probe.high, probe.whole)))
+
+
+def pin(features: Callable[[], np.ndarray]) -> tuple[float, ...]:
+    """A short record of the features, if they are the same twice."""
+    first, second = _shortened(features()), _shortened(features())
     if not _agree(first, second):
         raise VoidCertificateError(
             "The backbone is random even in eval mode, so it gives a row other features each time. Remove whatever "
             "is random, such as dropout or a mask of patches, or choose another backbone."
         )
-    return Probe(low, high, whole, tuple(first.tolist()))
+    return tuple(first.tolist())
 
 
-def check_probe(run: Run, row_shape: tuple[int, ...], probe: Probe) -> None:
-    if not _agree(np.array(probe.output), _output(run, row_shape, probe.low, probe.high, probe.whole)):
+def check_pin(pinned: tuple[float, ...], features: np.ndarray) -> None:
+    if not _agree(np.array(pinned), _shortened(features)):
         raise VoidCertificateError(
             "This backbone has the certified weights, but computes other features from them. Use the same module, "
             "or the same configuration, preprocessor_config.json and release of transformers."
@@ -40,12 +48,16 @@ def _agree(stored: np.ndarray, found: np.ndarray) -> bool:
     return stored.shape == found.shape and bool(np.all(np.abs(found - stored) <= _TOLERANCE * sizes))
 
 
-def _output(run: Run, row_shape: tuple[int, ...], low: float, high: float, whole: bool) -> np.ndarray:
+def _rows(row_shape: tuple[int, ...], low: float, high: float, whole: bool) -> np.ndarray:
     """Rows of noise on a slope, so that a crop, a flip or another order of the channels shows."""
     cells = math.prod(row_shape)
     noise = words(derive_key(0, "probe"), np.arange(_ROWS * cells)).reshape(_ROWS, cells) / 2.0**64
     noisy = np.linspace(0.25, 1, _ROWS)[:, None]
     rows = low + (high - low) * (noisy * noise + (1 - noisy) * np.linspace(0, 1, cells))
-    features = run((rows.round() if whole else rows).reshape(_ROWS, *row_shape)).astype(np.float64)
-    # Sums of neighbours, so that every feature counts.
-    return np.concatenate([part.sum(1) for part in np.array_split(features, min(_KEPT_FEATURES, features.shape[1]), 1)])
+    return (rows.round() if whole else rows).reshape(_ROWS, *row_shape)
+
+
+def _shortened(features: np.ndarray) -> np.ndarray:
+    """Sums of neighbours, so that every feature counts."""
+    parts = np.array_split(features.astype(np.float64), min(_KEPT_FEATURES, features.shape[1]), 1)
+    return np.concatenate([part.sum(1) for part in parts])

@@ -1,0 +1,91 @@
+"""Sentence encoders from the Hugging Face hub or a folder. None of them runs remote code."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pbgnet import progress
+from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.nn.backbones import weights_digest
+from pbgnet.nn.pretrained import import_transformers
+from pbgnet.nn.probes import check_pin, pin
+from pbgnet.sample.rows import slices
+from pbgnet.storage.steps import SentenceRecord
+
+_MOST_TOKENS = 256
+_TEXTS_AT_ONCE = 64
+# Part of the file's format.
+_PROBE = [
+    "a short one.",
+    "where is my 2nd card, and why was £40.50 taken twice?",
+    "größe 很好",
+    "again and again " * 200,
+]
+
+
+class SentenceEncoder:
+    """The mean of the last layer over a text's tokens, or its first token if the model asks for that, at length one."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        transformers, self.name = import_transformers(name), name
+        try:
+            folder = Path(str(transformers.utils.cached_file(name, "config.json", revision=revision))).parent
+            # The hub's cache names each snapshot's folder after its commit.
+            self.revision = None if Path(name).is_dir() else folder.name
+            source = {"revision": self.revision, "trust_remote_code": False}
+            with torch.random.fork_rng(devices=[]):
+                self.model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, **source).float().eval()
+            if self.model.main_input_name != "input_ids" or self.model.config.is_encoder_decoder:
+                raise ValueError("it is no encoder of text")
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
+            self.first_token = False
+            with suppress(OSError):  # only sentence-transformers' models have this file
+                pooling = transformers.utils.cached_file(name, "1_Pooling/config.json", revision=self.revision)
+                self.first_token = bool(json.loads(Path(str(pooling)).read_bytes()).get("pooling_mode_cls_token"))
+            with torch.random.fork_rng(devices=[]):
+                self.probe = pin(lambda: self._embed(_PROBE, "cpu"))
+        except VoidCertificateError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The backbone {name!r} cannot be loaded ({str(error).strip().partition(chr(10))[0]}). For a table, "
+                "give 'trees', or the name or folder of a Hugging Face sentence encoder with safetensors weights."
+            ) from error
+        self.width = int(self.model.config.hidden_size)
+
+    @classmethod
+    def restore(cls, record: SentenceRecord) -> "SentenceEncoder":
+        encoder = cls(record.name, record.revision)
+        if (encoder.record().digest, encoder.width) != (record.digest, record.width):
+            raise VoidCertificateError(
+                "This backbone's weights differ from those that the model was certified with. Use the same weights."
+            )
+        check_pin(record.probe, encoder._embed(_PROBE, "cpu"))
+        return encoder
+
+    def record(self) -> SentenceRecord:
+        return SentenceRecord(
+            self.name, self.revision, weights_digest(self.model, pooler=False), self.width, self.probe
+        )
+
+    def embed(self, texts: list[str], device: str = "cpu") -> np.ndarray:
+        """(texts, width), with zeros for an empty text. Each distinct text is embedded once."""
+        distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))  # so that batches need little padding
+        features = np.zeros((len(distinct) + 1, self.width), np.float32)
+        with progress.task("Embedding the texts", len(distinct)) as advance:
+            for part in slices(len(distinct), _TEXTS_AT_ONCE):
+                features[part] = self._embed(distinct[part], device)
+                advance(part.stop - part.start)
+        index = {text: k for k, text in enumerate(distinct)}
+        return features[[index.get(text, -1) for text in texts]]
+
+    @torch.no_grad()
+    def _embed(self, texts: list[str], device: str) -> np.ndarray:
+        most = min(_MOST_TOKENS, self.tokenizer.model_max_length)
+        tokens = self.tokenizer(texts, padding=True, truncation=True, max_length=most, return_tensors="pt").to(device)
+        hidden = self.model.to(device)(**tokens).last_hidden_state
+        pooled = hidden[:, 0] if self.first_token else (hidden * tokens["attention_mask"][..., None]).sum(1)
+        return torch.nn.functional.normalize(pooled, dim=1).cpu().numpy()

@@ -1,0 +1,43 @@
+"""Text as counts of hashed n-grams (Weinberger et al. 2009). A hash needs no vocabulary, so a model holds no words."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+# Words add to the characters, which already spell most of them.
+_WORD_WEIGHT = 0.6
+
+
+def count_ngrams(texts: list[str], buckets: int) -> tuple[Any, Any]:
+    """For tidy texts, 1 + ln(count) of their runs of 1 to 4 characters, and of 1 or 2 words."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    def count(padded: list[str], **options: Any) -> Any:
+        hasher = HashingVectorizer(n_features=buckets, lowercase=False, norm=None, alternate_sign=False, **options)
+        counts = sparse.csr_array(hasher.transform(padded) if padded else (0, buckets))
+        counts.data = 1 + np.log(counts.data)
+        return counts
+
+    characters = count([text and f" {text} " for text in texts], analyzer="char", ngram_range=(1, 4))
+    return characters, count(texts, token_pattern=r"\w+", ngram_range=(1, 2))
+
+
+def rarity(texts: list[str], buckets: int) -> np.ndarray:
+    """(2, buckets): the smoothed inverse document frequency of the characters' buckets, and of the words'."""
+    documents = [np.bincount(counts.indices, minlength=buckets) for counts in count_ngrams(texts, buckets)]
+    return (1 + np.log((1 + len(texts)) / (1 + np.array(documents)))).astype(np.float32)
+
+
+def ngram_features(texts: list[str], weights: np.ndarray) -> Any:
+    """Sparse rows of length one, or zero for an empty text. `weights` are from `rarity`."""
+    counts = count_ngrams(texts, weights.shape[1])
+    for each, weight in zip(counts, weights, strict=True):
+        each.data *= weight[each.indices]
+    return _unit_rows(_unit_rows(counts[0]) + _WORD_WEIGHT * _unit_rows(counts[1]))
+
+
+def _unit_rows(rows: Any) -> Any:
+    lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
+    rows.data /= np.repeat(np.maximum(lengths, 1e-300), np.diff(rows.indptr))
+    return rows

@@ -1,0 +1,181 @@
+"""The default's ensemble, and boosted trees as a backbone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, blobs, table
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from storage.model_files import editable, write_unchecked
+
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, refit, save
+from pbgnet.errors import ModelFileError
+from pbgnet.estimators.persistence import to_model_file
+from pbgnet.export import export_onnx
+from pbgnet.features.encoding import PLAIN
+from pbgnet.learning import priors
+from pbgnet.learning.ensemble import recipe, trees
+from pbgnet.learning.ensemble.blending import blend
+from pbgnet.learning.ensemble.folds import Lesson
+from pbgnet.model.ensemble import Forest
+from pbgnet.sample.sample import Sample
+from pbgnet.storage.container import VERSION
+from pbgnet.verify import verify
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def every_member(monkeypatch):
+    monkeypatch.setattr(recipe, "_LEAST_SHARE", 0.0)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_arrays_give_scikit_learns_own_scores(classes):
+    X, y = blobs(300, classes=classes)
+    X, new = X.astype(np.float32), blobs(500, classes=classes, seed=1)[0].astype(np.float32)
+    lesson = Lesson(Sample(X, y, np.arange(classes)).split(0, 299)[0], PLAIN, 1, 0)
+
+    def scores(forest, outputs, rows):
+        return Forest(**trees._member("", lesson, [forest], outputs, votes=False).arrays, outputs=outputs)(rows)
+
+    boosted = HistGradientBoostingClassifier(max_iter=20).fit(X, y)
+    extra = ExtraTreesClassifier(10, random_state=0).fit(X, y)
+    for rows in (X, new):
+        found = scores(trees._boosted(boosted, 20, y, classes), lesson.outputs, rows)
+        np.testing.assert_allclose(found.squeeze(), boosted.decision_function(rows), atol=1e-5)
+        votes = [trees._voting(tree.tree_, extra.classes_, 0.1) for tree in extra.estimators_]
+        np.testing.assert_allclose(scores(votes, classes, rows), extra.predict_proba(rows), atol=1e-6)
+
+
+def test_the_blend_finds_the_weights_that_made_the_labels():
+    rng = np.random.default_rng(0)
+    members = [rng.normal(size=(20_000, 3)) for _ in range(3)]
+    labels = (2 * members[0] + 0.5 * members[1] - members[2] / 100 + [1, 0, -1] + rng.gumbel(size=(20_000, 3))).argmax(
+        1
+    )
+    weights, biases = blend(members, labels)
+    np.testing.assert_allclose([*weights, *biases], [2, 0.5, 0, 1, 0, -1], atol=0.06)
+
+
+@pytest.mark.parametrize("backbone", [None, "trees"])
+def test_the_head_learns_from_scores_on_rows_that_the_members_did_not_see(monkeypatch, every_member, backbone):
+    seen, blending_layer = [], priors.blending_layer
+    monkeypatch.setattr(priors, "blending_layer", lambda *given: seen.append(given) or blending_layer(*given))
+    monkeypatch.setattr(trees, "_staged_losses", lambda model, *_: -np.arange(model.max_iter))  # so that it memorises
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 20)), rng.integers(2, size=500)
+    model = PBGNetClassifier(backbone=backbone, **QUICK).fit(X, y)
+    prior_rows = np.setdiff1d(np.arange(500), model.bound_rows_)
+
+    def agreement(scores, labels):
+        return np.abs(np.corrcoef(scores.T, labels)[-1, :-1]).max()
+
+    assert agreement(seen[0][0], seen[0][2]) < 0.25 < 0.7 < agreement(model.model_.cells(X[prior_rows]), y[prior_rows])
+
+
+MODELS = {
+    "default": PBGNetClassifier,
+    "default, posterior": lambda: PBGNetClassifier(deploy="posterior"),
+    "trees": lambda: PBGNetClassifier(backbone="trees"),
+    "trees under hidden units": lambda: PBGNetClassifier((4,), backbone="trees"),
+    "trees under a draw": lambda: GaussianNetClassifier((), backbone="trees", prior="random", deploy="network"),
+}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("name", MODELS)
+def test_it_saves_verifies_refits_and_exports(tmp_path, every_member, name, classes):
+    (X, y), new = table(400), table(2000, seed=1)[0]
+    y = np.where((classes == 3) & (X["size"] < 40), "tiny", y)
+    model = MODELS[name]().set_params(**QUICK).fit(X, y)
+    save(model, tmp_path / "m.pbg")
+    assert model.score(X, y) > 0.85 and verify(tmp_path / "m.pbg", X, y).failures == []
+    assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
+    assert refit(tmp_path / "m.pbg", X, y).same
+    runtime = pytest.importorskip("onnxruntime")
+    exported = export_onnx(model, X, y, tmp_path / "m.onnx")
+    labels, scores = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label", "scores"], exported.inputs(new))
+    assert labels.tolist() == exported.predict(new).tolist()
+    if model.certificate_.rule == "network":
+        np.testing.assert_allclose(scores, model.predict_proba(new), atol=1e-6)
+
+
+def test_an_explicit_width_gives_that_network_alone():
+    model = PBGNetClassifier((8,), **QUICK).fit(*blobs())
+    assert model.features_.backbone is None and model.architecture_.sizes == (5, 8, 1)
+
+
+@pytest.mark.parametrize("backbone", [None, "trees"])
+@pytest.mark.parametrize("rows", [2, 5, 40])
+def test_few_rows_and_classes_that_a_fold_lacks(tmp_path, every_member, backbone, rows):
+    X = np.random.default_rng(0).normal(size=(rows, 3))
+    for rare in ([1], [1, 2, 3], [1, 1, 1, 2])[: 1 + 2 * (rows > 5)]:
+        for seed in range(3):
+            y = np.r_[rare, np.zeros(rows - len(rare), int)]
+            save(PBGNetClassifier(backbone=backbone, **QUICK | {"random_state": seed}).fit(X, y), tmp_path / "m.pbg")
+            assert verify(tmp_path / "m.pbg", X, y).failures == []
+
+
+def test_wide_sparse_rows_get_a_linear_model(tmp_path):
+    X, y = blobs(300)
+    X = sparse.hstack([X, sparse.random(300, 5000, 0.001, random_state=0)], format="csr")
+    model = PBGNetClassifier(**QUICK).fit(X, y)
+    save(model, tmp_path / "m.pbg")
+    assert model.certificate_.prediction_bound < 0.15 and verify(tmp_path / "m.pbg", X, y).ok
+
+
+def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):
+    source, (X, y) = PBGNetClassifier(**QUICK).fit(*blobs(classes=3)), blobs(seed=1)
+    model = PBGNetClassifier(prior=source, **QUICK).fit(X, y)
+    save(model, tmp_path / "m.pbg")
+    assert model.architecture_.sizes[0] == source.architecture_.sizes[0] + 128
+    assert model.certificate_.prediction_bound < 0.2 and verify(tmp_path / "m.pbg", X, y).ok
+
+
+@pytest.mark.parametrize(
+    ("array", "change", "refused"),
+    [
+        ("value", lambda values: -values, False),
+        ("right", np.zeros_like, True),
+        ("right", lambda nodes: nodes + 10**6, True),
+        ("feature", lambda features: features + 5 * (features >= 0), True),
+        ("feature", lambda features: features - (features < 0), True),
+        ("roots", lambda roots: roots - 1, True),
+        ("encoder.source", lambda cells: cells + 1, True),
+    ],
+)
+def test_altered_trees_are_refused_or_fail(tmp_path, array, change, refused):
+    X, y = blobs()
+    file = editable(to_model_file(PBGNetClassifier(backbone="trees", **QUICK).fit(X, y)))
+    before = file.tensors[f"backbone.0.{array}"]
+    file.tensors[f"backbone.0.{array}"] = change(before).astype(before.dtype)
+    path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
+    if refused:
+        with pytest.raises(ModelFileError):
+            load(path)
+    else:
+        assert not verify(path, X, y).ok
+
+
+@pytest.mark.parametrize("rows", [150, 2000])
+@pytest.mark.parametrize("hidden", ["auto", (16,), ()])
+def test_a_sentinel_value_does_not_ruin_a_column(rows, hidden):
+    def people(count, seed):
+        rng = np.random.default_rng(seed)
+        age = rng.normal(45, 12, count).round()
+        X = pd.DataFrame({"age": np.where(np.arange(count) % 25, age, 9999), "w": rng.normal(size=count)})
+        return X, age > 45
+
+    assert PBGNetClassifier(hidden, random_state=0).fit(*people(rows, 0)).score(*people(2000, 1)) > 0.88
+
+
+@pytest.mark.parametrize("name", ["heavy-tail", "sentinel", "postcodes"])
+def test_the_default_is_within_two_points_of_boosted_trees(data_dir, name):
+    if not (path := data_dir.parent / "cases" / f"{name}.csv").exists():
+        pytest.skip(f"{path.name} is not beside the data")
+    X = pd.read_csv(path)
+    y = X.pop("y")
+    ours = PBGNetClassifier(random_state=0).fit(X[:1400], y[:1400]).score(X[1400:], y[1400:])
+    X = X.astype({column: "category" for column in X if column == "postcode"})
+    assert ours >= HistGradientBoostingClassifier().fit(X[:1400], y[:1400]).score(X[1400:], y[1400:]) - 0.02

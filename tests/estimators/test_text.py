@@ -1,0 +1,119 @@
+"""Text columns, as hashed n-grams and through a sentence encoder."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, notes
+
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, save
+from pbgnet.cli import main
+from pbgnet.errors import DataWarning, InputError, VoidCertificateError
+from pbgnet.export import export_onnx
+from pbgnet.report import write_report
+from pbgnet.sample.ngrams import count_ngrams
+from pbgnet.verify import verify
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out column 'id'")
+
+MODELS = {
+    "default": PBGNetClassifier,
+    "trees": lambda: PBGNetClassifier(backbone="trees"),
+    "one network": lambda: PBGNetClassifier((4,)),
+    "random prior": lambda: PBGNetClassifier(prior="random"),
+    "vote": lambda: GaussianNetClassifier((), deploy="posterior"),
+}
+
+
+def test_the_hashes_are_part_of_the_format():
+    """By MurmurHash3's 32 bits with seed 0: "foo" is −156908512, and "hello" is 613153351."""
+    characters, words = count_ngrams(["foo", "hello hello", ""], 1 << 14)
+    assert words[[0]].indices.tolist() == [156908512 % (1 << 14)] and characters[0, 156908512 % (1 << 14)] == 1
+    assert words[1, 613153351 % (1 << 14)] == 1 + np.log(2) and characters[[2]].nnz == 0
+
+
+@pytest.mark.parametrize("text_categories", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_text_is_learned_saved_verified_and_exported(tmp_path, name, text_categories):
+    (X, y), (new, truth) = notes(300), notes(50, seed=1)
+    X.loc[[3, 4], "note"] = [None, "NA"]
+    model = MODELS[name]().set_params(**QUICK | {"epochs": 100}).fit(X, y)
+    assert [column.kind for column in model.features_.columns][-2:] == ["text", "ignored"]
+    save(model, tmp_path / "m.pbg")
+    assert model.score(new, truth) > 0.75 and verify(tmp_path / "m.pbg", X, y).failures == []
+    assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
+    np.testing.assert_allclose(model.predict_proba(new[:1]), model.predict_proba(new)[:1], atol=1e-9)
+    runtime = pytest.importorskip("onnxruntime")
+    exported = export_onnx(model, X, y, tmp_path / "m.onnx", text_categories=text_categories)
+    (labels,) = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label"], exported.inputs(new))
+    assert labels.tolist() == exported.predict(new).tolist()
+
+
+def test_no_file_holds_a_users_words(tmp_path):
+    X, y = notes()
+    model = PBGNetClassifier(**QUICK).fit(X, y)
+    save(model, tmp_path / "m.pbg")
+    write_report(tmp_path / "m.pbg", tmp_path / "page.html")
+    for name in ("m.pbg", "page.html"):
+        assert not any(word in (tmp_path / name).read_bytes() for word in (b"parcel", b"arrived", b"u0-1"))
+
+
+def test_an_absent_text_column_is_missing_with_a_warning_unless_it_was_declared():
+    X, y = notes()
+    model = PBGNetClassifier(**QUICK).fit(X, y)
+    with pytest.warns(DataWarning) as caught:
+        assert np.array_equal(model.predict_proba(X.drop(columns="note")), model.predict_proba(X.assign(note="")))
+    assert "'note' is absent, and reads as missing. The certificate does not cover" in str(caught[0].message)
+    with pytest.raises(InputError, match="lacks the column 'note'"):
+        model.set_params(column_types={"note": "text"}).fit(X, y).predict(X.drop(columns="note"))
+
+
+def test_a_frame_with_two_texts_verifies_against_its_csv(tmp_path, capfd):
+    X, y = notes()
+    X = X.assign(reply=notes(seed=1)[0]["note"] + '\r\n "Thanks" ')
+    X.loc[5, "note"] = "1,5"
+    save(PBGNetClassifier(**QUICK).fit(X, y), tmp_path / "m.pbg")
+    X.assign(y=y).to_csv(tmp_path / "rows.csv", index=False)
+    for command in ("verify", "predict"):
+        with pytest.raises(SystemExit, match="0"):
+            main([command, str(tmp_path / "m.pbg"), str(tmp_path / "rows.csv")])
+    assert capfd.readouterr().out.splitlines()[-len(y) :] == list(y)
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    pytest.importorskip("transformers")
+    try:
+        # Asked without any of our code, so that a broken loader cannot pass for a missing hub.
+        hub = pytest.importorskip("huggingface_hub")
+        hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model hub is out of reach: {error}")
+    return "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_a_sentence_encoder_knows_words_that_no_row_had(tmp_path, encoder):
+    X, y = notes(120)
+    model = PBGNetClassifier(backbone=encoder, **QUICK).fit(X[["note"]], y)
+    save(model, tmp_path / "m.pbg")
+    new = pd.DataFrame({"note": ["My package never showed up", "My package came at a very slow pace"]})
+    assert list(load(tmp_path / "m.pbg").predict(new)) == ["lost", "late"]
+    assert verify(tmp_path / "m.pbg", X, y).failures == [] and (tmp_path / "m.pbg").stat().st_size < 3e6
+    with pytest.raises(InputError, match="pretrained encoder"):
+        export_onnx(model, X, y, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="seems to have none"):
+        model.fit(X[["size"]], y)
+
+
+def test_another_pooling_of_the_same_weights_is_refused(tmp_path, encoder):
+    import transformers
+
+    for kind in (transformers.AutoModel, transformers.AutoTokenizer):
+        kind.from_pretrained(encoder).save_pretrained(tmp_path / "local")
+    save(PBGNetClassifier((), backbone=tmp_path / "local", **QUICK).fit(*notes(40)), tmp_path / "m.pbg")
+    load(tmp_path / "m.pbg")
+    (tmp_path / "local" / "1_Pooling").mkdir()
+    (tmp_path / "local" / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_cls_token": True}))
+    with pytest.raises(VoidCertificateError, match="computes other features"):
+        load(tmp_path / "m.pbg")
