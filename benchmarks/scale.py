@@ -44,7 +44,7 @@ def fit(path):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
     shape = f"{X.shape[0]:,} × {X.shape[1]:,}, {'memory-mapped' if path else '0.1% non-zero'}"
     times = f"{fitted - start:.0f} s | {time.perf_counter() - fitted:.1f} s"
-    print(f"| {shape} | {times} | {peak:.2f} GB | {model.certificate_.bound:.3f} |", flush=True)
+    print(f"| {shape} | {times} | {peak:.2f} GB | {model.certificate_.prediction_bound:.3f} |", flush=True)
 
 
 def in_own_process(function, *arguments):
