@@ -17,6 +17,7 @@ nav:
   - Guide:
       - What a certificate says: certificates.md
       - Which model to choose: models.md
+      - Tables and text: tables.md
       - Your data: data.md
       - Later files: later-files.md
       - Your own torch model: own-model.md

@@ -144,6 +144,7 @@ def test_learners_that_memorise_certify_no_coin_flips_unless_they_see_the_bound_
         return replace(then(stage, recipe, stage.sample.whole(), device), held_out=None)
 
     monkeypatch.setattr(Stage, "then", leaking)
+    monkeypatch.setattr("pbgnet.learning.ensemble.recipe._LEAST_SHARE", 0.0)
     assert min(c.prediction_bound for c in bounds_on_coins()) < 0.4
 
 

@@ -94,11 +94,12 @@ def encoder():
 
 
 def test_a_sentence_encoder_knows_words_that_no_row_had(tmp_path, encoder):
-    X, y = notes(120)
+    things, y = ["dog", "train", "horse", "truck", "sheep", "bicycle", "cat", "bus"] * 15, ["animal", "vehicle"] * 60
+    X = pd.DataFrame({"note": [f"I saw a {thing} on day {k}" for k, thing in enumerate(things)], "size": 1.5})
     model = PBGNetClassifier(backbone=encoder, **QUICK).fit(X[["note"]], y)
     save(model, tmp_path / "m.pbg")
-    new = pd.DataFrame({"note": ["My package never showed up", "My package came at a very slow pace"]})
-    assert list(load(tmp_path / "m.pbg").predict(new)) == ["lost", "late"]
+    new = pd.DataFrame({"note": ["I saw a puppy on day 3", "I saw a car on day 3"]})
+    assert list(load(tmp_path / "m.pbg").predict(new)) == ["animal", "vehicle"]
     assert verify(tmp_path / "m.pbg", X, y).failures == [] and (tmp_path / "m.pbg").stat().st_size < 3e6
     with pytest.raises(InputError, match="pretrained encoder"):
         export_onnx(model, X, y, tmp_path / "m.onnx")

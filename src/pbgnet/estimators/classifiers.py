@@ -35,14 +35,15 @@ class PBGNetClassifier(CertifiedClassifier):
     """A network of sign units with Gaussian weights, trained on its PAC-Bayes bound (Letarte et al. 2019).
 
     Args:
-        hidden_layer_sizes: The hidden widths; () is the linear classifier. "auto" searches, and pays in δ.
+        hidden_layer_sizes: The hidden widths; () is the linear classifier. "auto" with a learned prior is one layer
+            above an ensemble of trees and networks. With another prior it searches, and pays in δ.
         prior: "learned" on a share of the rows, "random", or a model fitted on another task's rows.
         objective: "bound", or "linear": the linear loss with L2, chosen on a validation fifth.
         learn_variance: Train each weight's variance. False is the paper's N(θ, I).
         method: How training computes the layer sum: "exact", "enumerate", or "sample" as in the paper.
         draws: The number T of draws for method="sample".
-        backbone: Frozen features under the network: "cnn" (trained on the prior rows), "hog" (fixed edge
-            filters), a pretrained model's name, or a torch module that never saw these rows.
+        backbone: Frozen features under the network: "trees" or "cnn" (trained on the prior rows), "hog" (fixed
+            edge filters), a pretrained image or sentence model's name, or a torch module that never saw these rows.
         delta: The certificate holds with probability 1 − delta.
         deploy: What `predict` runs. "network" is one ordinary, deterministic network; "posterior" is the papers'
             average or vote; "prior" is a learned prior's own predictor. "auto" is "network", but "posterior"
@@ -56,7 +57,7 @@ class PBGNetClassifier(CertifiedClassifier):
         sampling_delta: The part of delta that pays for that sampling; by default a tenth.
         preprocessor: "auto"; "standard" (one-hot and standardised); None (numbers as they are, with zero
             for a missing one); or a scikit-learn transformer. It is fitted without the bound rows.
-        column_types: Kinds by column name: "number", "category", "date" or "ignored".
+        column_types: Kinds by column name: "number", "category", "date", "text" or "ignored".
         learning_rate: Adam's peak rate for the posterior, in units of the prior's standard deviation.
         epochs: Epochs for the posterior.
         batch_size: Rows in each step.

@@ -169,7 +169,7 @@ def _describe_input(model: Model) -> tuple[int, list[dict[str, Any]] | None]:
     described = [
         {"name": column.name, "kind": column.kind}
         | ({"categories": column.categories} if column.kind == "category" else {})
-        | {key: value for key in ("unit", "date_order") if (value := getattr(column, key))}
+        | {key: value for key in ("unit", "date_order", "durations") if (value := getattr(column, key))}
         for column in schema.columns
         if column.used
     ]
