@@ -17,6 +17,8 @@ nav:
   - Guide:
       - What a certificate says: certificates.md
       - Which model to choose: models.md
+      - Classes, targets and groups: guarantees.md
+      - A worked example: screening.md
       - Tables and text: tables.md
       - Your data: data.md
       - Later files: later-files.md

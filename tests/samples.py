@@ -33,3 +33,23 @@ def notes(rows=200, seed=0):
     clues = np.where(y == "lost", "never arrived", "came too slowly")
     texts = [f"My {words[k]} parcel {clue}, said {words[rows + k]} {words[-k]}" for k, clue in enumerate(clues)]
     return X.assign(note=texts, id=[f"u{seed}-{k}" for k in range(rows)]), y
+
+
+def screening(rows=2000, seed=0):
+    """A rare class that overlaps the common one, and a column of subgroups."""
+    rng = np.random.default_rng(seed)
+    ill = rng.random(rows) < 0.12
+    X = pd.DataFrame({"marker": rng.normal(size=rows) + 1.3 * ill, "w": rng.normal(size=rows)}).round(3)
+    return X.assign(sex=rng.choice(["F", "M"], rows)), np.where(ill, "ill", "well")
+
+
+def visits(patients=150, seed=0, signal=1.5):
+    """One to nine visits of each patient, which resemble each other and share a label."""
+    rng = np.random.default_rng(seed)
+    ill, patient = (
+        rng.random(patients) < 0.4,
+        rng.permutation(np.repeat(np.arange(patients), rng.integers(1, 10, patients))),
+    )
+    X = (rng.normal(size=(patients, 4)) + signal * ill[:, None])[patient] + 0.05 * rng.normal(size=(len(patient), 4))
+    X = pd.DataFrame(X.round(3), columns=list("abcd")).assign(patient=[f"P{seed}{k:03}" for k in patient])
+    return X, np.where(ill[patient], "ill", "well")

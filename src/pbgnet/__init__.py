@@ -7,10 +7,21 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from pbgnet.bounds import Certificate
+    from pbgnet.checking import check
     from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, load, refit, save
 
-__all__ = ["Certificate", "GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "refit", "save"]
+__all__ = [
+    "Certificate",
+    "GaussianNetClassifier",
+    "PBGNetClassifier",
+    "TanhMLPClassifier",
+    "check",
+    "load",
+    "refit",
+    "save",
+]
 
+_HOMES = {"Certificate": "bounds", "check": "checking"}
 _SUBMODULES = ("bounds", "custom", "data", "errors", "export", "nn", "report", "verify")
 
 
@@ -19,7 +30,7 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"pbgnet.{name}")
     if name in __all__:
-        return getattr(import_module("pbgnet.bounds" if name == "Certificate" else "pbgnet.estimators"), name)
+        return getattr(import_module(f"pbgnet.{_HOMES.get(name, 'estimators')}"), name)
     raise AttributeError(f"module 'pbgnet' has no attribute {name!r}")
 
 

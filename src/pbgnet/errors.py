@@ -19,3 +19,7 @@ class DataWarning(UserWarning):
 
 class WeakCertificateWarning(UserWarning):
     """The certificate is true, but promises no more than guessing would."""
+
+
+class TargetError(InputError):
+    """A target that no threshold could be shown to meet."""

@@ -8,10 +8,13 @@ from contextvars import ContextVar
 from pbgnet.errors import DataWarning
 
 _kept: ContextVar[list[str] | None] = ContextVar("pbgnet_notices", default=None)
+_muted = ContextVar("pbgnet_muted", default=False)
 
 
 def warn(message: str, category: type[Warning] = DataWarning, *, example: str = "") -> None:
     """`example` is a part of the message that quotes the user's cells or files. It is shown, but not kept."""
+    if _muted.get():
+        return
     if (kept := _kept.get()) is not None and (general := message.replace(example, "")) not in kept:
         kept.append(general)
     warnings.warn(message, category, stacklevel=3)
@@ -27,3 +30,13 @@ def keeping() -> Iterator[list[str]]:
         yield kept
     finally:
         _kept.reset(token)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Neither show nor keep this thread's warnings in the block."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)

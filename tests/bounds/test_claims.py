@@ -17,7 +17,7 @@ import pbgnet
 from pbgnet import bounds
 from pbgnet.bounds import Certificate, Measurement, Risk, certify
 from pbgnet.claims.ledger import HOLDOUT, OTHER_CLAIMS, OTHER_PRIORS, one_share
-from pbgnet.claims.risks import RISKS, Outcomes
+from pbgnet.claims.risks import FALSE_DISCOVERY, MISS, RISKS, Outcomes
 from pbgnet.errors import InputError
 from pbgnet.export import export_onnx
 from pbgnet.report import write_report
@@ -25,21 +25,6 @@ from pbgnet.storage import read_model_file
 from pbgnet.verify import verify
 
 MEASURED = Measurement(0.02, 30.0, 5000, terms=10_000, tandem_risk=0.01, holdout_errors=90)
-
-MISS = Risk(
-    "miss",
-    "share of class {label} that is missed",
-    loss=lambda true, predicted, c: predicted != c,
-    among=lambda true, predicted, c: true == c,
-    by_class=True,
-)
-FALSE_DISCOVERY = Risk(
-    "false_discovery",
-    "share of the rows called {label} that are not",
-    loss=lambda true, predicted, c: true != c,
-    among=lambda true, predicted, c: predicted == c,
-    by_class=True,
-)
 
 
 def test_each_claim_has_its_own_ledger():
@@ -90,18 +75,25 @@ def test_a_certificate_is_still_built_from_its_named_fields(rule):
 def test_unsure_rows_count_against_a_risk_however_they_fall(rows):
     true, predicted, unsure = map(np.array, zip(*rows, strict=True))
     for risk in (MISS, FALSE_DISCOVERY):
-        claimed = list(risk.tallies(Outcomes(true, predicted, unsure), "abc"))
+        claimed = [risk.count(Outcomes(true, predicted, unsure), 3, c) for c in range(3)]
         for flipped in itertools.product(range(3), repeat=int(unsure.sum())):
             other = predicted.copy()
             other[unsure] = flipped
-            for c, tally in enumerate(claimed):
+            for c, (errors, n, _) in enumerate(claimed):
                 among = (true if risk is MISS else other) == c
-                assert tally.errors * among.sum() >= (true != other)[among].sum() * tally.n and tally.n >= among.sum()
+                assert errors * among.sum() >= (true != other)[among].sum() * n and n >= among.sum()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("risk", [MISS, FALSE_DISCOVERY], ids=lambda risk: risk.name)
-def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path, risk):
+def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path):
+    risk = Risk(
+        "false_omission",
+        "share of the rows not called {label} that are",
+        loss=lambda true, predicted, c: true == c,
+        among=lambda true, predicted, c: predicted != c,
+        by_class=True,
+        heading="Wrongly ruled out",
+    )
     monkeypatch.setitem(RISKS, risk.name, risk)
     X, index = blobs(400, classes=3)
     y, path = np.array(["a", "b", "<c>"])[index], tmp_path / "model.pbg"
@@ -109,15 +101,14 @@ def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path, risk):
     pbgnet.save(model, path)
 
     claim = pbgnet.load(path).certificate_.claim(risk.name, label="<c>")
-    true, predicted = y[model.bound_rows_], model.predict(X[model.bound_rows_])
-    among = (true if risk is MISS else predicted) == "<c>"
-    errors = int((true != predicted)[among].sum())
-    assert (claim.n, claim.bound) == (among.sum(), bounds.clopper_pearson(errors, among.sum(), 0.05 / 3))
-    assert f"{claim.subject} is at most {bounds.percent(claim.bound)}" in str(model.certificate_)
+    true, among = y[model.bound_rows_], model.predict(X[model.bound_rows_]) != "<c>"
+    errors = int((true == "<c>")[among].sum())
+    assert (claim.n, claim.bound) == (among.sum(), bounds.clopper_pearson(errors, among.sum(), 0.05 / 9))
+    assert f"wrongly ruled out at most {bounds.percent(claim.bound)}" in str(model.certificate_)
     write_report(path, tmp_path / "page.html")
-    assert html.escape(claim.subject[1:]) in (tmp_path / "page.html").read_text("utf-8")
+    assert html.escape(claim.subject) in (tmp_path / "page.html").read_text("utf-8")
 
     assert verify(path, X, y).failures == []
     file = read_model_file(path)
     file.header["certificate"]["claims"][-1]["n"] += 1
-    assert any(f"hold-out {risk.name} of 'b' rows" in failure for failure in verify(file, X, y).failures)
+    assert any(f"{risk.name} of 'b' rows" in failure for failure in verify(file, X, y).failures)

@@ -117,12 +117,14 @@ def test_few_rows_and_classes_that_a_fold_lacks(tmp_path, every_member, backbone
             assert verify(tmp_path / "m.pbg", X, y).failures == []
 
 
-def test_wide_sparse_rows_get_a_linear_model(tmp_path):
+@pytest.mark.parametrize("columns", [1000, 5000])
+def test_wide_sparse_rows_get_a_linear_model(tmp_path, columns):
     X, y = blobs(300)
-    X = sparse.hstack([X, sparse.random(300, 5000, 0.001, random_state=0)], format="csr")
+    X = sparse.hstack([X, sparse.random(300, columns, 0.001, random_state=0)], format="csr")
     model = PBGNetClassifier(**QUICK).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert model.certificate_.prediction_bound < 0.15 and verify(tmp_path / "m.pbg", X, y).ok
+    assert model.features_.backbone.record().title == "linear model"
 
 
 def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, notes
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, save
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, save
 from pbgnet.cli import main
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
@@ -118,3 +118,29 @@ def test_another_pooling_of_the_same_weights_is_refused(tmp_path, encoder):
     (tmp_path / "local" / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_cls_token": True}))
     with pytest.raises(VoidCertificateError, match="computes other features"):
         load(tmp_path / "m.pbg")
+
+
+def test_one_network_leaves_out_a_text_that_tells_nothing():
+    X, _ = notes(400)
+    with pytest.warns(DataWarning) as caught:
+        model = PBGNetClassifier(prior="random", **QUICK).fit(X, X["size"] > 50)
+    assert any("'note': its text shows no link" in str(each.message) for each in caught)
+    assert model.architecture_.sizes[0] < 100
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("change", [lambda X: X.drop(columns="note"), lambda X: X.assign(note="edited"), lambda X: X])
+def test_rows_that_a_model_saw_are_known_without_their_text(change):
+    X, y = notes()
+    source = PBGNetClassifier(**QUICK).fit(X, y)
+    with pytest.raises(VoidCertificateError, match="these very rows"):
+        PBGNetClassifier(prior=source, **QUICK).fit(change(X), y)
+    with pytest.raises(VoidCertificateError, match="fitted on these rows"):
+        check(source, change(X), y)
+    assert PBGNetClassifier(prior=source, **QUICK).fit(change(notes(seed=1)[0]), y).certificate_
+
+
+def test_two_text_columns_may_share_a_name():
+    X, y = notes()
+    X = pd.concat([X["note"], X["note"].str.upper()], axis=1)
+    assert PBGNetClassifier(**QUICK).fit(X, y).score(X, y) == 1

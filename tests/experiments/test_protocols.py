@@ -6,7 +6,7 @@ from samples import blobs
 from pbgnet import PBGNetClassifier
 from pbgnet.bounds import certificate, inequalities
 from pbgnet.data.datasets import load_task
-from pbgnet.experiments import catalog, display, paper, runner, validity
+from pbgnet.experiments import catalog, claim_validity, display, paper, runner, validity
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -66,3 +66,15 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     ]
     ours, theirs = (row["prediction_bound"] for row in rows)
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
+
+
+def test_no_kind_of_claim_fails_more_often_than_delta_allows():
+    rows = claim_validity.count_violations(3)
+    assert not any(row["alarm"] for row in rows) and validity.pooled_alarms(rows, claim_validity.KINDS) == []
+    assert {kind for row in rows for kind in row["violations"]} == set(claim_validity.KINDS)
+
+
+@pytest.mark.parametrize("fault", claim_validity.FAULTS)
+def test_a_planted_fault_in_a_further_claim_is_caught(fault):
+    (row,) = claim_validity.count_violations(24 if fault == "measured-threshold" else 10, fault=fault)
+    assert row["alarm"]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pbgnet.bounds import inequalities
 from pbgnet.claims.claim import Claim
@@ -9,6 +10,8 @@ from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
+    Counted,
+    Hoeffding,
     Seeger,
     SingleDraw,
     Tandem,
@@ -21,13 +24,14 @@ from pbgnet.claims.ledger import (
     OTHER_DRAWS,
     OTHER_PRIORS,
     OTHER_SCALES,
+    OTHER_THRESHOLDS,
     SAMPLING,
     THEOREM,
     Ledger,
     one_share,
 )
-from pbgnet.claims.predictors import AVERAGE, GIBBS, VOTE
-from pbgnet.claims.risks import ERROR, Tally
+from pbgnet.claims.predictors import AVERAGE, GIBBS, TESTED, VOTE
+from pbgnet.claims.risks import ERROR, RISKS, Tally
 from pbgnet.errors import VoidCertificateError
 
 ROUNDING = 1e-9
@@ -46,6 +50,7 @@ class Measurement:
         holdout_errors: How many bound rows the prior's own predictor gets wrong, if it was learned.
         baseline_risk: The error of always guessing the commonest class.
         feature_error: How far another processor's rounding of the features may move a risk.
+        grouped: Whether `n` counts groups, and each risk is the mean of the groups' means.
     """
 
     risk: float
@@ -57,6 +62,7 @@ class Measurement:
     holdout_errors: int | None = None
     baseline_risk: float = 0.5
     feature_error: float = 0.0
+    grouped: bool = False
 
 
 def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | None, *, catoni: bool) -> Claim:
@@ -69,7 +75,9 @@ def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | 
     bound = theorem(ceiling, _kl_ceiling(m), m.n, ledger.share(THEOREM))
     figures = (m.kl, ceiling, m.terms, m.output_error, scale_index, m.tandem_risk, m.feature_error)
     evidence = CatoniGrid(*figures) if catoni else Seeger(*figures)
-    return Claim(GIBBS, ERROR.name, evidence, m.n, m.risk, bound, ledger.delta, ledger.shares, priors)
+    return Claim(
+        GIBBS, ERROR.name, evidence, m.n, m.risk, bound, ledger.delta, ledger.shares, priors, grouped=m.grouped
+    )
 
 
 def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str, votes: int | None) -> Claim:
@@ -99,17 +107,46 @@ def _certainty(m: Measurement) -> float:
 
 
 def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
-    """Clopper–Pearson, for a predictor that was built without the bound rows.
+    """Clopper–Pearson, or for groups Hoeffding's bound, for a predictor that was built without the bound rows.
 
     The rows that meet a condition are i.i.d. given their number. With no such row, the bound is 1.
     """
-    ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors, OTHER_CLAIMS: tally.table})
-    empirical, bound = None, 1.0
-    if tally.n:
-        empirical = tally.errors / tally.n
-        bound = inequalities.clopper_pearson(tally.errors, tally.n, ledger.share(HOLDOUT))
-    evidence = ClopperPearson(tally.errors, tally.near_ties)
-    return Claim(predictor, tally.risk, evidence, tally.n, empirical, bound, delta, ledger.shares, priors, tally.label)
+    ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors} | _rivals(tally))
+    own, bound = ledger.share(HOLDOUT), 1.0
+    if tally.n and tally.grouped:
+        bound = inequalities.sampled_risk_bound(_rate_ceiling(tally), tally.n, own)
+    elif tally.n:
+        bound = inequalities.clopper_pearson(int(tally.errors), tally.n, own)
+    evidence = (Hoeffding if tally.grouped else ClopperPearson)(tally.errors, tally.near_ties)
+    return _counted_claim(predictor, tally, evidence, bound, ledger, priors)
+
+
+def lower_bound(tally: Tally, delta: float) -> float:
+    """The risk is at least this, with probability 1 − δ: one minus the upper bound on its complement."""
+    return (
+        1
+        - holdout_claim(
+            TESTED, Tally(tally.risk, tally.n - tally.errors, tally.n, grouped=tally.grouped), delta, 1
+        ).bound
+    )
+
+
+def _rivals(tally: Tally) -> dict[str, float]:
+    return {OTHER_CLAIMS: tally.table, OTHER_THRESHOLDS: tally.thresholds}
+
+
+def _rate_ceiling(tally: Tally) -> float:
+    """A count is exact, and a sum of fractions is not."""
+    return min(1.0, tally.errors / tally.n + ROUNDING * tally.grouped)
+
+
+def _counted_claim(predictor: str, tally: Tally, evidence: Counted, bound: float, ledger: Ledger, priors: int) -> Claim:
+    empirical = tally.errors / tally.n if tally.n else None
+    about: Any = {name: getattr(tally, name) for name in ("label", "subgroup", "section", "grouped")}
+    counted: Any = evidence
+    return Claim(
+        predictor, tally.risk, counted, tally.n, empirical, bound, ledger.delta, ledger.shares, priors, **about
+    )
 
 
 @dataclass(frozen=True)
@@ -130,18 +167,18 @@ class DrawTerms:
     catoni: bool = False
 
     def claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
-        """The error of one of those networks, which has so many `weights` (Rivasplata et al. 2020)."""
+        """A risk of one of those networks, which has so many `weights` (Rivasplata et al. 2020)."""
+        if RISKS[tally.risk].conditions_on_prediction:
+            raise VoidCertificateError(f"No theorem covers the {tally.risk} of a drawn network. Use a learned prior.")
         if not math.isfinite(log_ratio):
             raise VoidCertificateError("The drawn network's density ratio is not finite. Fit the model again.")
         # Terms of order one cancel in the sum, so its rounding grows with their number as well as with its size.
         ceiling = log_ratio + ROUNDING * (1 + abs(log_ratio) + weights)
         scales = 1.0 if self.scale_index is None else (math.pi * self.scale_index) ** 2 / 6
-        ledger = one_share(
-            THEOREM, self.delta, {OTHER_PRIORS: self.priors, OTHER_SCALES: scales, OTHER_DRAWS: self.draws}
-        )
+        rivals = {OTHER_PRIORS: self.priors, OTHER_SCALES: scales, OTHER_DRAWS: self.draws} | _rivals(tally)
+        ledger = one_share(THEOREM, self.delta, rivals)
         theorem = inequalities.catoni_grid_bound if self.catoni else inequalities.single_draw_bound
-        empirical = tally.errors / tally.n
-        bound = theorem(empirical, ceiling, tally.n, ledger.share(THEOREM))
+        bound = theorem(_rate_ceiling(tally), ceiling, tally.n, ledger.share(THEOREM)) if tally.n else 1.0
         figures = (tally.errors, tally.near_ties, log_ratio, ceiling, weights, self.draws)
         evidence = CatoniDraw(*figures) if self.catoni else SingleDraw(*figures)
-        return Claim(predictor, ERROR.name, evidence, tally.n, empirical, bound, self.delta, ledger.shares, self.priors)
+        return _counted_claim(predictor, tally, evidence, bound, ledger, self.priors)

@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from html import escape
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Gibbs, Tandem
 from pbgnet.claims.flat import FlatCertificate
 from pbgnet.claims.ledger import Ledger, Share
-from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PREDICTORS, PRIOR
+from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PRIOR
+from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Label
-from pbgnet.claims.wording import ASSUMPTIONS, confidence, percent, weakness
+from pbgnet.claims.sentences import sentences
+from pbgnet.claims.wording import ASSUMPTIONS, FRESH_ASSUMPTIONS, GROUPED_ASSUMPTIONS
 from pbgnet.errors import InputError
 
 _NAMED_FIELDS = tuple(named.name for named in fields(FlatCertificate))
@@ -26,6 +28,10 @@ def _view(claim: str, path: str) -> Any:
         return found and attrgetter(path)(found)
 
     return property(read)
+
+
+def _loosely(part: Any) -> str | None:
+    return None if part is None else str(part).strip().casefold().removesuffix(".0")
 
 
 @dataclass(frozen=True, init=False)
@@ -57,13 +63,13 @@ class Certificate:
     prediction_bound: float | None = _view("prediction_claim", "bound")
     holdout_bound: float | None = _view("holdout_claim", "bound")
     tandem_bound: float | None = _view("sign_claim", "bound")
-    empirical_risk: float = _view("gibbs_claim", "empirical")
+    empirical_risk: float = _view("main_claim", "empirical")
     risk_ceiling: float = _view("gibbs_claim", "evidence.risk_ceiling")
     kl: float = _view("gibbs_claim", "evidence.kl")
-    n: int = _view("gibbs_claim", "n")
-    delta: float = _view("gibbs_claim", "total_delta")
-    ledger: Ledger = _view("gibbs_claim", "ledger")  # noqa: RUF009
-    priors: int = _view("gibbs_claim", "priors")
+    n: int = _view("main_claim", "n")
+    delta: float = _view("main_claim", "total_delta")
+    ledger: Ledger = _view("main_claim", "ledger")  # noqa: RUF009
+    priors: int = _view("main_claim", "priors")
     scale_index: int | None = _view("gibbs_claim", "evidence.scale_index")
     rule: str | None = None
     terms: int | None = _view("gibbs_claim", "evidence.terms")
@@ -84,14 +90,34 @@ class Certificate:
         """A certificate with other claims. `dataclasses.replace` would let the old named fields overrule them."""
         return Certificate(claims=claims, rule=self.rule, baseline_risk=self.baseline_risk)
 
-    def claim(self, risk: str = ERROR.name, *, label: Label | None = None, predictor: str | None = None) -> Claim:
-        """The claim on a risk of the predictor that `predict` runs, or of another `predictor`."""
+    def claim(
+        self,
+        risk: str = ERROR.name,
+        *,
+        label: Label | None = None,
+        subgroup: tuple[Any, Any] | None = None,
+        predictor: str | None = None,
+    ) -> Claim:
+        """The claim on a risk of the predictor that `predict` runs, or of another `predictor`.
+
+        A `subgroup` is a column and a value, such as ("sex", "F"). A target or its price comes before a table's
+        claim on the same risk.
+        """
         predictor = predictor or self.rule or GIBBS
-        for claim in self.claims:
-            if (claim.predictor, claim.risk, claim.label) == (predictor, risk, label):
-                return claim
-        held = "; ".join(f"the {claim.subject} of {claim.predictor!r}" for claim in self.claims)
-        raise InputError(f"There is no claim on {risk!r} with label={label!r} for {predictor!r}. There are: {held}.")
+        found = [k for k in self.claims if (k.predictor, k.risk, k.label) == (predictor, risk, label)]
+        for spell in (repr, _loosely):
+            for claim in found:
+                if [spell(part) for part in claim.subgroup or ()] == [spell(part) for part in subgroup or ()]:
+                    return claim
+        held = "; ".join(f"the {claim.subject} of {claim.predictor!r}" for claim in self.claims[:12])
+        raise InputError(
+            f"There is no claim on {risk!r} with label={label!r} and subgroup={subgroup!r} for {predictor!r}. "
+            f"There are: {held}{'; and more in `claims`' * (len(self.claims) > 12)}."
+        )
+
+    def section(self, name: str) -> list[Claim]:
+        """The claims of the table "classes" or "subgroups", or the one that is the "target" or its "price"."""
+        return [claim for claim in self.claims if claim.section == name]
 
     def check_ledgers(self) -> None:
         """Refuse a claim that spends more than its δ. One that is read from a file may."""
@@ -99,11 +125,16 @@ class Certificate:
             Ledger(claim.total_delta, claim.shares)
 
     def _on_error(self, theorem: type) -> list[Claim]:
-        return [claim for claim in self.claims if claim.risk == ERROR.name and isinstance(claim.evidence, theorem)]
+        return [claim for claim in self.claims if claim.is_overall and isinstance(claim.evidence, theorem)]
 
     @property
     def gibbs_claim(self) -> Claim:
-        return self._on_error(Gibbs)[0]
+        """Only a certificate from `pbgnet.check` has none."""
+        return cast(Claim, next(iter(self._on_error(Gibbs)), None))
+
+    @property
+    def main_claim(self) -> Claim:
+        return self.gibbs_claim or self.claims[0]
 
     @property
     def prediction_claim(self) -> Claim | None:
@@ -126,47 +157,27 @@ class Certificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return ASSUMPTIONS
+        independent, *others = GROUPED_ASSUMPTIONS if self.main_claim.grouped else ASSUMPTIONS
+        return (independent, *(others if self.gibbs_claim else FRESH_ASSUMPTIONS))
 
     @property
     def weak(self) -> bool:
-        """Whether it promises no more than always guessing the commonest class would."""
+        """Whether it promises no more than always guessing the commonest class would. A target that is met is not."""
+        if self.section(TARGET):
+            return False
         promised = self.bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
         return promised is None or promised >= min(self.baseline_risk, 1.0)
 
     def sentences(self) -> list[str]:
         """The certificate in plain words, the deployed predictor first, and with every bound rounded up."""
-        sure, deployed, lines = f"With {confidence(self.delta)} confidence", self.prediction_claim, []
-        if deployed is not None:
-            lines.append(f"{sure}, `predict` is wrong on at most {percent(deployed.bound)} of new data.")
-            lines.append(f"`predict` runs {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
-        lines += [
-            f"For {PREDICTORS[claim.predictor]}, the {claim.subject} is at most {percent(claim.bound)}: "
-            f"{claim.working}."
-            for claim in self.claims
-            if claim.risk != ERROR.name
-        ]
-        gibbs = f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(self.bound)}: {self.gibbs_claim.working}."
-        if deployed is None:
-            lines.append(f"{sure}, {gibbs}")
-        if self.weak:
-            lines.append(weakness(self.baseline_risk))
-        elif deployed is not None and deployed.bound >= self.baseline_risk:
-            lines.append(
-                "The bound on `predict` is no better than always guessing the commonest class, which errs on "
-                f"{percent(self.baseline_risk)} of these rows."
-            )
-        lines.append(f"Each bound holds on its own, assuming that {'; '.join(self.assumptions)}.")
-        if deployed is not None:
-            lines.append(f"For researchers: {gibbs}")
-        return lines
+        return sentences(self)
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())
 
     def _repr_html_(self) -> str:
         first, *rest = (escape(line).replace("`predict`", "<code>predict</code>") for line in self.sentences())
-        ledger = (self.prediction_claim or self.gibbs_claim).ledger
+        ledger = (self.prediction_claim or self.main_claim).ledger
         shares = "".join(f"<tr><td>{escape(s.purpose)}</td><td>{s.delta:.3g}</td></tr>" for s in ledger)
         return (
             f"<div><p><strong>{first}</strong></p>{''.join(f'<p>{line}</p>' for line in rest)}"
@@ -175,7 +186,7 @@ class Certificate:
 
     def named_fields(self) -> dict[str, Any]:
         """Every field but `claims`, as JSON values."""
-        ledger = [asdict(share) for share in self.gibbs_claim.shares]
+        ledger = [asdict(share) for share in self.main_claim.shares]
         return {name: ledger if name == "ledger" else getattr(self, name) for name in _NAMED_FIELDS}
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """One bound on one risk of one predictor, with all that it takes to recompute it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
-from pbgnet.claims.evidence import AnyEvidence
+from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Drawn
 from pbgnet.claims.ledger import Ledger, Share
+from pbgnet.claims.predictors import TESTED
+from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, RISKS, Label
+from pbgnet.claims.wording import subgroup_name
 from pbgnet.records import Count, Delta, PositiveCount, Probability, Record, Text, parse, require, to_json
 
 Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
@@ -27,6 +30,9 @@ class Claim(Record):
         shares: The lines of its `ledger`.
         priors: How many priors competed.
         label: The class, for a risk that is claimed by class.
+        subgroup: The column and the value that its rows have, or None for any other value.
+        section: "classes" or "subgroups", whose claims hold jointly; "target" or "price"; or "".
+        grouped: Whether `n` counts groups, and the risk is a new group's mean.
     """
 
     predictor: Text
@@ -39,10 +45,18 @@ class Claim(Record):
     shares: Shares
     priors: PositiveCount
     label: Label | None = None
+    subgroup: tuple[Text, Text | None] | None = None
+    section: Literal["", "target", "price", "classes", "subgroups"] = ""
+    grouped: StrictBool = False
 
     @property
     def theorem(self) -> str:
         return self.evidence.theorem
+
+    @property
+    def is_overall(self) -> bool:
+        """Whether it is on the error over all the rows."""
+        return self.risk == ERROR.name and self.subgroup is None and not self.section
 
     @property
     def ledger(self) -> Ledger:
@@ -57,16 +71,25 @@ class Claim(Record):
     @property
     def subject(self) -> str:
         """The risk, in words."""
-        return RISKS[self.risk].words.format(label=self.label)
+        risk = RISKS[self.risk].words.format(label=self.label)
+        return risk if self.subgroup is None else f"{risk}, where {subgroup_name(self.subgroup)}"
 
     @property
     def working(self) -> str:
         """The theorem, and the figures from which `bound` can be recomputed."""
+        if self.section == TARGET and self.predictor != TESTED:
+            return (
+                "the target itself, which every threshold from the first that was tried to the deployed one met. "
+                f"At that one, the test was {self.evidence.working(self)}"
+            )
         return self.evidence.working(self)
 
     def check(self) -> None:
         require(self.risk in RISKS, f"it claims the risk {self.risk!r}, which only a later release knows")
-        covered = self.predictor in self.evidence.covers and (self.evidence.any_risk or self.risk == ERROR.name)
+        covered = self.predictor in self.evidence.covers and (self.evidence.any_risk or self.is_overall)
+        covered &= not (isinstance(self.evidence, Drawn) and RISKS[self.risk].conditions_on_prediction)
+        if isinstance(self.evidence, ClopperPearson):
+            covered &= not self.grouped and isinstance(self.evidence.errors, int)
         require(covered, f"the theorem {self.theorem!r} does not cover the {self.risk} of {self.predictor!r}")
         require((self.label is not None) == RISKS[self.risk].by_class, "a claim's label does not fit its risk")
 

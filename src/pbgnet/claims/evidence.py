@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from pbgnet.claims.ledger import HOLDOUT, THEOREM
-from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, VOTE
+from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
 from pbgnet.claims.wording import figure, share
 from pbgnet.limits import MAX_DRAWS, MAX_PASSES
 from pbgnet.records import MAX_COUNT, Count, Magnitude, Number, PositiveCount, Probability, Record
@@ -118,13 +118,20 @@ class Tandem(Evidence):
 
 @dataclass(frozen=True)
 class Counted(Evidence):
-    """A deterministic predictor's own `errors`, which include the `near_ties` that rounding could flip."""
+    """A deterministic predictor's own `errors`, which include the `near_ties` that rounding could flip.
 
-    errors: Count
+    With groups, `errors` is the sum of the groups' mean losses.
+    """
+
+    errors: Count | Magnitude
     near_ties: Count = 0
+
+    any_risk = True
 
     def count(self, claim: "Claim") -> str:
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
+        if claim.grouped:
+            return f"a summed mean loss of {figure(self.errors)}{ties} in n = {claim.n:,} groups"
         return f"{self.errors:,} error{'s' * (self.errors != 1)}{ties} in n = {claim.n:,} rows"
 
 
@@ -134,12 +141,24 @@ class ClopperPearson(Counted):
 
     theorem: Literal["clopper-pearson"] = "clopper-pearson"
 
-    covers = (PRIOR, NETWORK)
+    covers = (PRIOR, NETWORK, TESTED)
     purpose = HOLDOUT
-    any_risk = True
 
     def working(self, claim: "Claim") -> str:
         return f"the Clopper–Pearson bound for {self.count(claim)}, at δ = {share(claim.delta)}"
+
+
+@dataclass(frozen=True)
+class Hoeffding(Counted):
+    """The same for groups, whose losses are fractions and so have no binomial bound (Hoeffding 1963)."""
+
+    theorem: Literal["hoeffding"] = "hoeffding"
+
+    covers = (PRIOR, NETWORK, TESTED)
+    purpose = HOLDOUT
+
+    def working(self, claim: "Claim") -> str:
+        return f"Hoeffding's bound, kl⁻¹(q, ln(1/δ)/n), with q from {self.count(claim)} and δ = {share(claim.delta)}"
 
 
 @dataclass(frozen=True)
@@ -189,6 +208,15 @@ class Stated(Evidence):
 
 
 AnyEvidence = Annotated[
-    Seeger | CatoniGrid | TwiceGibbs | VoteOf51 | Tandem | ClopperPearson | SingleDraw | CatoniDraw | Stated,
+    Seeger
+    | CatoniGrid
+    | TwiceGibbs
+    | VoteOf51
+    | Tandem
+    | ClopperPearson
+    | Hoeffding
+    | SingleDraw
+    | CatoniDraw
+    | Stated,
     Field(discriminator="theorem"),
 ]

@@ -15,6 +15,7 @@ OTHER_SCALES = "other prior scales"
 OTHER_PRIORS = "other priors that competed"
 OTHER_DRAWS = "other draws that competed"
 OTHER_CLAIMS = "other claims of its table"
+OTHER_THRESHOLDS = "other thresholds that could have been chosen"
 
 ROUND_DOWN = 1 - 1e-14
 """Shares are multiplied by this, so that they add up to at most δ in exact arithmetic."""

@@ -9,6 +9,7 @@ PAIRWISE = "pairwise"
 VOTE = "vote"
 PRIOR = "prior"
 DRAW = "draw"
+TESTED = "tested"
 
 PREDICTORS = {
     NETWORK: "one fixed network",
@@ -18,6 +19,7 @@ PREDICTORS = {
     VOTE: "a vote of freshly drawn networks, on average over the draws",
     PRIOR: "the prior's own predictor",
     DRAW: "this one exported network",
+    TESTED: "the predictor that was tested",
 }
 
 POSTERIOR_RULES = (AVERAGE, PAIRWISE, VOTE)

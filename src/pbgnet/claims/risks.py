@@ -1,36 +1,37 @@
 """What a claim can be about. To claim another risk, define it here and list it in `RISKS`."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Label = bool | int | float | str
+Subgroup = tuple[str, str | None]
+"""A column, and one of its values. None stands for all the values that have no subgroup of their own."""
 Event = Callable[[Any, Any, Any], Any]
 """From the rows' true classes, their predicted classes and the class in question, all as indices, to a mask."""
 
+ABSTAINS = -1
+"""The predicted class of a row that gets no answer."""
+
 
 class Outcomes(NamedTuple):
-    """What a deterministic predictor did on some rows. `unsure` marks those that rounding could flip."""
+    """What a deterministic predictor did on some rows.
+
+    Attributes:
+        unsure: The rows that rounding could flip.
+        groups: Each row's group, where groups and not rows are the independent draws.
+        subgroups: Which rows are in each subgroup.
+    """
 
     true: np.ndarray
     predicted: np.ndarray
     unsure: np.ndarray
-
-
-class Tally(NamedTuple):
-    """Of the `n` rows that meet a risk's condition, `errors` have its loss or are `near_ties`.
-
-    `table` claims share one δ.
-    """
-
-    risk: str
-    errors: int
-    n: int
-    near_ties: int = 0
-    label: Label | None = None
-    table: int = 1
+    groups: np.ndarray | None = None
+    subgroups: Mapping[Subgroup, np.ndarray] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,11 @@ class Risk:
         words: What a reader is told that it is. "{label}" stands for the class.
         loss: Which rows are a loss.
         among: Which rows count; by default, all.
-        by_class: Whether it is claimed for each class, as one table that holds jointly.
+        by_class: Whether it is about one class.
+        heading: If it has one, it is a column of the table of classes that every deployed network gets.
 
-    >>> miss = Risk("miss", "share of {label} that is missed", loss=lambda true, predicted, c: predicted != c,
-    ...             among=lambda true, predicted, c: true == c, by_class=True)
-    >>> outcomes = Outcomes(np.array([0, 1, 1]), np.array([0, 0, 1]), np.zeros(3, bool))
-    >>> [(tally.label, tally.errors, tally.n) for tally in miss.tallies(outcomes, ["no", "yes"])]
-    [('no', 0, 1), ('yes', 1, 2)]
+    >>> MISS.count(Outcomes(np.array([0, 1, 1]), np.array([0, 0, 1]), np.zeros(3, bool)), classes=2, c=1)
+    (1, 2, 0)
     """
 
     name: str
@@ -56,34 +55,107 @@ class Risk:
     loss: Event
     among: Event = lambda true, predicted, c: True
     by_class: bool = False
+    heading: str = ""
 
-    def tallies(self, outcomes: Outcomes, labels: Sequence[Label]) -> Iterator[Tally]:
-        """Its count on these rows, or its count for each class."""
-        if not self.by_class:
-            yield Tally(self.name, *self._count(outcomes, len(labels), None))
-            return
-        for c, label in enumerate(labels):
-            yield Tally(self.name, *self._count(outcomes, len(labels), c), label, len(labels))
+    @property
+    def conditions_on_prediction(self) -> bool:
+        """If so, the predictor chooses its own rows, and no theorem covers a drawn network."""
+        predicted = np.array([ABSTAINS, 0, 1])
+        return bool(np.ptp(np.broadcast_to(self.among(np.arange(2)[:, None], predicted, 0), (2, 3)) * 1, axis=1).any())
 
-    def _count(self, outcomes: Outcomes, classes: int, c: int | None) -> tuple[int, int, int]:
-        true, predicted, unsure = outcomes
+    def count(
+        self, outcomes: Outcomes, classes: int, c: int | None = None, subgroup: Subgroup | None = None
+    ) -> tuple[int | float, int, int]:
+        """The losses' sum, the number of rows that count, and how many of those are unsure.
+
+        With groups, the first two are over groups, and a group's loss is the mean of its rows that count.
+        """
+        true, predicted, unsure = outcomes[:3]
         counted = np.broadcast_to(self.among(true, predicted, c), true.shape).copy()
-        # Another runtime could predict any class for an unsure row, so it is a loss wherever it could count.
-        every = np.arange(classes)
-        could_count = np.asarray(np.broadcast_to(self.among(every[:, None], every, c), (classes, classes)).any(1))
-        counted[unsure] = could_count[true[unsure]]
-        return (
-            int((counted & (self.loss(true, predicted, c) | unsure)).sum()),
-            int(counted.sum()),
-            int((counted & unsure).sum()),
-        )
+        if unsure.any():
+            # Another runtime could predict any class for an unsure row, so it is a loss wherever it could count.
+            could = self.among(true[unsure, None], np.arange(classes), c)
+            counted[unsure] = np.broadcast_to(could, (int(unsure.sum()), classes)).any(1)
+        if subgroup is not None:
+            counted &= outcomes.subgroups[subgroup]
+        losses, ties = (self.loss(true, predicted, c) | unsure)[counted], int(unsure[counted].sum())
+        if outcomes.groups is None:
+            return int(losses.sum()), len(losses), ties
+        rows, lost = (np.bincount(outcomes.groups[counted], weights) for weights in (None, losses))
+        return math.fsum(lost[rows > 0] / rows[rows > 0]), int(np.count_nonzero(rows)), ties
 
 
 ERROR = Risk("error", "error", loss=lambda true, predicted, c: predicted != true)
+MISS = Risk(
+    "miss",
+    "share of class {label!r} that is missed",
+    loss=lambda true, predicted, c: predicted != c,
+    among=lambda true, predicted, c: true == c,
+    by_class=True,
+    heading="Missed (1 − recall)",
+)
+FALSE_DISCOVERY = Risk(
+    "false_discovery",
+    "share of the predictions {label!r} that are wrong",
+    loss=lambda true, predicted, c: true != c,
+    among=lambda true, predicted, c: predicted == c,
+    by_class=True,
+    heading="Wrong when predicted (1 − precision)",
+)
+FALSE_ALARM = Risk(
+    "false_alarm",
+    "share of the other rows that get a false alarm of {label!r}",
+    loss=lambda true, predicted, c: predicted == c,
+    among=lambda true, predicted, c: true != c,
+    by_class=True,
+)
+ANSWERED_ERROR = Risk(
+    "answered_error",
+    "error on the rows that are answered",
+    loss=lambda true, predicted, c: predicted != true,
+    among=lambda true, predicted, c: predicted != ABSTAINS,
+)
+ABSTENTION = Risk(
+    "abstention", "share of the rows that get no answer", lambda true, predicted, c: predicted == ABSTAINS
+)
 
-RISKS = {risk.name: risk for risk in (ERROR,)}
-"""A predictor that was built without the bound rows gets a claim on each of these."""
+RISKS = {risk.name: risk for risk in (ERROR, MISS, FALSE_DISCOVERY, FALSE_ALARM, ANSWERED_ERROR, ABSTENTION)}
+OF_ANSWERS = (ANSWERED_ERROR.name, ABSTENTION.name)
+"""These count an abstention as one. The others are about `predict`, which gives every row a class."""
 
 
-def tally_risks(outcomes: Outcomes, labels: Sequence[Label]) -> list[Tally]:
-    return [tally for risk in RISKS.values() for tally in risk.tallies(outcomes, labels)]
+class Tally(NamedTuple):
+    """Of the `n` rows that meet a risk's condition, `errors` have its loss or are `near_ties`.
+
+    Attributes:
+        table: How many claims share its δ.
+        section: The name of that table.
+        thresholds: At how many thresholds it must hold at once, since the bound rows chose among them.
+        grouped: Whether `errors` and `n` are over groups.
+    """
+
+    risk: str
+    errors: int | float
+    n: int
+    near_ties: int = 0
+    label: Label | None = None
+    table: int = 1
+    subgroup: Subgroup | None = None
+    section: str = ""
+    thresholds: int = 1
+    grouped: bool = False
+
+
+def confusion(outcomes: Outcomes) -> tuple[tuple[int, int, int], ...]:
+    """(true class, predicted class, rows), for each pair that occurs."""
+    width = int(outcomes.predicted.max()) + 1
+    pairs, rows = np.unique(outcomes.true * width + outcomes.predicted, return_counts=True)
+    return tuple(zip((pairs // width).tolist(), (pairs % width).tolist(), rows.tolist(), strict=True))
+
+
+def baseline_risk(labels: np.ndarray, groups: np.ndarray | None) -> float:
+    """The error of always guessing the commonest class."""
+    if groups is None:
+        return 1 - int(np.bincount(labels).max()) / len(labels)
+    sizes = np.bincount(groups)
+    return max(0.0, 1 - float(np.bincount(labels, 1 / sizes[groups]).max()) / int(np.count_nonzero(sizes)))

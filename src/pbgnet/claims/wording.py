@@ -14,6 +14,27 @@ ASSUMPTIONS = (
 )
 
 
+GROUPED_ASSUMPTIONS = (
+    "the groups are independent draws from one distribution, and new groups come from the same one",
+    *ASSUMPTIONS[1:],
+)
+FRESH_ASSUMPTIONS = (
+    "the set of labels was known beforehand",
+    "the model never saw these rows, and was not chosen by them",
+)
+SPENT_AGAIN = "Fitting again on these rows spends δ again: with k tries in all, give each delta/k."
+
+
+def subgroup_name(subgroup: tuple[str, str | None]) -> str:
+    column, value = subgroup
+    return f"{column} is " + ("any other value" if value is None else repr(value) if value else "missing")
+
+
+def at_least(risk: float) -> str:
+    """One minus a risk, as a percentage that is rounded down."""
+    return f"{100 - Decimal(percent(risk)[:-1])}%"
+
+
 def percent(risk: float) -> str:
     """A risk as a percentage, rounded up."""
     return f"{(Decimal(repr(float(risk))) * 100).quantize(Decimal('0.01'), ROUND_CEILING)}%"
@@ -40,7 +61,10 @@ def share(delta: float) -> str:
     return f"{delta:.{_DIGITS}g}"
 
 
-def weakness(baseline_risk: float) -> str:
-    return (
-        f"This certificate is weak: always guessing the commonest class errs on {percent(baseline_risk)} of these rows."
-    )
+def these_rows(grouped: bool) -> str:
+    return "the average group's rows" if grouped else "these rows"
+
+
+def weakness(baseline_risk: float, grouped: bool) -> str:
+    guessing = f"always guessing the commonest class errs on {percent(baseline_risk)} of {these_rows(grouped)}"
+    return f"This certificate is weak: {guessing}."

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from pbgnet import __version__
-from pbgnet.cli import export, fit, predict, report, reproduce, verify
+from pbgnet.cli import check, export, fit, predict, report, reproduce, verify
 from pbgnet.cli.streams import forgiving_streams
 from pbgnet.errors import InputError
 
@@ -17,6 +17,7 @@ for command in (
     fit.fit,
     predict.predict,
     verify.verify,
+    check.check,
     report.report,
     export.export,
     reproduce.reproduce,

@@ -18,6 +18,9 @@ DataPath = Annotated[
     ),
 ]
 Target = Annotated[str | None, typer.Option(help="A table's label column: a name, a position from 1, or last.")]
+Groups = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of ids, such as patients, whose rows belong together.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a table names its columns.")]

@@ -41,6 +41,18 @@ def _column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | N
     return types | dict.fromkeys(dropped, "ignored") or None
 
 
+def _rate(flag: str, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    label, _, rate = text.rpartition("=")
+    try:
+        if label:
+            return {label: float(rate)}
+    except ValueError:
+        pass
+    raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
+
+
 def _image_shape(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
@@ -69,6 +81,19 @@ def fit(
         str, typer.Option(help="What predict runs: network, posterior or prior. auto is posterior for a random prior.")
     ] = "auto",
     delta: Annotated[float, typer.Option(help="The certificate holds with probability 1 - delta.")] = 0.05,
+    max_miss_rate: Annotated[
+        str | None, typer.Option(metavar="LABEL=R", help="Set the threshold so that at most R of a class is missed.")
+    ] = None,
+    min_precision: Annotated[
+        str | None, typer.Option(metavar="LABEL=R", help="Set it so that at least R of those predictions are right.")
+    ] = None,
+    max_error: Annotated[
+        float | None, typer.Option(metavar="R", help="Abstain on the least sure rows, so that the rest err at most R.")
+    ] = None,
+    report_by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column whose values get claims. Repeatable.")
+    ] = None,
+    groups: common.Groups = None,
     prior_fraction: Annotated[float | None, typer.Option(help="The share of the rows kept for the prior.")] = None,
     epochs: Annotated[float | None, typer.Option(help="Epochs for the posterior.")] = None,
     column_type: Annotated[
@@ -108,6 +133,10 @@ def fit(
         "backbone": backbone,
         "deploy": deploy,
         "delta": check_delta(delta),
+        "max_miss_rate": _rate("--max-miss-rate", max_miss_rate),
+        "min_precision": _rate("--min-precision", min_precision),
+        "max_error": max_error,
+        "report_by": report_by or None,
         "prior_fraction": prior_fraction,
         "epochs": epochs,
         "column_types": _column_types(column_type or [], drop or []),
@@ -144,7 +173,7 @@ def fit(
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
     common.note(f"Fitting on {len(rows.y):,} rows.")
-    model = estimator().fit(rows.X, rows.y)
+    model = estimator().fit(rows.X, rows.y, groups)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
     _print_certificate(model, as_json, {"model": saved and str(saved)} | _layout(model.model_.schema))

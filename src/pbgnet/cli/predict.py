@@ -45,7 +45,8 @@ def predict(
         common.check_destination(out, model, data)
     fitted = from_file(read_model_file(model))
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
-    if clash := [name for name in keep or () if name == "prediction" or (scores and name.startswith("score_"))]:
+    added = ["prediction", *["abstain"] * bool(fitted.target and fitted.target.abstains)]
+    if clash := [name for name in keep or () if name in added or (scores and name.startswith("score_"))]:
         raise InputError(f"--keep {clash[0]} would clash with a column of the output. Rename that column.")
     rows = read_for_model(data, fitted.schema, labelled=False, target=target, options=options)
     kept = [kept_columns(data, rows, keep).reset_index(drop=True)] if keep else []
@@ -60,6 +61,8 @@ def predict(
     labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
     parts += [*kept, pd.DataFrame({"prediction": labels[found.classes]})]
+    if found.abstains is not None:
+        parts.append(pd.DataFrame({"abstain": found.abstains}))
     if scores:
         parts.append(pd.DataFrame(found.probabilities, columns=[f"score_{label}" for label in labels]))
     table = pd.concat(parts, axis=1)

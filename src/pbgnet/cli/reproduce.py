@@ -83,20 +83,32 @@ def validate(
 ) -> None:
     """Count false certificates where the truth is known, and check that planted faults are caught."""
     from pbgnet import progress
-    from pbgnet.experiments import validity
+    from pbgnet.experiments import claim_validity, validity
     from pbgnet.experiments.display import markdown_table
 
     with progress.showing():
-        rows = validity.count_violations(-(-fits // len(validity.SCENARIOS)), seed=seed, jobs=jobs)
+        repeats = -(-fits // len(validity.SCENARIOS))
+        rows = validity.count_violations(repeats, seed=seed, jobs=jobs)
+        further = claim_validity.count_violations(repeats, seed=seed, jobs=jobs)
         planted = {
             fault: validity.count_violations(_FITS_WITH_A_FAULT, fault=fault, seed=seed, only=where, jobs=jobs)
             for fault, where in validity.FAULTS.items()
         }
+        for fault in claim_validity.FAULTS:
+            planted[fault] = claim_validity.count_violations(2 * _FITS_WITH_A_FAULT, fault=fault, seed=seed, jobs=jobs)
     caught = {fault: any(row["alarm"] for row in found) for fault, found in planted.items()}
-    passed = all(caught.values()) and not any(row["alarm"] for row in rows) and not validity.pooled_alarms(rows)
+    pooled = validity.pooled_alarms(rows) + validity.pooled_alarms(further, claim_validity.KINDS)
+    passed = all(caught.values()) and not any(row["alarm"] for row in rows + further) and not pooled
     if as_json:
         common.print_json(
-            {"passed": passed, "delta": validity.DELTA, "results": rows, "planted": planted, "caught": caught}
+            {
+                "passed": passed,
+                "delta": validity.DELTA,
+                "results": rows,
+                "claims": further,
+                "planted": planted,
+                "caught": caught,
+            }
         )
     else:
         lines = [["Model", "Distribution", "Fits", *validity.BOUNDS, "Least gap"]]
@@ -104,6 +116,11 @@ def validate(
             counts = [str(row["violations"].get(name, "")) for name in validity.BOUNDS]
             lines.append([row["scenario"], row["distribution"], str(row["fits"]), *counts, f"{row['least_gap']:.3f}"])
         print(f"Violations of each bound, at delta = {validity.DELTA}:\n\n{markdown_table(lines)}\n")
+        lines = [["Claims", "Fits", "Refused", *claim_validity.KINDS]]
+        for row in further:
+            counts = [str(row["violations"].get(kind, "")) for kind in claim_validity.KINDS]
+            lines.append([row["scenario"], str(row["fits"]), str(row["refused"]), *counts])
+        print(f"Violations of each kind of claim. A table counts once:\n\n{markdown_table(lines)}\n")
         for fault, found in planted.items():
             false = sum(max(row["violations"].values()) for row in found)
             total = sum(row["fits"] for row in found)

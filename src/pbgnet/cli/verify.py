@@ -12,6 +12,7 @@ def verify(
     model: common.ModelPath,
     data: common.DataPath,
     target: common.Target = None,
+    groups: common.Groups = None,
     header: common.Header = None,
     separator: common.Separator = None,
     decimal: common.Decimal = None,
@@ -40,7 +41,9 @@ def verify(
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
         )
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
-    rows = read_for_model(data, described.schema, labelled=True, target=target, options=options)
+    rows = read_for_model(
+        data, described.schema, labelled=True, target=target, options=options, also=[groups] if groups else []
+    )
     if rows.dialect.target is not None:
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")
@@ -52,7 +55,7 @@ def verify(
         features = backbone.transform
 
     with progress.showing():
-        verdict = checker.verify(file, rows.X, rows.y, backbone=features)
+        verdict = checker.verify(file, rows.X, rows.y, backbone=features, groups=rows.others.get(groups))
     more: dict[str, Any] = {}
     if refit and verdict.ok:
         from pbgnet.estimators import refitting

@@ -20,7 +20,7 @@ from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
 from pbgnet.families import FAMILIES, Architecture
 from pbgnet.features.chain import Features
 from pbgnet.kernels.runtime import fork_safe
-from pbgnet.learning.certification import Run
+from pbgnet.learning.budget import Run
 from pbgnet.learning.contenders import Contender, prior_row_count
 from pbgnet.learning.fitting import fit_model
 from pbgnet.learning.search import Result, search
@@ -102,17 +102,20 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train on the rows, and set `certificate_`.
 
         X is an array, a sparse matrix, a DataFrame, or images of shape (n, C, H, W). It must be as it was
         collected: a step that was fitted on these rows beforehand voids the certificate.
+
+        `groups` gives each row's patient, customer or the like, or names the column that does. The groups are then
+        the independent draws, and every bound is about a new group.
         """
         candidates, seed = self._candidates(), _seed(self.random_state)
         X = check_rows(X)
         classes, labels = find_classes(check_labels(y, X.shape[0]))
         with self._working():
-            self.model_ = fit_model(X, labels, classes, candidates, seed, self._search)
+            self.model_ = fit_model(X, labels, classes, candidates, seed, self._search, groups)
         return self
 
     def _candidates(self) -> list[Settings]:
@@ -150,11 +153,11 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         scores = self._predict(X).scores
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
 
-    def _predict(self, X: Any, predictor: str | None = None) -> Predictions:
+    def _predict(self, X: Any, predictor: str | None = None, *, careful: bool = False) -> Predictions:
         check_is_fitted(self)
         X, device = check_rows(X), check_device(self.device)
         with self._working():
-            return self.model_.predict(X, self.model_.predictor(predictor, device), device)
+            return self.model_.predict(X, self.model_.predictor(predictor, device), device, careful=careful)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

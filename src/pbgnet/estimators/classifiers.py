@@ -25,6 +25,11 @@ class CertifiedClassifier(NetClassifier):
         with self._working():
             return gibbs_risk(self.model_, X, labels, check_device(self.device))
 
+    def abstains(self, X: Any) -> np.ndarray:
+        """Which rows are too close a call for `max_error`. `predict` gives them a class all the same."""
+        found = self._predict(X)
+        return np.zeros(len(found.classes), bool) if found.abstains is None else found.abstains
+
     def predict_prior(self, X: Any) -> np.ndarray:
         """Each row's class by the prior's own predictor, whose error `certificate_.holdout_bound` bounds."""
         found = self._predict(X, PRIOR)
@@ -47,7 +52,7 @@ class PBGNetClassifier(CertifiedClassifier):
         delta: The certificate holds with probability 1 − delta.
         deploy: What `predict` runs. "network" is one ordinary, deterministic network; "posterior" is the papers'
             average or vote; "prior" is a learned prior's own predictor. "auto" is "network", but "posterior"
-            for a random prior.
+            for a random prior with no target and no `report_by`.
         prior_fraction: The share of the rows kept from the bound, for the prior and preprocessing.
         prior_scale: The prior's noise: over its initial weights' size if random, in log-odds if learned.
         pretraining: "auto", or "linear" for the paper's pretraining on the linear loss.
@@ -63,6 +68,10 @@ class PBGNetClassifier(CertifiedClassifier):
         batch_size: Rows in each step.
         weight_decay: The L2 penalty for objective="linear".
         candidates: Dicts of parameters that compete. The tightest wins, and each prior is paid for in δ.
+        max_miss_rate: Such as {"died": 0.1}: a threshold is set so that at most this share of that class is missed.
+        min_precision: Such as {"spam": 0.99}: likewise, so that at least this share of those predictions is right.
+        max_error: The model `abstains` on the least sure rows, so that the rest have at most this error.
+        report_by: Columns whose values each get claims of their own, or a dict from columns to those values.
         n_jobs: How many candidates joblib runs at once.
         device: A torch device.
         random_state: The seed of the split, the prior, training and sampling.
@@ -108,6 +117,10 @@ class PBGNetClassifier(CertifiedClassifier):
         batch_size: int | None = None,
         weight_decay: float = 0.0,
         candidates: Collection[Mapping[str, Any]] | None = None,
+        max_miss_rate: Mapping[Any, float] | None = None,
+        min_precision: Mapping[Any, float] | None = None,
+        max_error: float | None = None,
+        report_by: Any = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,
@@ -155,6 +168,10 @@ class GaussianNetClassifier(CertifiedClassifier):
         batch_size: int | None = None,
         weight_decay: float = 0.0,
         candidates: Collection[Mapping[str, Any]] | None = None,
+        max_miss_rate: Mapping[Any, float] | None = None,
+        min_precision: Mapping[Any, float] | None = None,
+        max_error: float | None = None,
+        report_by: Any = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,

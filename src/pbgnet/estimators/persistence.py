@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from pbgnet.claims.targets import complement
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
@@ -54,6 +55,12 @@ def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: 
     # A transferred model got the module through its source, and not as a parameter.
     if backbone is not None and estimator.backbone is not None:
         estimator.backbone = backbone
+    if (target := model.target) is not None and target.label is not None:  # JSON has made the class's name text
+        name = "max_miss_rate" if target.risk == "miss" else "min_precision"
+        rate = target.level if target.risk == "miss" else complement(target.level)
+        estimator.set_params(
+            **{name: {model.schema.classes.labels[model.schema.classes.values.index(target.label)]: rate}}
+        )
     estimator.model_ = model
     model.weights.network.to(check_device(device))
     return estimator

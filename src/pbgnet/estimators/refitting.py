@@ -11,7 +11,6 @@ from sklearn.base import clone
 from torch import nn
 
 from pbgnet.bounds import percent
-from pbgnet.claims.risks import ERROR
 from pbgnet.errors import InputError
 from pbgnet.estimators.persistence import load
 from pbgnet.model.file import to_file
@@ -102,7 +101,8 @@ def refit(
         X = model.read(X)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
         try:
-            again = clone(saved).set_params(random_state=model.fit.seed).fit(X, classes[label_indices(y, classes)])
+            again = clone(saved).set_params(random_state=model.fit.seed)
+            again.fit(X, classes[label_indices(y, classes)], groups=model.fit.group_column or model.groups)
         except ValueError as error:
             raise InputError(f"The model cannot be trained again with the parameters in its file: {error}") from error
         disagreement = float(np.mean(again.predict(X) != saved.predict(X)))
@@ -121,7 +121,7 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     }
     shapes = {name: array.shape for name, array in arrays.items()}
     kinds = [type(step.record()) for step in model.features.steps]
-    splits = (model.fit.prior_rows, built and built.prior_rows)
+    splits = (model.fit.prior_rows, built and (built.prior_rows, built.log_odds_scale, built.walk and built.walk.first))
     return (shapes, kinds, splits, model.schema.columns, model.architecture, built and built.network), arrays
 
 
@@ -145,13 +145,14 @@ def _plan(model: Model) -> str:
 
 def _checks(model: Model, again: Model) -> tuple[Check, ...]:
     assert model.certificate is not None and again.certificate is not None
-    measured = {(k.predictor, k.risk, k.label): k.empirical for k in again.certificate.claims}
+    measured = {(k.predictor, k.risk, k.label, k.subgroup): k.empirical for k in again.certificate.claims}
     note = "Honest training errs more often than the file's bound allows, so its prior probably saw the bound rows."
     checks = [compare("priors and splits", _plan(model), _plan(again), note="The file's parameters give others.")]
-    for claim in model.certificate.claims:
+    # A table's few rows, and a threshold, make a refitted rate too noisy to judge by.
+    for claim in (claim for claim in model.certificate.claims if claim.is_overall):
         # A predictor that the new model lacks is held to the Gibbs predictor's risk.
-        error = measured.get((claim.predictor, claim.risk, claim.label))
-        error = again.certificate.empirical_risk if error is None and claim.risk == ERROR.name else error
+        error = measured.get((claim.predictor, claim.risk, claim.label, claim.subgroup))
+        error = again.certificate.empirical_risk if error is None else error
         if error is not None and claim.empirical is not None:
             ok = claim.bound >= error * (1 - _TRAINING_SPREAD)
             checks.append(

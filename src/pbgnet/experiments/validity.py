@@ -21,7 +21,7 @@ from pbgnet.bounds.theorems import DrawTerms
 from pbgnet.claims.evidence import Drawn
 from pbgnet.claims.risks import Tally
 from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier
-from pbgnet.learning.certification import Run
+from pbgnet.learning.budget import Run
 from pbgnet.learning.contenders import Contender
 from pbgnet.learning.search import Result
 from pbgnet.learning.settings import Settings
@@ -240,12 +240,12 @@ def count_violations(
     return rows
 
 
-def pooled_alarms(rows: list[dict[str, Any]]) -> list[str]:
+def pooled_alarms(rows: list[dict[str, Any]], names: tuple[str, ...] = BOUNDS) -> list[str]:
     """The bounds that failed too often over all the rows together. A row's own `alarm` needs a far larger excess."""
     alarms = []
-    for name in BOUNDS:
+    for name in names:
         counted = [row for row in rows if name in row["violations"]]
         violations, fits = sum(row["violations"][name] for row in counted), sum(row["fits"] for row in counted)
-        if binom.sf(violations - 1, fits, DELTA) < _FALSE_ALARM / len(BOUNDS):
+        if binom.sf(violations - 1, fits, DELTA) < _FALSE_ALARM / len(names):
             alarms.append(name)
     return alarms

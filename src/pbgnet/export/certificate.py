@@ -1,12 +1,14 @@
 """The claim about an exported network, in named fields and in words."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
 from pbgnet.claims.predictors import DRAW, NETWORK, PREDICTORS
-from pbgnet.claims.wording import ASSUMPTIONS, confidence, percent, weakness
+from pbgnet.claims.sentences import promise
+from pbgnet.claims.wording import ASSUMPTIONS, GROUPED_ASSUMPTIONS, confidence, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
@@ -25,12 +27,12 @@ class DrawCertificate:
         draw_delta: The share of `delta` that the theorem got, among the `priors` and draws that competed.
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
-        claims: The one claim that the other fields repeat, with its ledger.
+        claims: The claim that the other fields repeat, with its ledger; and then any target and its price.
     """
 
     bound: float
     empirical_risk: float
-    errors: int
+    errors: int | float
     near_ties: int
     n: int
     log_ratio: float
@@ -44,7 +46,7 @@ class DrawCertificate:
     theorem: str = "single-draw"
 
     @classmethod
-    def of(cls, claim: Claim, weights: int, baseline_risk: float) -> "DrawCertificate":
+    def of(cls, claim: Claim, weights: int, baseline_risk: float, others: Sequence[Claim] = ()) -> "DrawCertificate":
         counted = claim.evidence
         assert isinstance(counted, Counted) and claim.empirical is not None
         draw = counted if isinstance(counted, Drawn) else Drawn(counted.errors)
@@ -61,7 +63,7 @@ class DrawCertificate:
             priors=claim.priors,
             weights=weights,
             baseline_risk=baseline_risk,
-            claims=(claim,),
+            claims=(claim, *others),
             theorem=claim.theorem,
         )
 
@@ -72,24 +74,31 @@ class DrawCertificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return ASSUMPTIONS if self.deployed else (*ASSUMPTIONS, _ONE_DRAW)
+        usual = GROUPED_ASSUMPTIONS if self.grouped else ASSUMPTIONS
+        return usual if self.deployed else (*usual, _ONE_DRAW)
+
+    @property
+    def grouped(self) -> bool:
+        return any(claim.grouped for claim in self.claims)
 
     @property
     def weak(self) -> bool:
         """Whether it promises no more than always guessing the commonest class would."""
-        return self.bound >= self.baseline_risk
+        return self.bound >= self.baseline_risk and len(self.claims) < 2
 
     def sentences(self) -> list[str]:
         """The certificate in plain words, with the bound rounded up."""
-        lines = [
-            f"With {confidence(self.delta)} confidence, the error on new data of {PREDICTORS[DRAW]} "
-            f"is at most {percent(self.bound)}."
-        ]
+        sure, data = (
+            f"With {confidence(self.delta)} confidence",
+            "the average new group" if self.grouped else "new data",
+        )
+        lines = [f"{sure}, {promise(claim)}." for claim in self.claims[1:]]
+        lines.append(f"{sure}, the error on {data} of {PREDICTORS[DRAW]} is at most {percent(self.bound)}.")
         if self.weak:
-            lines.append(weakness(self.baseline_risk))
+            lines.append(weakness(self.baseline_risk, self.grouped))
         return [
             *lines,
-            *(f"That is {claim.working}." for claim in self.claims),
+            *(f"That is {claim.working}." for claim in self.claims[:1]),
             "This is the network that the model's `predict` runs."
             if self.deployed
             else "The model's own bounds cover other predictors, and do not apply to this network.",

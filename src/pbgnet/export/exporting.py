@@ -15,7 +15,8 @@ from pbgnet.bounds import Certificate, Claim
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.evidence import CatoniDraw, Drawn
 from pbgnet.claims.predictors import DRAW
-from pbgnet.claims.risks import ERROR, Tally
+from pbgnet.claims.questions import OVERALL, PRICE, TARGET
+from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
@@ -93,10 +94,15 @@ def export_model(
     sample, c, deployed = _training_sample(model, X, y), model.certificate, model.deployed_network
     assert c is not None
     prior, bound = sample.split(model.fit.seed, deployed.record.prior_rows if deployed else model.fit.prior_rows)
-    if len(bound) != (c.claim() if deployed else c.gibbs_claim).n:
+    if bound.unit_count != (c.claim() if deployed else c.gibbs_claim).n:
         raise VoidCertificateError("The model's split does not give its certificate's number of rows. Fit it again.")
     network, certify = (deployed.network, _same_theorem(c)) if deployed else _draw(model, c)
     misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
+    if misread.any() and model.target is not None:
+        raise InputError(
+            "Some bound rows spell a category in a way that no prior row does, so the target's test does not cover a "
+            "file that takes text. Export without text categories, or tidy the column's spellings and fit again."
+        )
     claim = c.claim() if deployed and not misread.any() else certify(_tally(model, network, bound, misread))
     if misread.any():
         notices.warn(
@@ -104,7 +110,7 @@ def export_model(
             "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
             "text categories, or tidy the column's spellings."
         )
-    certificate = DrawCertificate.of(claim, network.size, c.baseline_risk)
+    certificate = DrawCertificate.of(claim, network.size, c.baseline_risk, c.section(TARGET) + c.section(PRICE))
     _write(model, network, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
     return ExportedNetwork(certificate, model, network, text_categories)
 
@@ -128,7 +134,7 @@ def _same_theorem(c: Certificate) -> Callable[[Tally], Claim]:
 
 def _tally(model: Model, network: FixedNetwork, bound: BoundSample, misread: np.ndarray) -> Tally:
     outcomes = network.outcomes(bound, model.read)
-    (tally,) = ERROR.tallies(outcomes._replace(unsure=outcomes.unsure | misread), model.schema.classes.values)
+    tally = OVERALL.tally(model.schema.classes.values, outcomes._replace(unsure=outcomes.unsure | misread))
     return tally._replace(near_ties=int(outcomes.unsure.sum()))
 
 
@@ -150,7 +156,7 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "
             f"fingerprint. {_USE_THE_TRAINING_DATA}"
         )
-    return Sample(X, labels, classes)
+    return Sample(X, labels, classes, groups=model.groups)
 
 
 def _label_array(classes: np.ndarray) -> np.ndarray:

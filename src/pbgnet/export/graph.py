@@ -14,6 +14,7 @@ from pbgnet.model.fixed import FixedNetwork
 LABEL = "label"
 CLASS_INDEX = "class_index"
 SCORES = "scores"
+ABSTAIN = "abstain"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.
 OPSET = 17
 _ML_OPSET = 2
@@ -49,6 +50,13 @@ def _outputs(graph: Graph, network: FixedNetwork, x: str) -> str:
     return graph.add("Pad", x, ints(0, 1, 0, 0)) if len(network.biases[-1]) == 1 else x
 
 
+def _abstain(graph: Graph, outputs: str, lead: float) -> None:
+    graph.nodes.append(helper.make_node("TopK", [outputs, graph.constant(ints(2))], ["top", "top_places"], axis=1))
+    first, second = (graph.add("Gather", "top", np.int64(k), axis=1) for k in range(2))
+    excess = graph.apply("Sub", graph.add("Sub", first, second), lead)
+    graph.add("Not", graph.add("Greater", excess, 0.0), name=ABSTAIN)
+
+
 def build_model(
     network: FixedNetwork,
     cells: int,
@@ -63,7 +71,10 @@ def build_model(
     """
     graph, texts = Graph(), sum(each is not None for each in spellings)
     outputs = _outputs(graph, network, _from_text(graph, spellings, cells) if texts else CELLS)
-    graph.add("ArgMax", outputs, axis=1, keepdims=0, name=CLASS_INDEX)
+    threshold, shifted = network.threshold, outputs
+    if threshold is not None and threshold.label is not None:
+        shifted = graph.apply("Sub", outputs, threshold.offsets(len(labels), network.log_odds_scale))
+    graph.add("ArgMax", shifted, axis=1, keepdims=0, name=CLASS_INDEX)
     graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
     graph.add("Softmax", graph.apply("Mul", outputs, network.log_odds_scale), axis=1, name=SCORES)
     widths = {(CELLS, TensorProto.DOUBLE): cells - texts, (CATEGORIES, TensorProto.STRING): texts}
@@ -73,6 +84,9 @@ def build_model(
         helper.make_tensor_value_info(CLASS_INDEX, TensorProto.INT64, ["rows"]),
         helper.make_tensor_value_info(SCORES, TensorProto.DOUBLE, ["rows", len(labels)]),
     ]
+    if threshold is not None and threshold.label is None:
+        _abstain(graph, outputs, threshold.lead / network.log_odds_scale)
+        results.append(helper.make_tensor_value_info(ABSTAIN, TensorProto.BOOL, ["rows"]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET), *[helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] * bool(texts)],

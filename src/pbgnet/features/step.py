@@ -49,6 +49,10 @@ class Step(ABC):
         """What tells these rows apart, to the last bit in any batch. `cells` is its output for them."""
         return cells
 
+    def views(self, rows: Any, cells: Any) -> list[Any]:
+        """Each way in which a row can be recognised later, as its `identities` are one."""
+        return [self.identities(rows, cells)]
+
     @property
     def names(self) -> tuple[str, ...] | None:
         """The columns that it picks by name, if it does."""

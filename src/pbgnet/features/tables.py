@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbgnet import notices
 from pbgnet.errors import InputError
 from pbgnet.features.step import Step
 from pbgnet.features.texts import Ngrams, Sentences, TextFeatures
+from pbgnet.sample.cells import read_texts, show
 from pbgnet.sample.columns import Column, number_columns
+from pbgnet.sample.groups import repeating_ids
 from pbgnet.sample.inference import infer_columns
-from pbgnet.sample.ngrams import count_ngrams
+from pbgnet.sample.ngrams import count_ngrams, tells_labels
+from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import PriorSample
 from pbgnet.sample.tables import table_cells, texts_of
 
 # Enough buckets to tell two texts apart.
 _IDENTIFYING_BUCKETS = 256
+_MOST_JUDGED_TEXTS = 2000
 # In fewer prior rows, every column may look like an id.
 _ROWS_TO_JUDGE_COLUMNS = 10
 
@@ -46,6 +51,12 @@ class ReadCells(Step):
         counts = [count_ngrams(texts, _IDENTIFYING_BUCKETS)[0].toarray() for texts in texts_of(rows, self.columns)]
         return np.hstack([cells[:, : len(self.categories or ())], *counts], dtype=np.float64)
 
+    def views(self, rows: Any, cells: Any) -> list[Any]:
+        """A row is the same row with its text edited or left out."""
+        others = [j for j, column in enumerate(c for c in self.columns or () if c.used) if column.kind != "text"]
+        whole = self.identities(rows, cells)
+        return [whole, dense(cells[:, others])] if self.text and others else [whole]
+
     def arrays(self) -> dict[str, np.ndarray]:
         return self.text.arrays() if self.text else {}
 
@@ -67,15 +78,19 @@ class ReadCells(Step):
 class InferColumns:
     """The recipe that decides each column's kind. `declared` pairs names with the kinds that the user gave.
 
-    Text becomes hashed n-grams, or else the features of the pretrained `encoder`.
+    Text becomes hashed n-grams, or else the features of the pretrained `encoder`. An ensemble can ignore a useless
+    text, and one network cannot, so for that it is `choosy`: it keeps an undeclared text only if it tells the labels.
     """
 
     declared: tuple[tuple[Any, Any], ...] = ()
     encoder: str | None = None
+    choosy: bool = False
 
     def fit(self, prior: PriorSample) -> ReadCells:
         frame = prior.take()
-        columns = infer_columns(frame, dict(self.declared))
+        columns = infer_columns(frame, dict(self.declared), () if prior.grouped else repeating_ids(frame, prior.labels))
+        if self.choosy and any(column.used and not column.optional for column in columns):
+            columns = [_unless_useless(each, frame.iloc[:, j], prior.labels) for j, each in enumerate(columns)]
         if not any(column.used for column in columns):
             if len(frame) >= _ROWS_TO_JUDGE_COLUMNS or self.declared:
                 raise InputError("No column is left to learn from. Declare the columns' types (--type NAME=KIND).")
@@ -89,3 +104,11 @@ class InferColumns:
             return ReadCells(tuple(columns))
         text = Ngrams.fit(texts_of(frame, columns)) if self.encoder is None else Sentences(self.encoder)
         return ReadCells(tuple(columns), text)
+
+
+def _unless_useless(column: Column, cells: pd.Series, labels: np.ndarray) -> Column:
+    if not column.optional or tells_labels(read_texts(cells[:_MOST_JUDGED_TEXTS]), labels[:_MOST_JUDGED_TEXTS]):
+        return column
+    note = "its text shows no link to the labels in the prior rows"
+    notices.warn(f"Left out column {show(column.name)}: {note}. To use a column, declare its kind (--type NAME=KIND).")
+    return Column(column.name, "ignored", note=note)

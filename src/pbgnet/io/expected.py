@@ -14,10 +14,14 @@ UNNAMED = re.compile(r"column ([1-9][0-9]{0,8})")
 
 @dataclass(frozen=True)
 class Expected:
-    """`labelled` is false at prediction, where every row counts and none needs a label."""
+    """`labelled` is false at prediction, where every row counts and none needs a label.
+
+    The columns `also` are neither features nor labels, but were asked for.
+    """
 
     schema: Schema
     labelled: bool
+    also: tuple[str, ...] = ()
 
     @property
     def dialect(self) -> Dialect:

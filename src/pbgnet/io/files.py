@@ -35,6 +35,7 @@ class Data:
     dialect: Dialect = field(default_factory=Dialect)
     row_names: list[str] | None = None
     typed: pd.DataFrame | None = None  # a table's columns as the file has them
+    others: dict[str | None, Any] = field(default_factory=dict)  # columns that were asked for by name
 
 
 def read_data(

@@ -10,21 +10,33 @@ from pbgnet.errors import InputError
 from pbgnet.io.expected import Expected
 from pbgnet.io.files import Data, read_data
 from pbgnet.io.options import ReadOptions
+from pbgnet.sample.cells import show
 from pbgnet.sample.columns import match_columns
 from pbgnet.sample.names import listing, locate
 from pbgnet.sample.schema import Schema
 
 
 def read_for_model(
-    path: Path, schema: Schema, *, labelled: bool, target: str | None = None, options: ReadOptions
+    path: Path,
+    schema: Schema,
+    *,
+    labelled: bool,
+    target: str | None = None,
+    options: ReadOptions,
+    also: Sequence[str] = (),
 ) -> Data:
-    """Read a file in the way that the model's training file was read."""
-    expected = Expected(schema, labelled)
+    """Read a file in the way that the model's training file was read. The columns `also` must be there too."""
+    expected = Expected(schema, labelled, tuple(also))
     data = read_data(
         path, target=target or (expected.dialect.target if labelled else None), options=options, expected=expected
     )
     if labelled and data.y is None:
         raise InputError(f"{path} has no labels. Give the file that holds them too.")
+    present = list(data.X.columns) if isinstance(data.X, pd.DataFrame) else []
+    for name in also:
+        if (j := locate([name], present)[0]) is None:
+            raise InputError(f"{path} has no column {show(name)}, which the claims need. It has {listing(present)}.")
+        data.others[name] = data.X.iloc[:, j]
     if not isinstance(data.X, pd.DataFrame) or not expected.names:
         return data
     try:

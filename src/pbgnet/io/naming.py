@@ -62,7 +62,7 @@ def _find_target(path: Path, target: str, names: list[str], has_header: bool) ->
 
 def _find_labels(path: Path, frame: pd.DataFrame, names: list[str], expected: Expected) -> int:
     """For a model that was fitted in Python, and so knows no name for them."""
-    others = sorted(set(range(len(names))) - set(locate(expected.names, names)))
+    others = sorted(set(range(len(names))) - set(locate([*expected.names, *expected.also], names)))
     if len(others) > 1:
         classes = expected.schema.classes.labels
         others = [

@@ -1,85 +1,40 @@
 """Measuring the winner of a search on its bound rows, for every claim that its certificate makes."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pbgnet import progress
-from pbgnet.bounds import Certificate, Claim, Measurement, certify
+from pbgnet.bounds import Certificate, Claim
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.predictors import NETWORK, PRIOR
-from pbgnet.claims.risks import ERROR, Outcomes, Tally, tally_risks
+from pbgnet.claims.questions import OVERALL, TARGET, list_questions
+from pbgnet.claims.risks import ERROR, MISS, Outcomes, Tally, confusion
+from pbgnet.claims.targets import Target
+from pbgnet.learning.budget import Budget, Run
 from pbgnet.learning.contenders import Contender
-from pbgnet.learning.measurement import measure
-from pbgnet.learning.plans import PriorPlan
+from pbgnet.learning.deployment import Built, HeldOut
+from pbgnet.learning.measurement import measure, unit_shares
 from pbgnet.learning.posteriors import Posterior
 from pbgnet.learning.preparation import Prepared
-from pbgnet.learning.settings import Settings
+from pbgnet.learning.thresholds import Certify, Scored, starting_point, walk
 from pbgnet.model import layers
 from pbgnet.model.averages import PriorsOwn
+from pbgnet.model.decisions import Outputs
 from pbgnet.model.draws import Draw, Drawer, frozen_seed
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import DeployedNetwork
+from pbgnet.model.predictors import batches
 from pbgnet.model.weights import Weights
 from pbgnet.nn.base import Network
-from pbgnet.nn.gaussian import VOTES
-from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Classes
+from pbgnet.sample.subgroups import Breakdown, subgroup_masks
 from pbgnet.storage.header import Deployed
 
 # A backbone runs in float32, whose rounding moves a risk by about 10⁻⁷ from one processor to another.
 _BACKBONE_ERROR = 1e-5
-
-
-@dataclass(frozen=True)
-class Run:
-    """The rows of one fit, and what fixes its randomness."""
-
-    sample: Sample
-    fingerprint: str
-    seed: int
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What every candidate's claims are paid from.
-
-    Attributes:
-        priors: How many priors compete.
-        networks: How many ways to a deployed network do. The learned priors count as one, since they hand over one.
-    """
-
-    delta: float
-    priors: int
-    networks: int
-    sampling_delta: float | None
-    passes: int | None
-
-    @classmethod
-    def of(cls, s: Settings, contenders: Sequence[Contender]) -> "Budget":
-        learned = sum(contender.plan.source == "learned" for contender in contenders)
-        return cls(s.delta, len(contenders), len(contenders) - learned + min(learned, 1), s.sampling_delta, s.passes)
-
-    def certify(
-        self,
-        measured: Measurement,
-        posterior: Posterior,
-        plan: PriorPlan,
-        rule: str | None = None,
-        claims: Iterable[Claim] = (),
-    ) -> Certificate:
-        return certify(
-            measured,
-            self.delta,
-            priors=self.priors,
-            scale_index=posterior.scale_index,
-            sampling_delta=self.sampling_delta,
-            rule=rule,
-            catoni=plan.informed,
-            votes=VOTES,
-            claims=claims,
-        )
 
 
 @dataclass(frozen=True)
@@ -89,69 +44,155 @@ class Winner:
     posterior: Posterior
 
 
+class Certified(NamedTuple):
+    """The claims about a deterministic predictor, with what the model's record keeps beside them."""
+
+    claims: list[Claim]
+    breakdowns: tuple[Breakdown, ...] = ()
+    confusion: tuple[tuple[int, int, int], ...] = ()
+    deployed: DeployedNetwork | None = None
+
+
+class _Option(NamedTuple):
+    """A network that could be deployed, and the theorem that covers it."""
+
+    record: Deployed
+    network: FixedNetwork
+    data: Prepared
+    certify: Certify
+    held_out: HeldOut | None = None
+
+
 def certify_winner(
-    winner: Winner, rule: str | None, built: tuple[Contender, FixedNetwork] | None, budget: Budget, run: Run
-) -> tuple[Certificate | None, DeployedNetwork | None]:
+    winner: Winner, rule: str | None, built: tuple[Contender, Built] | None, budget: Budget, run: Run
+) -> tuple[Certificate | None, Certified]:
     """`rule` is None to deploy the posterior. `built` is the network that the learned priors handed over, if any."""
     plan, data = winner.contender.plan, winner.contender.data
     if not plan.architecture.certified:
-        return None, None
+        return None, Certified([])
     weights = Weights(plan.architecture, winner.posterior.network)
     seed = frozen_seed(run.seed, weights, data.features, run.fingerprint, len(data.prior_rows))
     measured = measure(winner.posterior.network, data.bound_rows, seed, budget.passes)
     measured = replace(measured, feature_error=_BACKBONE_ERROR if data.features.rough else 0.0)
-    claims = prior_claims(winner.contender, winner.prior, budget, run.seed) if plan.informed else []
 
     options = []
     if built is not None and built[0].data.features.steps == data.features.steps:
-        options.append(_certify_built(*built, budget, run))
+        options.append(_built(*built, budget))
     if rule == NETWORK and plan.source != "learned":
         drawer = Drawer(weights, data.features, run.sample.X.shape[1:], seed, "deployment")
-        options.append(_certify_best_draw(winner, drawer, budget, run))
-    deployed, own_claims = min(options, key=lambda option: option[1][0].bound) if options else (None, [])
+        options.append(_best_draw(winner, drawer, budget))
+    own = _certify_network(options, run) if options else Certified([])
+    of_prior = []
+    if rule == PRIOR:
+        outcomes, breakdowns = _with_subgroups(_prior_outcomes(winner.contender, winner.prior, run.seed), data, run)
+        certify_prior = partial(holdout_claim, PRIOR, delta=budget.delta, priors=budget.priors)
+        questions = list_questions(_labels(run), list(outcomes.subgroups))
+        own = Certified(
+            [certify_prior(q.tally(_labels(run), outcomes)) for q in questions], breakdowns, confusion(outcomes)
+        )
+    elif plan.informed:
+        of_prior = [prior_claim(winner.contender, winner.prior, budget, run)]
     rule = rule or plan.architecture.predictor
-    return budget.certify(measured, winner.posterior, plan, rule, [*own_claims, *claims]), deployed
+    return budget.certify(measured, winner.posterior, plan, rule, [*own.claims, *of_prior]), own
 
 
-def prior_claims(contender: Contender, prior: Network, budget: Budget, seed: int) -> list[Claim]:
-    """Those about the prior's own predictor, the one on its error first."""
+def prior_claim(contender: Contender, prior: Network, budget: Budget, run: Run) -> Claim:
+    """On the error of the prior's own predictor."""
+    tally = OVERALL.tally(_labels(run), _prior_outcomes(contender, prior, run.seed))
+    return holdout_claim(PRIOR, tally, budget.delta, budget.priors)
+
+
+def _labels(run: Run) -> tuple[Any, ...]:
+    return Classes.of(run.sample.classes).values
+
+
+def _prior_outcomes(contender: Contender, prior: Network, seed: int) -> Outcomes:
     data = contender.data
-    outcomes = PriorsOwn(prior, data.features, seed, data.bound_rows.device).outcomes(data.bound_cells)
-    tallies = tally_risks(outcomes, Classes.of(data.bound_cells.classes).values)
-    return [holdout_claim(PRIOR, tally, budget.delta, budget.priors) for tally in tallies]
+    return PriorsOwn(prior, data.features, seed, data.bound_rows.device).outcomes(data.bound_cells)
 
 
-def _outcomes(network: FixedNetwork, data: Prepared) -> Outcomes:
-    return network.outcomes(data.bound_read if network.runs_backbone else data.bound_cells)
+def _with_subgroups(outcomes: Outcomes, data: Prepared, run: Run) -> tuple[Outcomes, tuple[Breakdown, ...]]:
+    if not run.goals.breakdowns:
+        return outcomes, ()
+    prior_rows, bound_rows = np.split(run.sample.order(run.seed), [len(data.prior_rows)])
+    breakdowns = tuple(each.settled(run.sample.X.iloc[prior_rows]) for each in run.goals.breakdowns)
+    return outcomes._replace(subgroups=subgroup_masks(breakdowns, run.sample.X, bound_rows)), breakdowns
 
 
-def _certify_built(
-    contender: Contender, network: FixedNetwork, budget: Budget, run: Run
-) -> tuple[DeployedNetwork, list[Claim]]:
-    tallies = tally_risks(_outcomes(network, contender.data), Classes.of(run.sample.classes).values)
-    record = Deployed(contender.plan.architecture, len(contender.data.prior_rows), None, network.log_odds_scale)  # type: ignore[arg-type]
-    return DeployedNetwork(record, network), [holdout_claim(NETWORK, t, budget.delta, budget.networks) for t in tallies]
+def _built(contender: Contender, built: Built, budget: Budget) -> _Option:
+    data, network = contender.data, built.network
+    record = Deployed(contender.plan.architecture, len(data.prior_rows), None, network.log_odds_scale)  # type: ignore[arg-type]
+    certify_network = partial(holdout_claim, NETWORK, delta=budget.delta, priors=budget.networks)
+    return _Option(record, network, data, certify_network, built.held_out)
 
 
-def _certify_best_draw(winner: Winner, drawer: Drawer, budget: Budget, run: Run) -> tuple[DeployedNetwork, list[Claim]]:
-    plan, rows = winner.contender.plan, winner.contender.data.bound_rows
-    count = plan.architecture.draw_count(len(rows))
+def _best_draw(winner: Winner, drawer: Drawer, budget: Budget) -> _Option:
+    plan, data = winner.contender.plan, winner.contender.data
+    rows, n = data.bound_rows, data.bound_cells.unit_count
+    count, shares = plan.architecture.draw_count(n), unit_shares(rows.half)
     terms = DrawTerms(budget.delta, budget.networks, winner.posterior.scale_index, count, catoni=plan.informed)
 
-    def claim(draw: Draw, tally: Tally) -> Claim:
-        return terms.claim(NETWORK, tally, draw.log_ratio, draw.network.size)
+    def certifier(draw: Draw) -> Certify:
+        return partial(terms.claim, NETWORK, log_ratio=draw.log_ratio, weights=draw.network.size)
 
     # They are ranked on training's features. The one that is kept is then measured as it will be run.
-    draws, errors = [drawer.draw(index) for index in range(count)], np.zeros(count, int)
+    draws, errors = [drawer.draw(index) for index in range(count)], np.zeros(count)
     with progress.task("Choosing among draws", len(rows)) as advance:
         for part in rows.in_order(draws[0].network.breadth) if count > 1 else ():
             x, labels = rows.features(part).astype(np.float64), rows.labels[part]
             for draw in draws:
                 outputs = layers.run(draw.network.layers, x)[0]
                 predicted = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(1)
-                errors[draw.index] += np.count_nonzero(ERROR.loss(labels, predicted, None))
+                errors[draw.index] += shares[part] @ ERROR.loss(labels, predicted, None)
             advance(len(labels))
-    best = min(draws, key=lambda draw: claim(draw, Tally(ERROR.name, int(errors[draw.index]), len(rows))).bound)
-    (tally,) = ERROR.tallies(_outcomes(best.network, winner.contender.data), run.sample.classes.tolist())
-    record = Deployed(plan.architecture, len(run.sample) - len(rows), best.index, best.network.log_odds_scale)  # type: ignore[arg-type]
-    return DeployedNetwork(record, best.network), [claim(best, tally)]
+    best = min(draws, key=lambda draw: certifier(draw)(Tally(ERROR.name, errors[draw.index], n)).bound)
+    record = Deployed(plan.architecture, len(data.prior_rows), best.index, best.network.log_odds_scale)  # type: ignore[arg-type]
+    return _Option(record, best.network, data, certifier(best))
+
+
+def _scored(option: _Option, run: Run) -> Scored:
+    network = option.network
+    bound = option.data.bound_read if network.runs_backbone else option.data.bound_cells
+    parts = []
+    with progress.task("Measuring", len(bound)) as advance:
+        for part in batches(bound):
+            parts.append(network.run(bound.take(part), careful=True))
+            advance(part.stop - part.start)
+    outputs = Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+    return Scored(outputs, network.log_odds_scale, _unpredicted(bound.labels, bound.groups), _labels(run))
+
+
+def _unpredicted(labels: np.ndarray, groups: np.ndarray | None) -> Outcomes:
+    return Outcomes(labels, np.zeros(len(labels), int), np.ones(len(labels), bool), groups)
+
+
+def _certify_network(options: list[_Option], run: Run) -> Certified:
+    """The option with the least bound on its error is kept first. Only then does it get a threshold."""
+    labels, target = _labels(run), run.goals.target
+    option, scored = min(
+        ((each, _scored(each, run)) for each in options),
+        key=lambda pair: pair[0].certify(OVERALL.tally(labels, *pair[1].outcomes(None))).bound,
+    )
+    record, network = option.record, option.network
+    if target is not None:
+        record = replace(record, walk=walk(target, scored, _starting_point(target, option, labels), option.certify))
+        assert record.walk is not None
+        network = replace(network, threshold=scored.threshold(target, record.walk.last))
+    outcomes, answers = scored.outcomes(network.threshold)
+    outcomes, breakdowns = _with_subgroups(outcomes, option.data, run)
+    drawn, grouped = record.draw is not None, outcomes.groups is not None
+    questions = list_questions(labels, list(outcomes.subgroups), target, drawn=drawn, grouped=grouped)
+    claims = [option.certify(question.tally(labels, outcomes, answers)) for question in questions]
+    # The test at the deployed threshold was chosen for passing, so only the target itself is proved.
+    claims = [replace(claim, bound=target.level) if target and claim.section == TARGET else claim for claim in claims]
+    return Certified(claims, breakdowns, confusion(outcomes), DeployedNetwork(record, network))
+
+
+def _starting_point(target: Target, option: _Option, labels: tuple[Any, ...]) -> int:
+    if target.risk == MISS.name:
+        return 0
+    assert option.held_out is not None  # a drawn network can have no other target
+    held = option.data.prior_rows.half[option.held_out.rows]
+    outputs = Outputs(option.held_out.outputs, None)
+    scored = Scored(outputs, option.network.log_odds_scale, _unpredicted(held.labels, held.groups), labels)
+    return starting_point(target, scored, option.data.bound_cells.unit_count / held.unit_count, option.certify)

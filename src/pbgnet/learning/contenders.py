@@ -61,7 +61,7 @@ def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> li
     table = isinstance(sample.X, pd.DataFrame)
     # Dropping a twin or an oversized network looks at prior rows. With several splits those are another
     # prior's bound rows, which must not decide its share of δ.
-    may_prune = source is None and len({prior_row_count(s, len(sample), table) for s in candidates}) == 1
+    may_prune = source is None and len({prior_row_count(s, sample.unit_count, table) for s in candidates}) == 1
     preparer, transfer = Preparer(sample, seed, merge_twins=may_prune), None
     outputs = 1 if len(sample.classes) == 2 else len(sample.classes)
     posteriors: dict[tuple[PriorPlan, Prepared], list[PosteriorPlan]] = {}
@@ -78,7 +78,7 @@ def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> li
 
 
 def prior_row_count(s: Settings, n: int, table: bool) -> int:
-    """How many rows are kept from the bound. At least one row stays."""
+    """How many of n rows, or of n groups, are kept from the bound. At least one stays."""
     if s.prior_fraction is not None:
         count = round(s.prior_fraction * n)
     elif s.backbone == TREES or s.blends(table, _ENSEMBLE_FRACTION * n):
@@ -93,8 +93,8 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
 
 
 def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) -> Iterator[tuple[PriorPlan, Prepared]]:
-    n, table = len(preparer.sample), isinstance(preparer.sample.X, pd.DataFrame)
-    count = prior_row_count(s, n, table)
+    n, table = preparer.sample.unit_count, isinstance(preparer.sample.X, pd.DataFrame)
+    count = preparer.sample.rows_in(preparer.seed, prior_row_count(s, n, table))
     if s.blends(table, count):
         data = preparer.prepare(s, count, _AS_THEY_ARE)
         record = data.features.backbone.record()

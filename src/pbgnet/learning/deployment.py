@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -15,10 +16,12 @@ from pbgnet.learning.plans import PriorPlan
 from pbgnet.learning.priors import build_prior
 from pbgnet.learning.rows import PriorRows
 from pbgnet.model.backbones import backbone_layers
+from pbgnet.model.decisions import Outputs
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.nn.base import Network
 from pbgnet.nn.building import arrays_of
 from pbgnet.sample.rows import flat
+from pbgnet.sample.sample import PriorSample
 
 # Each fold trains the recipe once more, so there are few.
 _FOLDS = 3
@@ -42,15 +45,27 @@ class Offer:
     prior: Network
 
 
+class HeldOut(NamedTuple):
+    """Some prior `rows`, and the (rows, classes) outputs there of a like network that never saw them."""
+
+    rows: np.ndarray
+    outputs: np.ndarray
+
+
+class Built(NamedTuple):
+    network: FixedNetwork
+    held_out: HeldOut
+
+
 def choose_network(
     offers: Sequence[Offer], row_shape: tuple[int, ...], seed: int, n_jobs: int | None
-) -> tuple[int, FixedNetwork]:
+) -> tuple[int, Built]:
     """Which offer does best on prior rows that it did not train on, and its network at its mean weights.
 
     The same held-out outputs set the scale that makes its outputs log-odds. All offers have the same rows.
     """
     labels = offers[0].rows.labels
-    folds, best, scale = _folds(len(labels)), 0, 1.0
+    folds, best, scale, held_out = _folds(offers[0].rows.half), 0, 1.0, None
     # A backbone that trained on the prior rows has seen every fold, and would make its head look sure of them.
     backbone = offers[0].features.backbone
     seen = backbone is not None and backbone.built_in and backbone.record().fitted_here
@@ -60,10 +75,14 @@ def choose_network(
         by_offer = [np.concatenate(outputs[k : k + len(folds)]) for k in range(0, len(outputs), len(folds))]
         scales, losses = zip(*(_calibrate(each, labels[np.concatenate(folds)]) for each in by_offer), strict=True)
         best = int(np.argmin(losses))
-        scale = 1.0 if seen else scales[best]
+        scale, held_out = 1.0 if seen else scales[best], HeldOut(np.concatenate(folds), by_offer[best])
     chosen = offers[best]
     network = at_means(chosen.prior, chosen.features.encoder)
-    return best, replace(network, backbone=backbone_layers(chosen.features.backbone, row_shape), log_odds_scale=scale)
+    network = replace(network, backbone=backbone_layers(chosen.features.backbone, row_shape), log_odds_scale=scale)
+    if held_out is None:  # an ensemble's features of the prior rows are held out already
+        rows = chosen.rows[: _FOLDS * _MOST_HELD_ROWS]
+        held_out = HeldOut(np.arange(len(rows)), _outputs(chosen.prior, rows))
+    return best, Built(network, held_out)
 
 
 def at_means(prior: Network, encoder: Encoder) -> FixedNetwork:
@@ -79,20 +98,27 @@ def at_means(prior: Network, encoder: Encoder) -> FixedNetwork:
     return FixedNetwork(encoder, weights, biases, prior.activation, prior.image_shape)
 
 
-def _folds(rows: int) -> list[np.ndarray]:
-    """The rows to hold out in turn. Prior rows are in random order already."""
-    if rows < _FEWEST_ROWS:
+def _folds(prior: PriorSample) -> list[np.ndarray]:
+    """The rows to hold out in turn, in whole groups. Prior rows are in random order already."""
+    if prior.unit_count < _FEWEST_ROWS:
         return []
-    folds = np.array_split(np.arange(rows), _FOLDS)
-    return [fold[:_MOST_HELD_ROWS] for fold in folds[: math.ceil(_ENOUGH_HELD_ROWS / len(folds[0]))]]
+    ranks = prior.ranks
+    starts = np.searchsorted(ranks, [part[0] for part in np.array_split(np.arange(prior.unit_count), _FOLDS)])
+    folds = np.split(np.arange(len(prior)), starts[1:])[: math.ceil(_ENOUGH_HELD_ROWS / starts[1])]
+    return [fold[ranks[fold] <= ranks[fold[:_MOST_HELD_ROWS][-1]]] for fold in folds]
 
 
 def _held_out_outputs(plan: PriorPlan, rows: PriorRows, held: np.ndarray, seed: int) -> np.ndarray:
-    """(held, classes): the outputs of the same recipe, trained without these rows."""
-    prior = build_prior(plan, rows[np.setdiff1d(np.arange(len(rows)), held)], seed)
-    network, unseen = at_means(prior, rows.encoder or PLAIN), rows[held]
-    outputs = np.concatenate([network.outputs(flat(unseen.half.take(part))) for part in unseen.in_order()])
-    return np.pad(outputs, [(0, 0), (1, 0)]) if outputs.shape[1] == 1 else outputs
+    """The outputs of the same recipe, trained without these rows."""
+    return _outputs(build_prior(plan, rows[np.setdiff1d(np.arange(len(rows)), held)], seed), rows[held])
+
+
+def _outputs(prior: Network, rows: PriorRows) -> np.ndarray:
+    """(rows, classes)."""
+    network = at_means(prior, rows.encoder or PLAIN)
+    return Outputs.of(
+        np.concatenate([network.outputs(flat(rows.half.take(part))) for part in rows.in_order()]), None
+    ).values
 
 
 def _calibrate(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from pbgnet import progress
 from pbgnet.bounds import Measurement
-from pbgnet.claims.risks import ERROR
+from pbgnet.claims.risks import ERROR, baseline_risk
 from pbgnet.learning.rows import BoundRows, Rows
 from pbgnet.model.model import Model
 from pbgnet.nn.base import Network, predicted
 from pbgnet.nn.evaluation import float64_device, frozen, working_breadth
 from pbgnet.nn.noise import RowNoise
 from pbgnet.sample.keys import derive_key, words
-from pbgnet.sample.sample import Sample
+from pbgnet.sample.sample import Half, Sample
 
 MEASUREMENT = "measurement"
 
@@ -40,31 +40,43 @@ def default_passes(network: Network, n: int) -> int:
 
 @torch.no_grad()
 def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = None) -> Measurement:
-    """L̂, the plain mean over exactly these rows, with the KL and the numerical error that go with it."""
+    """L̂, the plain mean over exactly these rows or groups, with the KL and the numerical error that go with it."""
     network, rows, n = frozen(network, rows.device), replace(rows, device=float64_device(rows.device)), len(rows)
     passes = passes or default_passes(network, n)
+    shares, units = torch.from_numpy(unit_shares(rows.half)).to(rows.device), rows.half.unit_count
     key, total, squares = derive_key(seed, MEASUREMENT), 0.0, 0.0
     with progress.task("Measuring", n) as advance:
         for part in rows.in_order(working_breadth(network)):
             x, labels = rows.take(part, torch.float64)
             if network.exact:
                 losses = _expected_losses(network(x)[:, 0], labels)
-                total, squares = total + float(losses.sum()), squares + float(losses.square().sum())
+                total, squares = (
+                    total + float((shares[part] * losses).sum()),
+                    squares + float((shares[part] * losses.square()).sum()),
+                )
             else:
                 draw = network.sampler(x)
                 for index in range(passes):
                     scores = draw(RowNoise(words(key, index * n + np.arange(part.start, part.stop))))
-                    total += float((ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)).sum())
+                    total += float(
+                        shares[part][ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)].sum()
+                    )
             advance(len(labels))
     return Measurement(
-        risk=total / n if network.exact else total / (passes * n),
+        risk=min(1.0, total / units if network.exact else total / (passes * units)),
         kl=float(network.kl()),
-        n=n,
-        terms=None if network.exact else passes * n,
+        n=units,
+        terms=None if network.exact else passes * units,
         output_error=network.output_error(),
-        tandem_risk=squares / n if network.exact else None,
-        baseline_risk=1 - int(np.bincount(rows.labels).max()) / n,
+        tandem_risk=min(1.0, squares / units) if network.exact else None,
+        baseline_risk=baseline_risk(rows.labels, rows.half.groups),
+        grouped=rows.half.grouped,
     )
+
+
+def unit_shares(half: Half) -> np.ndarray:
+    """Each row's weight: one, or its share of its group."""
+    return 1 / np.bincount(ranks := half.ranks)[ranks]
 
 
 def _expected_losses(average: Tensor, labels: Tensor) -> Tensor:

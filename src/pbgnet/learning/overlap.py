@@ -20,20 +20,30 @@ def short_digests(rows: Any) -> np.ndarray:
     return words(digests, 0) >> np.uint64(64 - _BITS)
 
 
-def refuse_overlap(samples: tuple[tuple[int, ...], ...], rows: Any) -> None:
-    """Refuse rows that hold more of a sample than their own rate of repeats explains.
+def shared_rows(samples: tuple[tuple[int, ...], ...], views: list[Any]) -> tuple[int, int, int] | None:
+    """The first of the samples that the rows, in any of their `views`, hold more of than their repeats explain.
 
-    The `samples` are of the source's rows, and then of the rows of each model that it was transferred from.
+    It gives that sample's number, how many of its digests were found, and how many it has.
     """
-    digests, counts = np.unique(short_digests(rows), return_counts=True)
-    n = rows.shape[0]
-    # Good and Turing's estimate of the chance that an independent row is among these.
-    chance = min(1.0, 1 - (int((counts == 1).sum()) - 1) / n + n / 2**_BITS)
-    for generation, listed in enumerate(samples):
-        sample = np.unique(np.array(listed, np.uint64))
-        if (found := int(np.isin(sample, digests).sum())) > binom.isf(_FALSE_ALARM, len(listed), chance):
-            how = "was transferred from one that was fitted" if generation else "was fitted"
-            raise VoidCertificateError(
-                f"The model given as `prior` {how} on some of these very rows: {found} of a sample of {len(sample)} "
-                "are here. Leave out the rows that it saw, or use prior='learned', which sets some aside."
-            )
+    for rows in views:
+        digests, counts = np.unique(short_digests(rows), return_counts=True)
+        n = rows.shape[0]
+        # Good and Turing's estimate of the chance that an independent row is among these.
+        chance = min(1.0, 1 - (int((counts == 1).sum()) - 1) / n + n / 2**_BITS)
+        for generation, listed in enumerate(samples):
+            sample = np.unique(np.array(listed, np.uint64))
+            most = binom.isf(_FALSE_ALARM, min(len(listed), SAMPLED_ROWS), chance)
+            if (found := int(np.isin(sample, digests).sum())) > most:
+                return generation, found, len(sample)
+    return None
+
+
+def refuse_overlap(samples: tuple[tuple[int, ...], ...], views: list[Any]) -> None:
+    """The `samples` are of the source's rows, and then of the rows of each model that it was transferred from."""
+    if shared := shared_rows(samples, views):
+        generation, found, size = shared
+        how = "was transferred from one that was fitted" if generation else "was fitted"
+        raise VoidCertificateError(
+            f"The model given as `prior` {how} on some of these very rows: {found} of a sample of {size} "
+            "are here. Leave out the rows that it saw, or use prior='learned', which sets some aside."
+        )

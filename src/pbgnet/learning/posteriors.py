@@ -62,14 +62,14 @@ def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float
 
 
 def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: int) -> Posterior:
-    posterior = Posterior(objective.network)
+    posterior, n = Posterior(objective.network), rows.half.unit_count
 
     def record(step: int, risk: float) -> bool:
         with torch.no_grad():
             kl = float(objective.network.kl())
         if not math.isfinite(risk + kl):
             return True
-        bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, len(rows), objective.delta)
+        bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, n, objective.delta)
         posterior.history.append(Checkpoint(step, risk, kl, bound))
         return False
 
@@ -81,7 +81,7 @@ def train_on_linear_loss(
     network: Network, plan: PosteriorPlan, prior: PriorPlan, rows: BoundRows, seed: int, effort: float
 ) -> Posterior:
     """The linear loss with L2 on four fifths of the rows. The other fifth picks the checkpoint."""
-    cut = max(1, int(len(rows) * (1 - _VALIDATION_FRACTION)))
+    cut = rows.half.cut_before(int(len(rows) * (1 - _VALIDATION_FRACTION))) or len(rows)
     training, validation = rows[:cut], rows[cut:] if cut < len(rows) else rows
     generator = torch_generator(seed, "noise", rows.device)
     best, stale = Posterior(network, validation_loss=math.inf), 0

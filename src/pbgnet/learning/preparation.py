@@ -22,7 +22,7 @@ from pbgnet.learning.rows import BoundRows, PriorRows, Rows, worth_caching
 from pbgnet.learning.settings import TREES, Settings
 from pbgnet.sample.columns import number_columns
 from pbgnet.sample.rows import take_rows
-from pbgnet.sample.sample import BoundSample, Sample, shuffled
+from pbgnet.sample.sample import BoundSample, Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +57,9 @@ class SplitCells:
             self.prior = self.prior.with_rows(
                 np.concatenate([stage.held_out, self.prior.take(slice(len(stage.held_out), None))])
             )
-        sampled = shuffled(len(stage.sample), seed)[:SAMPLED_ROWS]
-        identities = self.steps[0].identities(take_rows(rows, sampled), stage.read.X[sampled])
-        self.row_sample = tuple(short_digests(identities).tolist())
+        sampled = stage.sample.order(seed)[:SAMPLED_ROWS]
+        views = self.steps[0].views(take_rows(rows, sampled), stage.read.X[sampled])
+        self.row_sample = tuple(digest for view in views for digest in short_digests(view).tolist())
         self.prepared: dict[Any, Prepared] = {}
 
     def through(self, encoder: Encoder, encoding: str) -> Prepared:
@@ -115,10 +115,11 @@ def _step_recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Reci
     if own and not _is_scaler(s, X):
         return (FitTransformer(s.preprocessor),)
     declared = tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())
-    first: Recipe = InferColumns(declared, str(s.backbone) if embeds else None)
+    ensemble = s.backbone == TREES or s.blends(table, prior_rows)
+    first: Recipe = InferColumns(declared, str(s.backbone) if embeds else None, choosy=not (ensemble or embeds))
     if not infers:
         first = ReadCells(tuple(number_columns(X)) if table else None)
-    if s.backbone == TREES or s.blends(table, prior_rows):
+    if ensemble:
         return first, TrainEnsemble(s.backbone == TREES, s.prior_epochs, s.prior_learning_rate, seed, s.device)
     return (first,)
 

@@ -159,7 +159,7 @@ def fit_regularised(network: Network, rows: Rows, schedule: Schedule, seed: int)
     Classes that lie apart get a margin: each row is pushed towards the boundary (Goodfellow et al. 2015), by
     a part of the nearest rows' distance from it. A network that learns rows by heart gets noisy hidden units.
     """
-    held, push, noise = min(len(rows) // 5, _MOST_TRIAL_ROWS), 0.0, 0.0
+    held, push, noise = rows.half.cut_before(min(len(rows) // 5, _MOST_TRIAL_ROWS)), 0.0, 0.0
     if held and len(network.stack) > 1:
         _learn(
             network, rows[held:], replace(schedule, steps=1 + schedule.steps // _TRIAL_SAVING), seed, "Sizing the prior"

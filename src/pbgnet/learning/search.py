@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass, replace
 from pbgnet.bounds import Certificate, Measurement
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.kernels.noise import torch_generator
-from pbgnet.learning.certification import Budget, Run, Winner, certify_winner, prior_claims
+from pbgnet.learning.budget import Budget, Run
+from pbgnet.learning.certification import Certified, Winner, certify_winner, prior_claim
 from pbgnet.learning.contenders import Contender
-from pbgnet.learning.deployment import Offer, choose_network
+from pbgnet.learning.deployment import Built, Offer, choose_network
 from pbgnet.learning.jobs import run_jobs
 from pbgnet.learning.measurement import default_passes, measure
 from pbgnet.learning.objectives import RAMP, Bound
@@ -21,8 +22,6 @@ from pbgnet.learning.published import METHODS
 from pbgnet.learning.rows import BoundRows
 from pbgnet.learning.settings import Settings
 from pbgnet.limits import MAX_DRAWN_WEIGHTS
-from pbgnet.model.fixed import FixedNetwork
-from pbgnet.model.model import DeployedNetwork
 from pbgnet.nn.base import Network
 from pbgnet.sample.keys import derive_key
 from pbgnet.storage.header import Candidate
@@ -47,7 +46,7 @@ class Result:
     posterior: Posterior
     certificate: Certificate | None
     candidates: tuple[Candidate, ...]
-    deployed: DeployedNetwork | None
+    certified: Certified
 
 
 def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
@@ -56,7 +55,11 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
     The priors, and any network that they deploy, are built first and never touched again. So bound rows can drop
     one but not alter it. Of the settings, it reads only those that no candidate can change.
     """
-    rule, seed, budget = _rule(s.deploy, contenders), run.seed, Budget.of(s, contenders)
+    rule, seed, budget = (
+        _rule(NETWORK if run.goals and s.deploy == "auto" else s.deploy, contenders),
+        run.seed,
+        Budget.of(s, contenders),
+    )
     source = s.source and copy.deepcopy(s.source.weights.network).to(s.device)
     jobs = [(c.plan, c.data.prior_rows, seed, source) for c in contenders]
     priors: list[Network] = run_jobs(build_prior, jobs, "Priors", s.n_jobs)
@@ -68,7 +71,7 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
         fits = [c.plan.source != "learned" or c.data.features.steps == built[0].data.features.steps for c in contenders]
         alive = [candidate for candidate in candidates if fits[candidate[0]]]
     if rule == PRIOR and len(contenders) > 1:
-        holdouts = [prior_claims(c, prior, budget, seed)[0].bound for c, prior in zip(contenders, priors, strict=True)]
+        holdouts = [prior_claim(c, prior, budget, run).bound for c, prior in zip(contenders, priors, strict=True)]
         alive = [candidate for candidate in candidates if candidate[0] == holdouts.index(min(holdouts))]
 
     best: dict[tuple[int, PosteriorPlan], tuple[float, Posterior]] = {}
@@ -98,8 +101,8 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
         for k, plan in candidates
     )
     winner = Winner(contenders[chosen[0]], priors[chosen[0]], best[chosen][1])
-    certificate, deployed = certify_winner(winner, rule, built, budget, run)
-    return Result(winner.contender, winner.posterior, certificate, listed, deployed)
+    certificate, certified = certify_winner(winner, rule, built, budget, run)
+    return Result(winner.contender, winner.posterior, certificate, listed, certified)
 
 
 def _rule(deploy: str, contenders: Sequence[Contender]) -> str | None:
@@ -117,7 +120,7 @@ def _rule(deploy: str, contenders: Sequence[Contender]) -> str | None:
 
 def _build_network(
     contenders: Sequence[Contender], priors: list[Network], run: Run, n_jobs: int | None
-) -> tuple[Contender, FixedNetwork] | None:
+) -> tuple[Contender, Built] | None:
     """The network of the best learned prior, among those with the most prior rows, whose bound rows no other saw."""
     learned = [(c, prior) for c, prior in zip(contenders, priors, strict=True) if c.plan.source == "learned"]
     if not learned:
@@ -151,7 +154,9 @@ def _try(
         options = [METHODS[prior_plan.recipe].train(network, rows, schedule, delta, seed)]
     else:
         generator = torch_generator(seed, "noise", rows.device)
-        objective = Bound(network, len(rows), delta, generator, ramp=RAMP if prior_plan.source == "random" else 0)
+        objective = Bound(
+            network, rows.half.unit_count, delta, generator, ramp=RAMP if prior_plan.source == "random" else 0
+        )
         options = [train_on_bound(objective, rows, schedule, seed)]
     if prior_plan.source != "random":
         options.append(replace(options[0], network=prior.at_prior()))
@@ -159,7 +164,9 @@ def _try(
     def score(posterior: Posterior) -> float:
         sample = rows[:_MOST_RANKING_ROWS]
         passes = max(1, (budget.passes or default_passes(posterior.network, len(sample))) // _RANKING_SAVING)
-        measured = replace(measure(posterior.network, sample, derive_key(seed, "ranking"), passes), n=len(rows))
+        measured = replace(
+            measure(posterior.network, sample, derive_key(seed, "ranking"), passes), n=rows.half.unit_count
+        )
         return _ranking_bound(measured, posterior, prior_plan, budget)
 
     return min(((score(option), option) for option in options), key=lambda scored: scored[0])

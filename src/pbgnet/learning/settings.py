@@ -86,6 +86,14 @@ Widths = Annotated[tuple[Width, ...], Field(max_length=MAX_HIDDEN_LAYERS)]
 Amount = StrictInt | StrictFloat
 AboveZero = Annotated[Annotated[Amount, Field(gt=0, lt=math.inf)] | None, must_be("above zero")]
 Fraction = Annotated[Annotated[Amount, Field(gt=0, lt=1)] | None, must_be("between 0 and 1")]
+OneRate = Annotated[
+    Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=1)] | None,
+    must_be("a dict from one class to a rate between 0 and 1, such as {'died': 0.1}"),
+]
+ReportBy = Annotated[
+    InstanceOf[str] | InstanceOf[Mapping] | Annotated[Any, _having("__len__")] | None,
+    must_be("a list of columns' names"),
+]
 Draws = Annotated[Annotated[StrictInt, Field(ge=1, le=10**7)] | None, must_be("a whole number from 1 to 10,000,000")]
 BatchSize = Annotated[Annotated[StrictInt, Field(ge=1, le=10**9)] | None, must_be("a whole number from 1 to 10⁹")]
 Passes = Annotated[
@@ -130,6 +138,10 @@ class Settings(Record):
     epochs: AboveZero = None
     batch_size: BatchSize = None
     weight_decay: Annotated[Amount, Field(ge=0, lt=math.inf), must_be("zero or more")] = 0.0
+    max_miss_rate: OneRate = None
+    min_precision: OneRate = None
+    max_error: Fraction = None
+    report_by: ReportBy = None
     n_jobs: Any = None
     device: Annotated[str, BeforeValidator(check_device)] = "cpu"
 
@@ -165,6 +177,10 @@ class Settings(Record):
         require(
             self.source or (isinstance(self.prior, str) and self.prior in named),
             f"prior is {self.prior!r}, but must be {listing(named)} or a model already fitted on another task",
+        )
+        require(
+            sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
+            "max_miss_rate, min_precision and max_error each set the one threshold. Choose one of them",
         )
         require(
             self.sampling_delta is None or self.sampling_delta < self.delta,

@@ -46,7 +46,7 @@ class Transfer:
         self.rows, first = schema.align(sample.X), self.features.steps[0]
         self.read = replace(sample, X=self.features.read(self.rows, device), categories=first.categories)
         self.cells = replace(sample, X=self.features.above(self.read.X, device))
-        refuse_overlap((source.fit.row_sample, *source.fit.earlier_samples), first.identities(self.rows, self.read.X))
+        refuse_overlap((source.fit.row_sample, *source.fit.earlier_samples), first.views(self.rows, self.read.X))
         self._prepared: dict[int, Prepared] = {}
 
     def priors(self, s: Settings, outputs: int) -> Iterator[tuple[PriorPlan, Prepared]]:
@@ -56,12 +56,12 @@ class Transfer:
         )
         for head, scale in _heads(self.source.schema.classes.labels.tolist(), self.cells.classes.tolist()):
             yield PriorPlan(architecture, "transfer", scale, head=head), self._split(0)
-        n = len(self.cells)
+        n = self.cells.unit_count
         count = min(max(round((s.prior_fraction or _HEAD_FRACTION) * n), 1), n - 1)
         plan = PriorPlan(
             architecture, "transfer", s.prior_scale, epochs=s.prior_epochs, learning_rate=s.prior_learning_rate
         )
-        yield plan, self._split(count)
+        yield plan, self._split(self.cells.rows_in(self.seed, count))
 
     def _split(self, prior_rows: int) -> Prepared:
         if prior_rows not in self._prepared:

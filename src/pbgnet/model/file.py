@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.features.chain import Features
@@ -10,13 +12,14 @@ from pbgnet.features.step import Step
 from pbgnet.features.tables import ReadCells
 from pbgnet.features.texts import restore_text
 from pbgnet.model.backbones import SavedBackbone, backbone_layers
+from pbgnet.model.decisions import Threshold
 from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import DeployedNetwork, Model
 from pbgnet.model.weights import Weights, named_arrays
 from pbgnet.records import to_json
 from pbgnet.storage import ModelFile
-from pbgnet.storage.header import Claims, Header
+from pbgnet.storage.header import GROUPS, Claims, Header
 from pbgnet.storage.steps import EnsembleRecord
 
 
@@ -38,6 +41,8 @@ def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
     for step in model.features.steps:
         step.check_savable()
     tensors = named_arrays(model.weights, model.features)
+    if model.groups is not None:
+        tensors[GROUPS] = model.groups.astype(np.int64)
     if (deployed := model.deployed_network) is not None:
         for k, (weight, bias) in enumerate(zip(deployed.network.weights, deployed.network.biases, strict=True)):
             tensors |= {f"deployed.layers.{k}.weight": weight, f"deployed.layers.{k}.bias": bias}
@@ -61,7 +66,14 @@ def from_file(file: ModelFile, own_backbone: Any = None) -> Model:
     features = Features(steps, Encoder(**file.arrays("encoder")))
     weights = Weights(header.network, file.arrays("network"))
     return Model(
-        header.schema, features, weights, header.prior, certificate, header.fit, _deployed(file, header, features)
+        header.schema,
+        features,
+        weights,
+        header.prior,
+        certificate,
+        header.fit,
+        _deployed(file, header, features),
+        file.tensors.get(GROUPS),
     )
 
 
@@ -72,8 +84,19 @@ def _deployed(file: ModelFile, header: Header, features: Features) -> DeployedNe
     weights, biases = (tuple(arrays[f"{k}.{part}"] for k in range(len(arrays) // 2)) for part in ("weight", "bias"))
     encoder = Encoder(**file.arrays("deployed.encoder")) if record.draw is None else features.encoder
     backbone = backbone_layers(features.backbone, header.schema.row_shape)
+    walk, labels = record.walk, header.schema.classes.values
+    threshold = walk and Threshold(
+        walk.threshold, None if walk.target.label is None else labels.index(walk.target.label)
+    )
     network = FixedNetwork(
-        encoder, weights, biases, shape.activation, shape.image_shape, backbone, record.log_odds_scale
+        encoder,
+        weights,
+        biases,
+        shape.activation,
+        shape.image_shape,
+        backbone,
+        record.log_odds_scale,
+        threshold or None,
     )
     return DeployedNetwork(record, network)
 

@@ -15,6 +15,7 @@ from pbgnet import progress
 from pbgnet.families import STRIDE
 from pbgnet.features.encoding import MOST_DENSE_COLUMNS, Encoder
 from pbgnet.model import layers
+from pbgnet.model.decisions import Outputs, Threshold, decide
 from pbgnet.model.ensemble import SideBySide
 from pbgnet.model.layers import EXACT, Activate, Branches, Convolution, Dense, Encode, Layer, Pool, ToImages
 from pbgnet.model.predictors import Predictions, Predictor
@@ -33,7 +34,7 @@ class FixedNetwork(Predictor):
         biases: For each layer, (units,).
         image_shape: (C, H, W) of the features, if convolutions read them.
         backbone: The layers of a built-in backbone, which then takes the cells.
-        log_odds_scale: Takes the outputs to log-odds. It changes no prediction.
+        log_odds_scale: Takes the outputs to log-odds. It is the unit of the `threshold`, and changes nothing else.
     """
 
     encoder: Encoder
@@ -43,6 +44,7 @@ class FixedNetwork(Predictor):
     image_shape: tuple[int, ...] = ()
     backbone: tuple[Layer, ...] = ()
     log_odds_scale: float = 1.0
+    threshold: Threshold | None = None
 
     @property
     def size(self) -> int:
@@ -77,23 +79,24 @@ class FixedNetwork(Predictor):
 
     def predict(self, cells: Any, identities: Any = None) -> Predictions:
         """It leaves out the search for near-ties, and so calls no row unsure."""
-        return self._in_batches(cells, careful=False)
+        return decide(self.run(cells, careful=False), self.log_odds_scale, self.threshold)
 
     def classify(self, cells: Any, identities: Any = None) -> Predictions:
-        return self._in_batches(cells, careful=True)
+        return decide(self.run(cells, careful=True), self.log_odds_scale, self.threshold)
 
     def outputs(self, cells: Any) -> np.ndarray:
         """(rows, outputs): the last layer's values, for flat rows that fit in memory."""
         return layers.run(self.chain, cells)[0]
 
-    def _in_batches(self, cells: Any, *, careful: bool) -> Predictions:
+    def run(self, cells: Any, *, careful: bool) -> Outputs:
         cells, parts = flat(cells), []
         breadth = max(self.breadth, cells.shape[1] if cells.shape[1] <= MOST_DENSE_COLUMNS else cells_per_row(cells))
         with np.errstate(all="ignore"), progress.task("Predicting", cells.shape[0]) as advance:
             for part in slices(cells.shape[0], max(1, _NUMBERS_AT_ONCE // breadth)):
-                parts.append(self._decide(*layers.run(self.chain, cells[part], EXACT if careful else None)))
+                parts.append(layers.run(self.chain, cells[part], EXACT if careful else None))
                 advance(part.stop - part.start)
-        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+        values, doubts = zip(*parts, strict=True)
+        return Outputs.of(np.concatenate(values), np.concatenate(doubts) if careful else None)
 
     @cached_property
     def breadth(self) -> int:
@@ -104,16 +107,3 @@ class FixedNetwork(Predictor):
             if chain and isinstance(chain[0], ToImages):
                 widths.append(layers.widest(chain, math.prod(chain[0].shape)))
         return max(widths)
-
-    def _decide(self, values: np.ndarray, doubt: np.ndarray | None) -> Predictions:
-        if values.shape[1] == 1:  # the first class scores zero, and wins a tie
-            values = np.pad(values, [(0, 0), (1, 0)])
-            doubt = None if doubt is None else np.pad(doubt, [(0, 0), (1, 0)])
-        best = values.argmax(1)[:, None]
-        odds = np.exp((values - np.take_along_axis(values, best, 1)) * self.log_odds_scale)
-        unsure = np.zeros(len(values), bool)
-        if doubt is not None:
-            least, rivals = np.take_along_axis(values - doubt, best, 1)[:, 0], values + doubt
-            np.put_along_axis(rivals, best, -math.inf, 1)
-            unsure = ~(least > rivals.max(1))  # written so that NaN is unsure
-        return Predictions(best[:, 0], unsure, odds / odds.sum(1, keepdims=True))

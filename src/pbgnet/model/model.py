@@ -8,6 +8,7 @@ import numpy as np
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.predictors import NETWORK
+from pbgnet.claims.targets import Target
 from pbgnet.families import Architecture
 from pbgnet.features.chain import Features
 from pbgnet.model.fixed import FixedNetwork
@@ -15,7 +16,7 @@ from pbgnet.model.predictors import Predictions, Predictor
 from pbgnet.model.weights import Weights
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.rows import as_rows, flat, slices, take_rows
-from pbgnet.sample.sample import shuffled
+from pbgnet.sample.sample import row_order
 from pbgnet.sample.schema import Schema
 from pbgnet.storage.header import Deployed, Fit, Prior
 
@@ -45,6 +46,7 @@ class Model:
     certificate: Certificate | None
     fit: Fit
     deployed_network: DeployedNetwork | None = None
+    groups: np.ndarray | None = None  # of the training rows, as in `Sample`
 
     @property
     def architecture(self) -> Architecture:
@@ -56,9 +58,14 @@ class Model:
         return (self.certificate and self.certificate.rule) or self.architecture.predictor
 
     @property
+    def target(self) -> Target | None:
+        walk = self.deployed_network.record.walk if self.deployed_network else None
+        return walk.target if walk else None
+
+    @property
     def bound_rows(self) -> np.ndarray:
         """The positions in the training data of the rows that the certificate was measured on."""
-        return shuffled(self.fit.rows, self.fit.seed)[self.fit.prior_rows :]
+        return row_order(self.fit.rows, self.groups, self.fit.seed)[self.fit.prior_rows :]
 
     def read_as(self, dialect: Dialect, warnings: Sequence[str]) -> "Model":
         """The same model, remembering how its training file was read, and the warnings that this gave."""
@@ -88,16 +95,20 @@ class Model:
             return iter([(slice(0, X.shape[0]), X)])
         return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
 
-    def predict(self, X: Any, predictor: Predictor, device: str = "cpu") -> Predictions:
-        """It warns if the rows are unlike the training rows."""
+    def predict(self, X: Any, predictor: Predictor, device: str = "cpu", *, careful: bool = False) -> Predictions:
+        """It warns if the rows are unlike the training rows. Only if `careful` does it look for near-ties."""
         parts, counts, summary = [], [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
             read = self.features.read(rows, device)
             cells = read if predictor.runs_backbone else self.features.above(read, device)
-            parts.append(predictor.predict(cells, self.features.steps[0].identities(rows, read)))
+            parts.append(
+                (predictor.classify if careful else predictor.predict)(
+                    cells, self.features.steps[0].identities(rows, read)
+                )
+            )
             if summary is not None and (isinstance(read, np.ndarray) or self.schema.columns):
                 counts.append(summary.count(flat(read)))
         if summary is not None and counts:
             summary.warn_of_changes(counts, self.schema.columns, rows)
-        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+        return Predictions.joined(parts)

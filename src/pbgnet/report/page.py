@@ -9,17 +9,20 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib.axes import Axes
 
 from pbgnet import __version__
-from pbgnet.atomic import atomic_write, check_writable
+from pbgnet.atomic import atomic_write
 from pbgnet.bounds import confidence, percent
+from pbgnet.claims.checkup import Checkup
+from pbgnet.claims.sentences import column_name, measured, promise
 from pbgnet.claims.wording import nats, share
 from pbgnet.errors import InputError
 from pbgnet.report import parts, plots
 from pbgnet.report.privacy import shown_categories
 from pbgnet.report.source import certificate_in, header_of, is_path
+from pbgnet.report.tables import claim_tables, confusion_table
 from pbgnet.sample.columns import Column
 from pbgnet.storage.header import Candidate, Header
 
@@ -34,10 +37,13 @@ _POSTERIOR_SETTINGS = {
 
 
 def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
-    """Write a fitted model's or a model file's certificate as one HTML page that needs no other file.
+    """Write a fitted model's or a model file's certificate, or the result of `pbgnet.check`, as one HTML page.
 
-    The page repeats what the model states. `pbgnet verify` is what checks it.
+    It needs no other file. A model's page repeats what the model states. `pbgnet verify` is what checks it.
     """
+    if isinstance(model_or_path, Checkup):
+        _write(_render_checkup(model_or_path), out)
+        return
     name = digest = transformer = None
     header = header_of(model_or_path)
     if is_path(model_or_path):
@@ -48,16 +54,16 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
     else:
         transformer = model_or_path.model_.features.steps[0].title
-    if not Path(out).exists():
-        check_writable(out)
+    _write(_render(header, name, digest, transformer), out)
+
+
+def _write(page: str, out: str | os.PathLike[str]) -> None:
     # Control characters would vanish in a browser, and half a surrogate pair has no UTF-8.
-    page = _UNPRINTABLE.sub("\ufffd", _render(header, name, digest, transformer))
     with atomic_write(out) as stream:
-        stream.write(page.encode())
+        stream.write(_UNPRINTABLE.sub("\ufffd", page).encode())
 
 
-def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
-    c, history = certificate_in(header), header.fit.history
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("pbgnet.report", "templates"),
         autoescape=True,
@@ -72,9 +78,39 @@ def _render(header: Header, name: str | None, digest: str | None, transformer: s
         nats=nats,
         share=share,
         shown_categories=shown_categories,
+        promise=lambda claim: promise(claim).replace("`predict`", "the model"),
+        measured=measured,
+        column_name=column_name,
     )
+    return environment.get_template(name)
+
+
+def _render_checkup(result: Checkup) -> str:
+    labels = [str(label) for label in result.labels]
+    return _template("checkup.html").render(
+        title="Check on new rows",
+        result=result,
+        c=result.certificate,
+        labels=labels,
+        tables=claim_tables(result.certificate),
+        confusion=confusion_table(result.confusion, labels),
+        version=__version__,
+    )
+
+
+def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
+    c, history, walk = certificate_in(header), header.fit.history, header.deployed.walk if header.deployed else None
+    labels, command = [str(label) for label in header.schema.classes.labels], "pbgnet verify {} DATA"
+    if header.fit.groups and header.fit.group_column is None:
+        command += " --groups COLUMN"
     columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
+        title=f"Risk certificate: {name}" if name else "Risk certificate",
+        units="groups" if header.fit.groups else "rows",
+        walk=walk,
+        trade_off_figure=_image(plots.draw_trade_off(walk, c)) if walk else None,
+        tables=claim_tables(c),
+        confusion=confusion_table(header.fit.confusion, labels),
         c=c,
         header=header,
         name=name,
@@ -88,8 +124,8 @@ def _render(header: Header, name: str | None, digest: str | None, transformer: s
         candidates=_candidates(header.fit.search),
         used=[column for column in columns if column.used],
         left_out=[column for column in columns if not column.used],
-        labels=[str(label) for label in header.schema.classes.labels],
-        command=f"pbgnet verify {_argument(name) if name else 'MODEL'} DATA",
+        labels=labels,
+        command=command.format(_argument(name) if name else "MODEL"),
         bound_figure=_image(plots.plot_bound(c)),
         comparison_figure=_image(plots.plot_comparison(c)),
         training_figure=_image(plots.draw_training(history)) if history else None,

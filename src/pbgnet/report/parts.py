@@ -5,9 +5,10 @@ from decimal import Decimal
 
 from pbgnet.bounds import Certificate, percent, sampled_risk_bound
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.evidence import ClopperPearson
+from pbgnet.claims.evidence import ClopperPearson, Hoeffding
 from pbgnet.claims.ledger import SAMPLING
 from pbgnet.claims.predictors import PREDICTORS
+from pbgnet.claims.questions import TABLES
 from pbgnet.claims.risks import ERROR
 from pbgnet.claims.wording import figure
 from pbgnet.errors import VoidCertificateError
@@ -64,15 +65,18 @@ class BoundRow:
 
 
 def bound_rows(c: Certificate) -> list[BoundRow]:
-    """Every claim in the certificate: the one on `predict` first, and then the Gibbs bound."""
-    ordered = sorted(c.claims, key=lambda claim: (claim is not c.prediction_claim, claim is not c.gibbs_claim))
+    """Every claim that is in no table: the one on `predict` first, and then the Gibbs bound."""
+    ordered = sorted(
+        (claim for claim in c.claims if claim.section not in TABLES),
+        key=lambda claim: (claim is not c.prediction_claim, claim is not c.gibbs_claim),
+    )
     return [
         BoundRow(
             name=_name(claim, c),
             bound=claim.bound,
             covers=_covers(claim, c),
             working=_working(claim, c),
-            holdout=isinstance(claim.evidence, ClopperPearson),
+            holdout=isinstance(claim.evidence, ClopperPearson | Hoeffding),
             on_error=claim.risk == ERROR.name,
         )
         for claim in ordered

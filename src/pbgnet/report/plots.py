@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pbgnet.bounds import Certificate, percent
+from pbgnet.claims.questions import PRICE, TARGET
+from pbgnet.claims.targets import Walk
 from pbgnet.report import parts
 from pbgnet.report.source import certificate_of, history_of
 from pbgnet.storage.header import Checkpoint
@@ -32,6 +34,13 @@ _CURVES = {
     "bound": ("Estimate of the bound", _ORANGE, "--"),
     "validation": ("Validation loss", _GREEN, "--"),
     "risk": ("Training risk", _BLUE, "-"),
+}
+_SHORT_NAMES = {
+    "miss": "Missed",
+    "false_discovery": "Wrong when predicted",
+    "answered_error": "Error when answered",
+    "false_alarm": "False alarms",
+    "abstention": "Not answered",
 }
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -87,6 +96,22 @@ def draw_kl(history: History, ax: Axes | None = None) -> Axes:
     ax = _axes(ax)
     _finish_curves(ax, "KL from the prior (nats)", _curve(ax, history, "kl", "KL", _ORANGE, "-"))
     ax.yaxis.set_major_formatter(FuncFormatter(_number_tick))
+    return ax
+
+
+def draw_trade_off(walk: Walk, c: Certificate, ax: Axes | None = None) -> Axes:
+    """The measured price against the measured risk at other thresholds. It is an estimate."""
+    ax, target = _axes(ax), walk.target
+    ax.plot([risk for risk, _ in walk.curve], [price for _, price in walk.curve], color=_BLUE)
+    ax.axvline(target.level, color=_ORANGE, linestyle="--")
+    ax.plot(*([claim.empirical or 0.0] for claim in c.section(TARGET) + c.section(PRICE)), "o", color=_INK)
+    ax.set_xlabel(f"{_SHORT_NAMES[target.risk]} (dashed: the target)", **_PLAIN)
+    ax.set_ylabel(_SHORT_NAMES[target.price], **_PLAIN)
+    ax.set_title("An estimate", fontsize=10, **_PLAIN)
+    ax.set(xlim=(0, min(1.0, 4 * target.level)), ylim=(0, 1))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(FuncFormatter(_percent_tick))
+    ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 

@@ -1,6 +1,7 @@
 """Signs that rows are not independent draws, which every certificate assumes."""
 
 import math
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,9 @@ from scipy import sparse
 
 from pbgnet import notices
 from pbgnet.sample.cells import as_text, keys, show
+from pbgnet.sample.groups import is_place, repeating_ids
 from pbgnet.sample.names import is_id_name
+from pbgnet.sample.rows import take_rows
 
 _SHARE = 0.05  # of the rows; fewer repeats than this hardly move a bound
 _SAMPLE_ROWS = 20_000
@@ -19,19 +22,26 @@ _JUDGED_COLUMNS = 300
 _ADVICE = "The certificate assumes independent rows, and may promise too much if they are not."
 
 
-def warn_if_dependent(X: Any, label_index: np.ndarray, dropped: tuple[int, ...] = ()) -> None:
+def warn_if_dependent(
+    X: Any, label_index: np.ndarray, dropped: tuple[int, ...] = (), groups: np.ndarray | None = None
+) -> None:
     """Warn of an id that repeats, and of more duplicate rows than the columns' variety explains.
 
-    The columns at the `dropped` positions do not tell rows apart, since the model never reads them.
+    The columns at the `dropped` positions do not tell rows apart, since the model never reads them. With `groups`,
+    it looks at each group's first row.
     """
     if not isinstance(X, pd.DataFrame) and not sparse.issparse(X):
         X = np.asarray(X)
+    if groups is not None:
+        firsts = np.unique(groups, return_index=True)[1]
+        X, label_index = take_rows(X, firsts), np.asarray(label_index)[firsts]
     if X.shape[0] < 10 or 0 in X.shape:
         return
     if isinstance(X, pd.DataFrame):
-        for name, cells in X.items():
-            if is_id_name(str(name)):
-                _check_id(str(name), cells)
+        resembling = repeating_ids(X, np.asarray(label_index))
+        for j, name in enumerate(map(str, X.columns.tolist())):
+            if j in resembling or (is_id_name(name) and not is_place(name)):
+                _check_id(name, X.iloc[:, j])
         X = X.iloc[:, np.delete(np.arange(X.shape[1]), dropped)] if 0 < len(dropped) < X.shape[1] else X
     share = _duplicate_share(X, np.asarray(label_index))
     if share > _SHARE:
@@ -49,7 +59,8 @@ def _check_id(name: str, cells: pd.Series) -> None:
     if ids >= 10 and filled - ids > max(2, _SHARE * len(cells)):
         notices.warn(
             f"Column {show(name)} looks like an id, yet its {filled:,} cells hold only {ids:,} values. "
-            f"{_ADVICE} If rows that share an id belong together, keep one row for each."
+            f"{_ADVICE} If rows that share an id belong together, give --groups {shlex.quote(name)} "
+            "(groups= in Python)."
         )
 
 

@@ -7,6 +7,10 @@ from scipy import sparse
 
 # Words add to the characters, which already spell most of them.
 _WORD_WEIGHT = 0.6
+# A text tells the labels if it does so by this many standard deviations of so many shuffles.
+_STANDARD_DEVIATIONS = 3.5
+_SHUFFLES = 40
+_JUDGING_BUCKETS = 1 << 12
 
 
 def count_ngrams(texts: list[str], buckets: int) -> tuple[Any, Any]:
@@ -35,6 +39,19 @@ def ngram_features(texts: list[str], weights: np.ndarray) -> Any:
     for each, weight in zip(counts, weights, strict=True):
         each.data *= weight[each.indices]
     return _unit_rows(_unit_rows(counts[0]) + _WORD_WEIGHT * _unit_rows(counts[1]))
+
+
+def tells_labels(texts: list[str], labels: np.ndarray) -> bool:
+    """Whether the classes' texts lie further apart than they do when the labels are shuffled."""
+    features, rng = ngram_features(texts, rarity(texts, _JUDGING_BUCKETS)), np.random.default_rng(0)
+    weights = 1 / np.sqrt(np.maximum(np.bincount(labels), 1))
+
+    def spread(labels: np.ndarray) -> float:
+        sums = sparse.csr_array((weights[labels], (labels, np.arange(len(labels))))) @ features
+        return float(np.square(sums.data).sum())
+
+    by_chance = [spread(rng.permutation(labels)) for _ in range(_SHUFFLES)]
+    return bool(spread(labels) > np.mean(by_chance) + _STANDARD_DEVIATIONS * np.std(by_chance) + 1e-9)
 
 
 def _unit_rows(rows: Any) -> Any:

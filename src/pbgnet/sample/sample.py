@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
+from pbgnet.errors import VoidCertificateError
 from pbgnet.sample.keys import derive_key, words
 from pbgnet.sample.rows import cells_per_row, is_memory_mapped, take_rows
 
@@ -14,6 +16,13 @@ _MOST_COPIED_CELLS = 1 << 23  # 64 MB in float64
 def shuffled(n: int, seed: int) -> np.ndarray:
     """A uniformly random order that depends on nothing but n and the seed. The prior rows come first."""
     return np.argsort(words(derive_key(seed, "split"), np.arange(n)), kind="stable")
+
+
+def row_order(rows: int, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """The split's order of the rows. Groups, which are numbered from 0, are shuffled whole."""
+    if groups is None:
+        return shuffled(rows, seed)
+    return np.argsort(np.argsort(shuffled(int(groups.max()) + 1, seed))[groups], kind="stable")
 
 
 class _Window:
@@ -40,6 +49,7 @@ class Half:
         labels: Each row's index among the `classes`.
         units: Each row's unit, as in `Sample`.
         categories: As in `Sample`.
+        grouped: Whether the units are groups. A group's rows follow each other.
     """
 
     _rows: _Window
@@ -47,9 +57,27 @@ class Half:
     units: np.ndarray
     classes: np.ndarray
     categories: tuple[int | None, ...] | None
+    grouped: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each row's unit, numbered from 0 in the order of the rows."""
+        return pd.factorize(self.units)[0] if self.grouped else np.arange(len(self))
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self.ranks if self.grouped else None
+
+    @property
+    def unit_count(self) -> int:
+        return len(pd.unique(self.units)) if self.grouped else len(self)
+
+    def cut_before(self, position: int) -> int:
+        """The last place up to this one at which the rows can be parted without parting a group."""
+        return position if position >= len(self) else int(np.searchsorted(self.ranks, self.ranks[position]))
 
     def __getitem__(self, part: slice | np.ndarray) -> Self:
         return replace(self, _rows=self._rows.narrowed(part), labels=self.labels[part], units=self.units[part])
@@ -79,33 +107,58 @@ class Sample:
         X: The rows, as `as_rows` gives them.
         labels: Each row's index among the `classes`.
         categories: For the cells of a table, each column's number of categories, or None for a number.
+        groups: Each row's group, numbered from 0, where groups and not rows are the independent draws.
     """
 
     X: Any
     labels: np.ndarray
     classes: np.ndarray
     categories: tuple[int | None, ...] | None = None
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
     def units(self) -> np.ndarray:
-        """The independent draw that each row belongs to. Each row is its own, and is numbered by its position."""
-        return np.arange(len(self))
+        """The independent draw that each row belongs to: its group, or else its own position."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def unit_count(self) -> int:
+        return len(self) if self.groups is None else int(self.groups.max()) + 1
+
+    def order(self, seed: int) -> np.ndarray:
+        return row_order(len(self), self.groups, seed)
+
+    def rows_in(self, seed: int, units: int) -> int:
+        """How many rows the split's first `units` have."""
+        if self.groups is None:
+            return units
+        return int(np.bincount(self.groups)[shuffled(self.unit_count, seed)[:units]].sum())
 
     def split(self, seed: int, prior_rows: int) -> tuple[PriorSample, BoundSample]:
-        """A uniformly random split, which looks at no cell and no label."""
-        prior, bound = np.split(shuffled(len(self), seed), [prior_rows])
+        """A uniformly random split, which looks at no cell and no label. `prior_rows` must come from `rows_in`."""
+        prior, bound = np.split(self.order(seed), [prior_rows])
+        if self.groups is not None and len(prior) and len(bound) and self.groups[prior[-1]] == self.groups[bound[0]]:
+            raise VoidCertificateError("The split would part a group's rows. Fit the model again.")
         return PriorSample(*self._half(prior)), BoundSample(*self._half(bound))
 
     def whole(self) -> BoundSample:
         """Every row in its own order, for a model that has seen none of them."""
-        return BoundSample(_Window(self.X, self.units), self.labels, self.units, self.classes, self.categories)
+        rows = _Window(self.X, np.arange(len(self)))
+        return BoundSample(rows, self.labels, self.units, self.classes, self.categories, self.groups is not None)
 
-    def _half(self, positions: np.ndarray) -> tuple[_Window, np.ndarray, np.ndarray, np.ndarray, Any]:
+    def _half(self, positions: np.ndarray) -> tuple[_Window, np.ndarray, np.ndarray, np.ndarray, Any, bool]:
         if is_memory_mapped(self.X) or len(self) * cells_per_row(self.X) > _MOST_COPIED_CELLS:
             rows = _Window(self.X, positions.copy())
         else:
             rows = _Window(take_rows(self.X, positions), np.arange(len(positions)))
-        return rows, self.labels[positions], self.units[positions], self.classes, self.categories
+        return (
+            rows,
+            self.labels[positions],
+            self.units[positions],
+            self.classes,
+            self.categories,
+            self.groups is not None,
+        )

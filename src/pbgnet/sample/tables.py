@@ -17,9 +17,8 @@ Embed = Callable[[int, list[str]], Any]
 
 
 def texts_of(frame: pd.DataFrame, columns: Sequence[Column]) -> list[list[str]]:
-    names = [column.name for column in columns if column.kind == "text"]
     frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if c.optional or not c.used})
-    return [read_texts(frame[name]) for name in names]
+    return [read_texts(frame.iloc[:, j]) for j, column in enumerate(columns) if column.kind == "text"]
 
 
 def table_cells(frame: pd.DataFrame, columns: Sequence[Column] | None, embed: Embed | None) -> Any:

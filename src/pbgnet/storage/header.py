@@ -10,12 +10,19 @@ from pydantic import Field, JsonValue
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Drawn, Tandem
-from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, Rule
+from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, TESTED, Rule
+from pbgnet.claims.questions import TARGET
+from pbgnet.claims.targets import Walk
 from pbgnet.families import AnyArchitecture
+from pbgnet.limits import MAX_SUBGROUPS
 from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.schema import Schema
+from pbgnet.sample.subgroups import Breakdown
 from pbgnet.storage.layout import Layout, check_encoder, check_values, encoder_layout, fixed_layout, network_layout
 from pbgnet.storage.steps import AnyStep, AnyText, EnsembleRecord, StepRecord
+
+GROUPS = "split.groups"
+"""The array of each training row's group."""
 
 Source = Literal["random", "learned", "transfer"]
 Recipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
@@ -73,6 +80,10 @@ class Fit(Record):
         date: The day of the fit, in UTC.
         class_counts: How many of the rows have each class.
         warnings: Those that the fit gave, without the cells that they quoted.
+        groups: How many groups the rows came in, if groups are the independent draws.
+        group_column: The column that names them, if one does.
+        breakdowns: The subgroups that the deployed predictor has claims on.
+        confusion: How often it took one class for another on its bound rows, as (true, predicted, rows).
     """
 
     release: Text
@@ -88,6 +99,10 @@ class Fit(Record):
     date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = None
     class_counts: tuple[Count, ...] | None = None
     warnings: tuple[Text, ...] | None = None
+    groups: PositiveCount | None = None
+    group_column: Text | None = None
+    breakdowns: Annotated[tuple[Breakdown, ...], Field(max_length=MAX_SUBGROUPS)] = ()
+    confusion: tuple[tuple[Count, Count, Count], ...] = ()
 
     def check(self) -> None:
         require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
@@ -101,12 +116,14 @@ class Deployed(Record):
         prior_rows: How many rows of the split's order do not count in its claims.
         draw: Its number among the networks drawn from the posterior, or None if the prior rows built it.
         log_odds_scale: Takes its outputs to log-odds.
+        walk: How its threshold was chosen, if it has a target.
     """
 
     network: AnyArchitecture
     prior_rows: Count
     draw: Count | None
     log_odds_scale: Positive
+    walk: Walk | None = None
 
 
 @dataclass(frozen=True)
@@ -128,7 +145,10 @@ class Claims(Record):
     def check(self) -> None:
         gibbs = [claim for claim in self.claims if claim.predictor == GIBBS]
         require(len(gibbs) == 1 and gibbs[0].n and gibbs[0].empirical is not None, "it needs one measured Gibbs claim")
-        require(all(claim.predictor != DRAW for claim in self.claims), "it makes a claim about a network that it lacks")
+        require(
+            all(claim.predictor not in (DRAW, TESTED) for claim in self.claims),
+            "it makes a claim about a network that it lacks",
+        )
         deployed = self.to_certificate().prediction_claim
         require(deployed and not isinstance(deployed.evidence, Tandem), "it makes no claim about its own predictions")
 
@@ -191,6 +211,10 @@ class Header(Record):
             require(step.reads_tables or (fits and schema.summary is None), "its backbone does not fit its rows")
         require(bool(self.text) == bool(self.text_columns), "its text features do not fit its columns")
         require(len(self.fit.class_counts or schema.classes) == classes, "its class counts do not fit its classes")
+        require(all(max(true, said) < classes for true, said, _ in self.fit.confusion), "its confusions name no class")
+        claims = self.certificate.claims if self.certificate else ()
+        require(all(claim.label in (None, *schema.classes.values) for claim in claims), "a claim names no class")
+        require(all(claim.grouped == bool(self.fit.groups) for claim in claims), "a claim counts the wrong units")
         self._check_deployed()
 
     def _check_deployed(self) -> None:
@@ -198,6 +222,11 @@ class Header(Record):
         claims = [claim for claim in (c.claims if c else ()) if claim.predictor == NETWORK]
         require(
             bool(claims) == bool(deployed) == bool(c and c.rule == NETWORK), "its claims do not fit what it deploys"
+        )
+        target = deployed.walk.target if deployed and deployed.walk else None
+        stated = [(k.risk, k.label, k.bound) for k in (c.claims if c else ()) if k.section == TARGET]
+        require(
+            stated == ([(target.risk, target.label, target.level)] if target else []), "its target is not its claim"
         )
         if deployed is None:
             return
@@ -224,6 +253,8 @@ class Header(Record):
     def check_layout(self, found: Layout) -> None:
         """Raise InputError unless the arrays that were `found` are those that the header calls for."""
         expected = network_layout(self.network, found) | (self.text.layout(self.text_columns) if self.text else {})
+        if self.fit.groups:
+            expected[GROUPS] = ("I64", (self.fit.rows,))
         if (deployed := self.deployed) is not None:
             expected |= fixed_layout(deployed.network, drawn=deployed.draw is not None)
         for name, inputs in self._encoders.items():
@@ -239,6 +270,11 @@ class Header(Record):
     def check_values(self, tensors: dict[str, np.ndarray]) -> None:
         """Raise InputError unless arrays of the right layout are usable."""
         check_values(tensors)
+        if self.fit.groups:
+            numbers = np.unique(tensors[GROUPS])
+            require(
+                len(numbers) == self.fit.groups == numbers[-1] + 1 and numbers[0] == 0, "its groups are misnumbered"
+            )
         for name, inputs in self._encoders.items():
             check_encoder(tensors, name, self.cells, inputs)
         for k, member in enumerate(self.backbone.members if isinstance(self.backbone, EnsembleRecord) else ()):

@@ -1,6 +1,7 @@
 """What no recomputation can check."""
 
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.wording import ASSUMPTIONS, GROUPED_ASSUMPTIONS
 from pbgnet.storage.header import Header
 from pbgnet.verify.risks import UNPAID_BACKBONE_ERROR
 
@@ -52,8 +53,10 @@ def unchecked(header: Header) -> tuple[str, ...]:
     source, (prior, network, preprocessing, backbone) = header.prior.source, TRAINED_HERE
     outside = header.uses_outside_code
     trained = any(step.fitted_here for step in header.steps)
+    has_goals = bool(header.fit.breakdowns or (header.deployed and header.deployed.walk))
     assumptions = {
-        "the rows are independent draws from one distribution, and new data comes from the same one": True,
+        (GROUPED_ASSUMPTIONS if header.fit.groups else ASSUMPTIONS)[0]: True,
+        "the target, its first threshold and any declared subgroups were fixed without the bound rows": has_goals,
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
         "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
         "this is one run, and not the best of several": True,

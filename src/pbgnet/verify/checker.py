@@ -12,14 +12,14 @@ from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import TwiceGibbs
 from pbgnet.claims.predictors import NETWORK, PRIOR
-from pbgnet.claims.risks import ERROR
 from pbgnet.errors import InputError
 from pbgnet.families import GaussianArchitecture, SignArchitecture
 from pbgnet.limits import MAX_PASSES
+from pbgnet.sample.groups import read_groups
 from pbgnet.sample.independence import warn_if_dependent
 from pbgnet.sample.labels import label_indices
 from pbgnet.storage import ModelFile, read_model_file, validated
-from pbgnet.storage.header import Header
+from pbgnet.storage.header import GROUPS, Header
 from pbgnet.storage.steps import CnnRecord
 from pbgnet.verify import noise
 from pbgnet.verify.assumptions import caveats, unchecked
@@ -31,6 +31,7 @@ from pbgnet.verify.priors import check_prior
 from pbgnet.verify.risks import Network, check_risks
 from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
 from pbgnet.verify.sign import SignNetwork
+from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import check_claims
 from pbgnet.verify.verdict import Check, Verdict, compare
 
@@ -43,7 +44,12 @@ _TWINS: dict[type, Callable[[list[Layer], Any], Network]] = {
 
 
 def verify(
-    model: ModelFile | str | os.PathLike[str], X: Any, y: Any, *, backbone: BackboneFunction | None = None
+    model: ModelFile | str | os.PathLike[str],
+    X: Any,
+    y: Any,
+    *,
+    backbone: BackboneFunction | None = None,
+    groups: Any = None,
 ) -> Verdict:
     """Recompute a model's certificate from its file and the rows that it was fitted on.
 
@@ -53,6 +59,7 @@ def verify(
         y: Their labels.
         backbone: For a model with a pretrained backbone or your own module: a function from an array of
             rows to their features.
+        groups: The groups that `fit` was given, unless a column of X holds them.
 
     Raises:
         InputError: If the file is damaged or has no certificate, or X has other columns. Other rows or
@@ -71,19 +78,19 @@ def verify(
         twin = partial(_twin, file, header)
         posterior, prior = twin(prior=False), twin(prior=True)
         checks, labels = _check_data(header, X, y)
-        checks += _check_counts(header, c, posterior)
+        codes = _groups(file, header, X, groups, checks)
+        n = _units(header, codes)
+        checks += _check_counts(header, c, posterior, n)
         measurable = _passed(checks)
         checks += check_prior(file, header, c, prior) + _check_weights(file, header, c, posterior, prior)
-        checks += check_origin(file, header, c, posterior, prior)
+        checks += check_origin(file, header, c, posterior, prior, n)
         if measurable and labels is not None:
-            rows, seed = (
-                noise.bound_rows(len(labels), header.fit.prior_rows, header.fit.seed),
-                noise.frozen_seed(file, header.fit),
-            )
+            split, seed = Split(header, X, labels, codes, header.fit.prior_rows), noise.frozen_seed(file, header.fit)
+            checks += split.check_groups()
 
             def measure(inputs: Inputs) -> list[Check]:
-                of_posterior = check_risks(header, c, posterior, prior, inputs, rows, labels[rows], seed)
-                return check_errors(file, header, c, inputs, labels) + of_posterior
+                of_posterior = check_risks(header, c, posterior, prior, inputs, split, seed)
+                return check_errors(file, header, c, inputs, split) + of_posterior
 
             risks = measure(Inputs(file, header, X, backbone))
             if isinstance(X, pd.DataFrame) and _passed(checks) and not _passed(risks):
@@ -94,7 +101,7 @@ def verify(
         checks += check_claims(header, c)
     with notices.keeping() as warnings:
         if measurable and labels is not None:
-            warn_if_dependent(X, labels, header.schema.dropped)
+            warn_if_dependent(X, labels, header.schema.dropped, codes)
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
     return Verdict(tuple(dict.fromkeys(checks)), unchecked(header), caveats(header, c), tuple(warnings))
 
@@ -138,9 +145,37 @@ def _check_data(header: Header, X: Any, y: Any) -> tuple[list[Check], np.ndarray
     return checks, labels
 
 
-def _check_counts(header: Header, c: Certificate, posterior: Network) -> list[Check]:
+def _groups(file: ModelFile, header: Header, X: Any, given: Any, checks: list[Check]) -> np.ndarray | None:
+    """The file's groups. Whether they are those of the data is added to the `checks`."""
+    if not header.fit.groups:
+        if given is not None:
+            checks.append(
+                Check("groups", None, "some", False, note="The model took every row for an independent draw.")
+            )
+        return None
+    if given is None and header.fit.group_column is None:
+        raise InputError(
+            "This model was fitted with groups that no column holds. Pass them again: groups=, or --groups COLUMN."
+        )
+    found, _ = read_groups(header.fit.group_column if given is None else given, X)
+    same = np.array_equal(found, file.tensors[GROUPS])
+    checks.append(
+        Check("groups", header.fit.groups, int(found.max()) + 1, same, note="The rows were grouped otherwise.")
+    )
+    return file.tensors[GROUPS]
+
+
+def _units(header: Header, groups: np.ndarray | None) -> int:
+    """How many rows or groups the posterior's bound has."""
+    fit = header.fit
+    if groups is None:
+        return fit.rows - fit.prior_rows
+    return len(np.unique(groups[noise.bound_rows(fit.rows, fit.prior_rows, fit.seed, groups)]))
+
+
+def _check_counts(header: Header, c: Certificate, posterior: Network, n: int) -> list[Check]:
     """n, the sampled terms and the rule must be those of this split and this family."""
-    n, rule = header.fit.rows - header.fit.prior_rows, posterior.rule
+    rule = posterior.rule
     terms = None if posterior.exact else n * min(max(1, (c.terms or 0) // n), MAX_PASSES)
     own = c.rule == NETWORK or (c.rule == PRIOR and header.prior.source != "random")
     wrong_n, wrong_rule = (
@@ -151,7 +186,7 @@ def _check_counts(header: Header, c: Certificate, posterior: Network) -> list[Ch
         *(
             compare("n", claim.n, n, note=wrong_n)
             for claim in c.claims
-            if claim.risk == ERROR.name and claim.predictor != NETWORK
+            if claim.is_overall and claim.predictor != NETWORK
         ),
         compare("terms", c.terms, terms, note="Sampled terms come in whole passes, and an exact risk has none."),
         compare("rule", c.rule, c.rule if own else rule, note=wrong_rule),

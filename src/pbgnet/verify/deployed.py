@@ -1,6 +1,7 @@
 """The one network that a model deploys: its errors and, if it was drawn, that very draw."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Drawn
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.risks import Outcomes
 from pbgnet.sample.rows import dense
 from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Deployed, Header
@@ -18,14 +18,18 @@ from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
 from pbgnet.verify.layers import convolve
 from pbgnet.verify.risks import Network, check_counts
 from pbgnet.verify.rows import Inputs
+from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING
+from pbgnet.verify.thresholds import Decisions, check_walk
 from pbgnet.verify.verdict import Check, compare, no_less
 
 DRAW_TOLERANCE = 1e-12  # of a weight's size; libraries differ in the last digits of Φ⁻¹
 _ULP = 2.0**-52
 
 
-def check_origin(file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
+def check_origin(
+    file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network, n: int
+) -> list[Check]:
     """A drawn network must be the one that the frozen posterior's noise gives. Another must have rows of its own."""
     deployed = header.deployed
     if deployed is None:
@@ -52,8 +56,11 @@ def check_origin(file: ModelFile, header: Header, c: Certificate, posterior: Net
         ROUNDING * (1 + abs(log_ratio) + weights) / 2,
         "The deployed network is not the draw that it claims to be.",
     )
-    due = deployed.network.draw_count(header.fit.rows - deployed.prior_rows)
+    due = deployed.network.draw_count(n)
     checks = [compare("network's gap from its draw", 0.0, float(gap), DRAW_TOLERANCE, note)]
+    if deployed.walk is not None:  # the scale is the thresholds' unit, so to choose it would be to choose their list
+        scale = 1 / max(math.sqrt(np.square(arrays[-1][0]).sum(1).mean()), 1.0)
+        checks.append(compare("scale of the outputs", deployed.log_odds_scale, scale, 1e-14 * scale, note))
     for draw in (claim.evidence for claim in c.claims if isinstance(claim.evidence, Drawn)):
         checks += [
             Check(
@@ -70,22 +77,23 @@ def check_origin(file: ModelFile, header: Header, c: Certificate, posterior: Net
     return checks
 
 
-def check_errors(file: ModelFile, header: Header, c: Certificate, inputs: Inputs, labels: np.ndarray) -> list[Check]:
-    """`labels` are those of all the rows."""
+def check_errors(file: ModelFile, header: Header, c: Certificate, inputs: Inputs, split: Split) -> list[Check]:
+    """`split` is the posterior's. The deployed network may have fewer bound rows."""
     deployed = header.deployed
     if deployed is None:
         return []
     if deployed.draw is None:
         inputs = inputs.through(file.arrays("deployed.encoder"), deployed.network.sizes[0])
-    rows, arrays = noise.bound_rows(len(labels), deployed.prior_rows, header.fit.seed), _arrays(file)
-    outcomes = Outcomes(labels[rows], np.empty(len(rows), int), np.empty(len(rows), bool))
+    split, arrays, parts = replace(split, prior_rows=deployed.prior_rows), _arrays(file), []
     positions = math.prod(deployed.network.image_shape[1:])
     breadth = max(max(len(w), positions * w[0].size * (w.ndim == 4)) for w, _ in arrays)
-    with progress.task("Verifying the deployed network", len(rows)) as advance:
-        for part in inputs.batches(len(rows), 2 * breadth):
-            outcomes.predicted[part], outcomes.unsure[part] = _predict(deployed, arrays, inputs(rows[part]))
+    with progress.task("Verifying the deployed network", len(split.rows)) as advance:
+        for part in inputs.batches(len(split.rows), 2 * breadth):
+            parts.append(_outputs(deployed, arrays, inputs(split.rows[part])))
             advance(part.stop - part.start)
-    return check_counts(header, c, NETWORK, outcomes)
+    decisions = Decisions(header, split, *map(np.concatenate, zip(*parts, strict=True)))
+    checks = check_counts(header, c, NETWORK, *decisions.at(deployed.walk.last if deployed.walk else None))
+    return checks + split.check_groups() + split.check_subgroups() + check_walk(c, decisions)
 
 
 def _arrays(file: ModelFile) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -93,8 +101,8 @@ def _arrays(file: ModelFile) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(arrays[f"{k}.weight"], arrays[f"{k}.bias"]) for k in range(len(arrays) // 2)]
 
 
-def _predict(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, and whether another order of the sums could give another."""
+def _outputs(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, classes), and how far another order of the sums could move them."""
     activation, shape = deployed.network.activation, deployed.network.image_shape
     x = dense(x).reshape(-1, *shape) if shape else x
     error = 0 * x
@@ -104,11 +112,8 @@ def _predict(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x:
             error = np.maximum(high - x, x - low)
         rounding = (weight[0].size + 1) * _ULP
         x, error = _layer(x, weight, bias), _layer(error + rounding * abs(x), np.abs(weight), rounding * np.abs(bias))
-    if x.shape[1] == 1:
-        return (x[:, 0] > 0).astype(int), ~(np.abs(x) >= error)[:, 0]
-    best = x.argmax(1)
-    own = np.arange(x.shape[1]) == best[:, None]
-    return best, ~((x - error)[own] >= np.where(own, -np.inf, x + error).max(1))
+    padding = [(0, 0), (int(x.shape[1] == 1), 0)]
+    return np.pad(x, padding), np.pad(error, padding)
 
 
 def _layer(x: Any, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:

@@ -41,16 +41,17 @@ def normal(keys: np.ndarray, count: int) -> np.ndarray:
     return ndtri(unit(keys, count))
 
 
-def bound_rows(rows: int, prior_rows: int, seed: int) -> np.ndarray:
+def bound_rows(rows: int, prior_rows: int, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
     """The bound rows' positions in the data, in the order that numbers their sampled terms."""
-    return np.argsort(word(key(seed, "split"), np.arange(rows)), kind="stable")[prior_rows:]
+    units = np.arange(rows) if groups is None else groups
+    return np.lexsort((units, word(key(seed, "split"), units)))[prior_rows:]
 
 
 def frozen_seed(file: ModelFile, fit: Fit) -> int:
     """The seed of the noise that claims rest on."""
     if fit.noise == "seed":
         return fit.seed
-    frozen = sorted(name for name in file.tensors if not name.startswith("deployed."))
+    frozen = sorted(name for name in file.tensors if not name.startswith(("deployed.", "split.")))
     content = (name.encode() + file.tensors[name].tobytes() for name in frozen)
     digest = hashlib.sha256(f"{fit.fingerprint}/{fit.prior_rows}".encode())
     for part in content:

@@ -1,6 +1,9 @@
 """Measuring the posterior and the prior on the bound rows, and comparing that with the certificate."""
 
+import math
+from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -8,12 +11,14 @@ from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Counted
 from pbgnet.claims.predictors import PRIOR
-from pbgnet.claims.risks import ERROR, Outcomes, tally_risks
+from pbgnet.claims.questions import Question
+from pbgnet.claims.risks import RISKS, Outcomes, confusion
 from pbgnet.storage.header import Header
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.sign import SignNetwork
+from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING, claim_name, feature_error
 from pbgnet.verify.verdict import Check, compare, no_less
 
@@ -38,39 +43,40 @@ def check_risks(
     posterior: Network,
     prior: Network,
     inputs: Inputs,
-    rows: np.ndarray,
-    labels: np.ndarray,
+    split: Split,
     seed: int,
 ) -> list[Check]:
-    """`rows` are the bound rows' positions in the data, and `labels` their class indices. `seed` keys the terms."""
-    n, terms, rough = len(rows), c.terms, header.rough
+    """`seed` keys the sampled terms."""
+    rows, labels, weights, n, terms, rough = split.rows, split.labels, split.weights, split.n, c.terms, header.rough
     key, passes = noise.key(seed, "measurement"), terms // n if terms else 1
     total = squares = 0.0
-    of_prior = None if header.prior.source == "random" else Outcomes(labels, np.empty(n, int), np.empty(n, bool))
-    with progress.task("Verifying", n * passes) as advance:
-        for part in inputs.batches(n, posterior.breadth()):
+    informed, predicted, unsure = header.prior.source != "random", np.empty(len(rows), int), np.empty(len(rows), bool)
+    with progress.task("Verifying", len(rows) * passes) as advance:
+        for part in inputs.batches(len(rows), posterior.breadth()):
             x, y = inputs(rows[part]), labels[part]
-            if of_prior is not None:
-                of_prior.predicted[part], of_prior.unsure[part] = prior.own_predictions(x, _TIE)
+            if informed:
+                predicted[part], unsure[part] = prior.own_predictions(x, _TIE)
             if terms:
                 draw, numbers = posterior.sampler(x), np.arange(part.start, part.stop)
                 for p in range(passes):
-                    total += _sampled_errors(draw, noise.word(key, p * n + numbers), y)
+                    total += float(weights[part] @ _sampled_errors(draw, noise.word(key, p * len(rows) + numbers), y))
                     advance(len(y))
             else:
                 assert isinstance(posterior, SignNetwork)
                 losses = (1 - np.where(y == 1, 1, -1) * posterior.averages(x)[:, 0]) / 2
-                total, squares = total + float(losses.sum()), squares + float(losses @ losses)
+                total, squares = total + float(weights[part] @ losses), squares + float(weights[part] @ losses**2)
                 advance(len(y))
 
+    of_prior = split.outcomes(predicted, unsure) if informed else None
     paid = ROUNDING + (feature_error(c) or UNPAID_BACKBONE_ERROR * (rough and header.fit.noise == "seed"))
     exact = BACKBONE_TOLERANCE if rough else RISK_TOLERANCE
-    tolerance = flips(terms, rough) / terms + 1e-14 if terms else exact
+    tolerance = flips(terms, rough) / terms + 1e-12 if terms else exact
     checks = [
         no_less("empirical risk", c.empirical_risk, total / (n * passes), tolerance, CHANGED, paid),
         no_less("tandem risk", c.tandem_risk, None if terms else squares / n, exact, CHANGED, paid),
         *check_counts(header, c, PRIOR, of_prior),
-        compare("baseline risk", c.baseline_risk, 1 - int(np.bincount(labels).max()) / n, 1e-14, CHANGED),
+        *(split.check_subgroups() if c.rule == PRIOR else ()),
+        compare("baseline risk", c.baseline_risk, 1 - float(np.bincount(labels, weights).max()) / n, 1e-11, CHANGED),
     ]
     if of_prior is not None and c.holdout_claim is None:
         checks.append(Check("hold-out errors", None, "a count", False, note=CHANGED))
@@ -82,26 +88,39 @@ def flips(count: int, rough: bool) -> int:
     return 1 + int(BACKBONE_TOLERANCE * count) if rough else int(FLIPPED_SHARE * count)
 
 
-def check_counts(header: Header, c: Certificate, predictor: str, outcomes: Outcomes | None) -> list[Check]:
+def check_counts(
+    header: Header, c: Certificate, predictor: str, outcomes: Outcomes | None, answers: Outcomes | None = None
+) -> list[Check]:
     """The counts behind each claim about a deterministic predictor. Without `outcomes` it can have none.
 
     Training takes more rows for near-ties than the checker does, so its count is never the smaller.
     """
-    tallies = [] if outcomes is None else tally_risks(outcomes, header.schema.classes.values)
-    counted, checks = {(tally.risk, tally.label): tally for tally in tallies}, []
-    for claim in c.claims:
-        if claim.predictor == predictor and isinstance(claim.evidence, Counted):
-            name, tally, errors = claim_name(claim), counted.get((claim.risk, claim.label)), claim.evidence.errors
-            more = min(claim.evidence.near_ties, errors) + flips(c.n, header.rough)
-            checks.append(no_less(f"{name} errors", errors, tally and tally.errors, more, CHANGED))
-            if tally is not None:
-                # A near-tie that meets a condition adds a row only by adding an error.
-                extra = max(0, errors - tally.errors)
-                checks.append(compare(f"{name} rows", claim.n, tally.n, extra * (claim.risk != ERROR.name), CHANGED))
+    claims = [claim for claim in c.claims if claim.predictor == predictor and isinstance(claim.evidence, Counted)]
+    allowed, checks, ties = flips(header.fit.rows - header.fit.prior_rows, header.rough), [], 0
+    for claim in claims:
+        name, evidence = claim_name(claim), cast(Counted, claim.evidence)
+        if outcomes is None or claim.subgroup not in (None, *outcomes.subgroups):
+            checks.append(compare(f"{name} errors", evidence.errors, None, note=CHANGED))
+            continue
+        tally = Question(claim.risk, claim.label, claim.subgroup).tally(header.schema.classes.values, outcomes, answers)
+        more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
+        checks.append(no_less(f"{name} errors", evidence.errors, tally.errors, more, CHANGED, paid))
+        # A near-tie that meets a condition adds a row only by adding an error.
+        extra = max(0, evidence.errors - tally.errors + paid) * RISKS[claim.risk].conditions_on_prediction
+        checks.append(compare(f"{name} rows", claim.n, tally.n, extra, CHANGED))
+        ties = max(ties, evidence.near_ties)
+    if outcomes is not None and predictor == c.rule and header.fit.confusion:
+        gaps = Counter({cell[:2]: cell[2] for cell in header.fit.confusion})
+        gaps.subtract({cell[:2]: cell[2] for cell in confusion(outcomes)})
+        checks.append(
+            compare(
+                "rows misplaced in the confusion matrix", sum(map(abs, gaps.values())), 0, 2 * (ties + allowed), CHANGED
+            )
+        )
     return checks
 
 
-def _sampled_errors(draw: Callable[[np.ndarray], np.ndarray], keys: np.ndarray, labels: np.ndarray) -> int:
+def _sampled_errors(draw: Callable[[np.ndarray], np.ndarray], keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
     scores = draw(keys)
     chosen = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1)
-    return int(np.count_nonzero((chosen != labels) | np.isnan(scores).any(1)))
+    return (chosen != labels) | np.isnan(scores).any(1)

@@ -1,6 +1,7 @@
 """Whether each claim's ledger and bound follow from its recorded figures. There is one checker for each theorem."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,15 +13,26 @@ from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
+    Drawn,
+    Hoeffding,
     Seeger,
     SingleDraw,
     Tandem,
     TwiceGibbs,
     VoteOf51,
 )
-from pbgnet.claims.ledger import HOLDOUT, OTHER_CLAIMS, OTHER_DRAWS, OTHER_PRIORS, OTHER_SCALES, SAMPLING, THEOREM
+from pbgnet.claims.ledger import (
+    HOLDOUT,
+    OTHER_CLAIMS,
+    OTHER_DRAWS,
+    OTHER_PRIORS,
+    OTHER_SCALES,
+    OTHER_THRESHOLDS,
+    SAMPLING,
+    THEOREM,
+)
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.risks import ERROR, RISKS
+from pbgnet.claims.questions import OVERALL, TARGET, Question, list_questions
 from pbgnet.storage.header import Header
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
 from pbgnet.verify.verdict import Check, compare, no_less
@@ -39,6 +51,11 @@ class Case:
     claim: Claim
     c: Certificate
     header: Header
+    question: Question | None = None
+
+    @property
+    def prediction_claim(self) -> Claim | None:
+        return self.c.prediction_claim if self.claim.is_overall else None
 
     @property
     def evidence(self) -> Any:
@@ -53,12 +70,18 @@ def check_claims(header: Header, c: Certificate) -> list[Check]:
     priors = {row.prior for row in search}
     # The learned priors choose one network among themselves, inside the prior rows.
     networks = {"learned" if row.source == "learned" else row.prior for row in search}
+    questions, delta = {_place(each): each for each in _questions(header, c)}, c.delta
+    further = [_place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall]
+    complete = Counter(further) == Counter(list(questions)[1:])
+    note = "A table's claims are fixed beforehand, and none may be added or left out."
+    checks.append(Check("further claims", len(further), len(questions) - 1, complete, note=note))
     for claim in c.claims:
+        question = questions.get(_place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
         checks += [
             compare(name, claim.priors, len(due), note="The search lists another number."),
-            compare("confidence", claim.total_delta, c.delta, note="Every claim must have the certificate's delta."),
-            *_CHECKERS[type(claim.evidence)](Case(claim, c, header)),
+            compare("confidence", claim.total_delta, delta, note="Every claim must have the certificate's delta."),
+            *_CHECKERS[type(claim.evidence)](Case(claim, c, header, question)),
         ]
     return checks
 
@@ -95,37 +118,73 @@ def _tandem(case: Case) -> list[Check]:
     ]
 
 
-def _clopper_pearson(case: Case) -> list[Check]:
-    claim = case.claim
-    each = case.c.delta / claim.priors
-    own = each / len(case.header.schema.classes) if RISKS[claim.risk].by_class else each
-    shares = {HOLDOUT: own, OTHER_CLAIMS: each - own, OTHER_PRIORS: each * (claim.priors - 1)}
-    return _counted(case, shares, clopper_pearson(case.evidence.errors, claim.n, own))
+def _questions(header: Header, c: Certificate) -> list[Question]:
+    """The claims that the deployed predictor is due, if it has any but that on its error."""
+    deployed = header.deployed
+    subgroups = [(each.column, value) for each in header.fit.breakdowns for value in (*each.values, None)]
+    target = deployed.walk.target if deployed and deployed.walk else None
+    if all(claim.is_overall for claim in c.claims) and not subgroups and not target:
+        return [OVERALL]
+    drawn, grouped = deployed is not None and deployed.draw is not None, bool(header.fit.groups)
+    return list_questions(header.schema.classes.values, subgroups, target, drawn=drawn, grouped=grouped)
 
 
-def _drawn(case: Case, theorem: Callable[[float, float, int, float], float], source: str) -> list[Check]:
-    """Each prior, each scale of a grid and each draw has its share. `source` is the kind of prior that it is for."""
-    claim, draw = case.claim, case.evidence
-    each = case.c.delta / claim.priors
-    kept = each * _scale_share(case.c)
-    own = kept / draw.draws
-    shares = {THEOREM: own, OTHER_DRAWS: kept - own, OTHER_SCALES: each - kept, OTHER_PRIORS: each * (claim.priors - 1)}
-    ceiling = draw.log_ratio + ROUNDING * (1 + abs(draw.log_ratio) + draw.weights)
-    bound = theorem(min(1.0, draw.errors / claim.n), ceiling, claim.n, own) if claim.n else 1.0
+def _place(each: Claim | Question) -> tuple[Any, ...]:
+    return each.risk, each.label, each.subgroup, each.section
+
+
+def _counted_shares(case: Case) -> Shares:
+    """δ is divided among the priors, a grid's scales, the draws, the claims of a table and the thresholds, in turn."""
+    claim, drawn = case.claim, isinstance(case.evidence, Drawn)
+    question = case.question or OVERALL
+    parts = {OTHER_PRIORS: claim.priors, OTHER_SCALES: 1 / _scale_share(case.c) if drawn else 1}
+    parts |= {OTHER_DRAWS: case.evidence.draws if drawn else 1, OTHER_CLAIMS: question.table}
+    shares, kept = {}, case.c.delta
+    for rivals, count in (parts | {OTHER_THRESHOLDS: question.thresholds}).items():
+        shares[rivals], kept = kept - kept / count, kept / count
+    return {THEOREM if drawn else HOLDOUT: kept} | shares
+
+
+def counted_bound(case: Case, errors: float, n: int) -> float:
+    """What the claim's theorem gives for these errors, at the claim's due share of δ."""
+    evidence, delta = case.evidence, _counted_shares(case)[case.evidence.purpose]
+    if n == 0:
+        return 1.0
+    rate = min(1.0, errors / n + ROUNDING * case.claim.grouped)
+    if isinstance(evidence, Drawn):
+        return (catoni_grid if isinstance(evidence, CatoniDraw) else seeger)(
+            rate, _log_ratio_ceiling(evidence), n, delta
+        )
+    return kl_inverse(rate, -math.log(delta) / n) if case.claim.grouped else clopper_pearson(int(errors), n, delta)
+
+
+def _log_ratio_ceiling(draw: Drawn) -> float:
+    return draw.log_ratio + ROUNDING * (1 + abs(draw.log_ratio) + draw.weights)
+
+
+def _held_out(case: Case) -> list[Check]:
+    theorem = "hoeffding" if case.claim.grouped else "clopper-pearson"
+    return [compare("theorem for its units", case.claim.theorem, theorem, note=_BY_KIND), *_counted(case)]
+
+
+def _drawn(case: Case, source: str) -> list[Check]:
+    """`source` is the kind of prior that its theorem is for."""
     return [
         compare("drawn from a prior that is", source, case.header.prior.source, note=_BY_KIND),
-        _follows("log ratio ceiling", draw.log_ratio_ceiling, ceiling),
-        *_counted(case, shares, bound),
+        _follows("log ratio ceiling", case.evidence.log_ratio_ceiling, _log_ratio_ceiling(case.evidence)),
+        *_counted(case),
     ]
 
 
-def _counted(case: Case, shares: Shares, bound: float) -> list[Check]:
+def _counted(case: Case) -> list[Check]:
+    """A target's bound is its level, which `check_walk` sees to."""
     claim, name = case.claim, claim_name(case.claim)
-    names = dict.fromkeys([f"{name} bound", *["prediction bound"] * (claim is case.c.prediction_claim)])
+    names = dict.fromkeys([f"{name} bound", *["prediction bound"] * (claim is case.prediction_claim)])
+    bound = counted_bound(case, case.evidence.errors, claim.n)
     return [
-        *_check_ledger(claim, shares, f"{name} "),
+        *_check_ledger(claim, _counted_shares(case), f"{name} "),
         _follows(f"{name} rate", claim.empirical, case.evidence.errors / claim.n if claim.n else None),
-        *(_follows(each, claim.bound, bound) for each in names),
+        *(_follows(each, claim.bound, bound) for each in names if claim.section != TARGET),
     ]
 
 
@@ -136,18 +195,20 @@ _CHECKERS: dict[Any, Callable[[Case], list[Check]]] = {
     TwiceGibbs: lambda case: _multiple_of_gibbs(case, 2.0),
     VoteOf51: lambda case: _multiple_of_gibbs(case, 1.55),
     Tandem: _tandem,
-    ClopperPearson: _clopper_pearson,
-    SingleDraw: lambda case: _drawn(case, seeger, "random"),
-    CatoniDraw: lambda case: _drawn(case, catoni_grid, "transfer"),
+    ClopperPearson: _held_out,
+    Hoeffding: _held_out,
+    SingleDraw: lambda case: _drawn(case, "random"),
+    CatoniDraw: lambda case: _drawn(case, "transfer"),
 }
 
 
 def claim_name(claim: Claim) -> str:
     """What the checks of a claim about a deterministic predictor are called."""
     name = "prediction" if claim.predictor == NETWORK else "hold-out"
-    if claim.risk == ERROR.name:
+    if claim.is_overall:
         return name
-    return f"{name} {claim.risk}" + ("" if claim.label is None else f" of {claim.label!a}")
+    of, within = f" of {claim.label!a}" * (claim.label is not None), f" in {claim.subgroup!a}" * bool(claim.subgroup)
+    return f"{claim.section}: {claim.risk}{of}{within}"
 
 
 def feature_error(c: Certificate) -> float:

@@ -78,7 +78,13 @@ class Verdict:
     def __str__(self) -> str:
         if not self.ok:
             return "\n".join(["FAILED: the certificate does not recompute.", *(f"  - {f}" for f in self.failures)])
-        shown = [check for check in self.checks if check.recorded is not None]
+        # Of a table's many checks, the bounds are enough to read.
+        tabled = ("classes: ", "subgroups: ")
+        shown = [
+            c
+            for c in self.checks
+            if c.recorded is not None and (c.name.endswith("bound") or not c.name.startswith(tabled))
+        ]
         width = max(len(check.name) for check in shown)
         lines = ["Verified: the certificate recomputes from the model file and these rows."]
         lines += [*self.caveats, *self.warnings, ""]

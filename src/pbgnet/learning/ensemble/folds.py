@@ -1,5 +1,6 @@
 """The prior rows as the members of an ensemble train on them: each fold's copy leaves that fold out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one member learns from. The rows are in random order, so row i is in fold i mod `folds`."""
+    """What one member learns from. The rows are in random order, so the i-th row or group is in fold i mod `folds`."""
 
     prior: PriorSample
     encoder: Encoder
@@ -47,17 +48,21 @@ class Lesson:
     def inputs(self) -> int:
         return self.encoder.width(flat(self.prior.take(slice(1))).shape[1])
 
-    def features(self) -> Any:
-        parts = slices(len(self.prior), _ROWS_ENCODED_AT_ONCE)
-        blocks = (self.encoder.transform(self.prior.take(part), matmul=torch_matmul) for part in parts)
-        if self.encoder.keeps_sparse(flat(self.prior.take(slice(1)))):
-            return sparse.csr_array(sparse.vstack(list(blocks), format="csr"))
+    def _blocks(self) -> Iterator[tuple[slice, Any]]:
+        for part in slices(len(self.prior), _ROWS_ENCODED_AT_ONCE):
+            yield part, self.encoder.transform(self.prior.take(part), matmul=torch_matmul)
+
+    def features(self) -> np.ndarray:
         features = np.empty((len(self.prior), self.inputs), np.float32)
-        for part, block in zip(parts, blocks, strict=True):
+        for part, block in self._blocks():
             features[part] = block
         return features
 
+    def sparse_features(self) -> Any:
+        return sparse.vstack([sparse.csr_array(block) for _, block in self._blocks()], format="csr")
+
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the rows to train on and the rows to hold out. A single row has to be both."""
-        rows, folds = np.arange(len(self.prior)), max(1, min(self.folds, len(self.prior)))
-        return [(rows[rows % folds != k] if folds > 1 else rows, rows[k::folds]) for k in range(folds)]
+        folds = max(1, min(self.folds, self.prior.unit_count))
+        rows, fold = np.arange(len(self.prior)), self.prior.ranks % folds
+        return [(rows[fold != k] if folds > 1 else rows, rows[fold == k]) for k in range(folds)]

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -117,7 +116,7 @@ def _member(name: str, lesson: Lesson, arrays: dict[str, np.ndarray]) -> Member:
 
 
 def _side_by_side(folds: list[np.ndarray]) -> Tensor:
-    """(copies, rows). A fold that is one row short repeats its first."""
+    """(copies, rows). A shorter fold starts again from its first row."""
     return torch.from_numpy(np.stack([np.resize(rows, max(map(len, folds))) for rows in folds]))
 
 
@@ -176,7 +175,7 @@ def _brier_score(copies: _Copies, x: Tensor, labels: Tensor) -> float:
 
 def linear_svm(lesson: Lesson) -> Trained:
     """For sparse rows, on which LIBLINEAR (Fan et al. 2008) is far faster than batches are."""
-    X, splits = sparse.csr_matrix(lesson.features()), lesson.splits()
+    X, splits = sparse.csr_matrix(lesson.sparse_features()), lesson.splits()
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     weights = np.zeros((len(splits), lesson.classes, lesson.inputs), np.float32)
     biases = np.full((len(splits), lesson.classes), -1.0, np.float32)  # the score of a class that a fold lacks
@@ -187,10 +186,15 @@ def linear_svm(lesson: Lesson) -> Trained:
             biases[k, present] = 1.0
             if len(present) > 1:
                 model = LinearSVC(
-                    C=_SVM_PENALTY, dual=True, tol=0.1, intercept_scaling=4, random_state=lesson.seed % 2**32
+                    C=_SVM_PENALTY,
+                    dual=True,
+                    tol=0.1,
+                    intercept_scaling=4,
+                    max_iter=10_000,
+                    random_state=lesson.seed % 2**32,
                 )
                 # LIBLINEAR has one generator for the whole process.
-                with _LIBLINEAR, warnings.catch_warnings(action="ignore", category=UserWarning):
+                with _LIBLINEAR:
                     model.fit(X[rows], lesson.labels[rows])
                 sides = np.array([-1.0, 1.0]) if len(present) == 2 else np.ones(1)
                 weights[k, present], biases[k, present] = sides[:, None] * model.coef_, sides * model.intercept_

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -33,6 +34,8 @@ _MOST_BOOSTED_CLASSES = 10
 _LEAST_SHARE = 0.03
 # Wider rows are tried on their leading principal axes.
 _MOST_UNROTATED_COLUMNS = 192
+# Wide sparse rows with a smaller share of non-zeros are like counts of words, and are treated as text is.
+_SPARSE_SHARE = 0.05
 # Rows that lie apart are pushed towards the boundary by up to this part of their length,
 _MOST_PUSH = 0.12
 # and not at all where the best member so far errs this often.
@@ -53,8 +56,12 @@ class TrainEnsemble:
     device: str
 
     def fit(self, prior: PriorSample) -> Ensemble:
-        prior = prior[: max(1, _MOST_CELLS // max(1, cells_per_row(prior.take(slice(64)))))]
-        trained = list(self._members(prior))
+        head = flat(prior.take(slice(256)))
+        only_sparse = prior.categories is None and self._is_mostly_zeros(head)
+        # Other sparse cells are made dense, but for a text's.
+        width = cells_per_row(head) if only_sparse or prior.categories else head.shape[1]
+        prior = prior[: max(1, _MOST_CELLS // max(1, width))]
+        trained = list(self._members(prior, only_sparse=only_sparse))
         weights, _ = blend([each.held_out for each in trained], prior.labels)
         shares = weights * [class_scores(each.held_out).std(1).mean() for each in trained]
         kept = [each for each, share in zip(trained, shares, strict=True) if share >= _LEAST_SHARE * shares.sum()]
@@ -62,10 +69,15 @@ class TrainEnsemble:
             tuple(each.member for each in kept), np.hstack([each.held_out for each in kept], dtype=np.float64)
         )
 
-    def _members(self, prior: PriorSample) -> Iterator[Trained]:
+    def _is_mostly_zeros(self, rows: Any) -> bool:
+        if not sparse.issparse(rows):
+            return False
+        like_words = rows.shape[1] > _MOST_UNROTATED_COLUMNS and cells_per_row(rows) < _SPARSE_SHARE * rows.shape[1]
+        return bool(rows.shape[1] > MOST_DENSE_COLUMNS or (like_words and not self.trees_only))
+
+    def _members(self, prior: PriorSample, *, only_sparse: bool) -> Iterator[Trained]:
         row = flat(prior.take(slice(1)))
         columns = row.shape[1] if prior.categories is None else len(prior.categories)
-        only_sparse = sparse.issparse(row) and prior.categories is None and columns > MOST_DENSE_COLUMNS
         if self.trees_only and only_sparse:
             raise InputError(
                 f"backbone='trees' reads at most {MOST_DENSE_COLUMNS:,} sparse columns, and these rows have "
@@ -101,7 +113,7 @@ class TrainEnsemble:
 
     def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[Trained]:
         """Members that read the columns and the texts' features together."""
-        encoder = Style("robust").fit(prior)
+        encoder = Style("robust" if prior.categories else "overall").fit(prior)
         yield networks.linear_svm(self._lesson(prior, encoder, "linear model"))
         if not is_sparse:
             yield self._train(prior, replace(encoder, scale=encoder.scale * 2), _NETWORK)

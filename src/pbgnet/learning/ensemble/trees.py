@@ -1,6 +1,5 @@
 """Forests, grown by scikit-learn and kept as arrays."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,8 +94,7 @@ def extra_trees(lesson: Lesson) -> Trained:
     for fold, (rows, _) in enumerate(splits):
         rows = rows[:_MOST_ROWS_FOR_EXTRA_TREES]
         forest = ExtraTreesClassifier(count, max_depth=MAX_DEPTH, random_state=_seed(lesson, fold), n_jobs=1)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that many classes suggest a regression
-            forest.fit(X[rows], lesson.labels[rows])
+        forest.fit(X[rows], lesson.labels[rows])
         folds.append([_voting(tree.tree_, forest.classes_, 1 / count) for tree in forest.estimators_])
     return _trained("extra trees", lesson, X, folds, lesson.classes, votes=True)
 
@@ -121,8 +119,7 @@ def boosted_trees(lesson: Lesson) -> Trained:
         for rounds in sorted({min(rounds, most) for rounds in _ROUNDS if usable}):
             losses = np.zeros(rounds)
             for model, rows, held in usable:
-                with warnings.catch_warnings(action="ignore", category=UserWarning):
-                    model.set_params(max_iter=rounds).fit(X[rows], labels[rows])
+                model.set_params(max_iter=rounds).fit(X[rows], labels[rows])
                 losses += _staged_losses(model, X[held[:10_000]], labels[held[:10_000]])
             best = int(losses.argmin()) + 1
             advance(1)

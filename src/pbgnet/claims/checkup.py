@@ -1,0 +1,63 @@
+"""What new labelled rows say about a model."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.risks import Label
+from pbgnet.claims.wording import confidence, percent
+
+
+class Trial(NamedTuple):
+    """One of the model's own claims, and the least that its risk can be by the new rows."""
+
+    claim: Claim
+    at_least: float
+
+    @property
+    def contradicted(self) -> bool:
+        return self.at_least > self.claim.bound
+
+    def __str__(self) -> str:
+        least = int(self.at_least * 10_000) / 10_000  # rounded down
+        return f"the {self.claim.subject} was certified at {percent(self.claim.bound)}, and is at least {least:.2%}"
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """The result of `pbgnet.check`.
+
+    Attributes:
+        certificate: Fresh claims, from these rows alone. It has no Gibbs bound.
+        trials: Each of the model's own claims about `predict`, with its lower bound. Those hold jointly.
+        confusion: (true, predicted, rows), with classes as indices into `labels`.
+        warnings: Those that reading and predicting the rows gave.
+    """
+
+    certificate: Certificate
+    trials: tuple[Trial, ...]
+    labels: tuple[Label, ...]
+    confusion: tuple[tuple[int, int, int], ...]
+    rows: int
+    fingerprint: str | None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def contradicted(self) -> tuple[Claim, ...]:
+        """The model's own claims that these rows contradict."""
+        return tuple(trial.claim for trial in self.trials if trial.contradicted)
+
+    def __str__(self) -> str:
+        lines = [f"CONTRADICTED: {trial}." for trial in self.trials if trial.contradicted]
+        if lines:
+            lines.append(f"That holds with {confidence(self.certificate.delta)} confidence. The data may have changed.")
+        elif self.trials:
+            lines.append(f"These {self.rows:,} rows contradict none of the model's {len(self.trials):,} claims.")
+        return "\n".join([*lines, "From these rows alone:", str(self.certificate)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fresh certificate's fields, with `contradicted`, `rows`, `fingerprint` and `warnings`."""
+        contradicted = [t.claim.to_dict() | {"at_least": t.at_least} for t in self.trials if t.contradicted]
+        own = {"contradicted": contradicted, "rows": self.rows, "fingerprint": self.fingerprint}
+        return self.certificate.to_dict() | own | {"warnings": list(self.warnings)}

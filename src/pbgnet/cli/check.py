@@ -1,0 +1,58 @@
+"""`pbgnet check`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pbgnet import notices
+from pbgnet.cli import common
+
+
+def check(
+    model: common.ModelPath,
+    data: common.DataPath,
+    target: common.Target = None,
+    groups: common.Groups = None,
+    delta: Annotated[float, typer.Option(help="The fresh claims hold with probability 1 - delta.")] = 0.05,
+    out: Annotated[Path | None, typer.Option(help="An HTML page to write for a reviewer.")] = None,
+    header: common.Header = None,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+    first_index: common.FirstIndex = None,
+    quote: common.Quote = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
+    from pbgnet import checking
+    from pbgnet.estimators import load
+    from pbgnet.io.fitted import read_for_model
+    from pbgnet.io.options import ReadOptions
+
+    if out is not None:
+        common.check_destination(out, model, data)
+    fitted, options = (
+        load(model).set_params(verbose=True),
+        ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote),
+    )
+    fit = fitted.model_.fit
+    groups = groups or fit.group_column
+    needed = [name for name in (groups, *(each.column for each in fit.breakdowns)) if name]
+    with notices.keeping() as warnings:
+        rows = read_for_model(data, fitted.model_.schema, labelled=True, target=target, options=options, also=needed)
+        result = checking.check(fitted, rows.X, rows.y, rows.others.get(groups), delta)
+    result = replace(result, warnings=tuple(warnings))
+    if as_json:
+        common.print_json(result.to_dict())
+    else:
+        print(result)
+    if out is not None:
+        from pbgnet.report import write_report
+
+        write_report(result, out)
+        common.note(f"Wrote the page to {out}.")
+    if result.contradicted:
+        raise typer.Exit(1)

@@ -1,0 +1,80 @@
+"""The values of a column that get claims of their own. They are declared, or are those that the prior rows hold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, StrictBool
+
+from pbgnet.claims.risks import Subgroup
+from pbgnet.errors import InputError
+from pbgnet.limits import MAX_SUBGROUP_CLAIMS, MAX_SUBGROUPS
+from pbgnet.records import Record, Text, require
+from pbgnet.sample.cells import as_text, distinct, keys, show, tidy, to_key
+from pbgnet.sample.names import listing, locate
+
+
+@dataclass(frozen=True)
+class Breakdown(Record):
+    """One subgroup for each of a `column`'s `values`, of which "" is a missing cell, and one for all other values."""
+
+    column: Text
+    values: Annotated[tuple[Text, ...], Field(max_length=MAX_SUBGROUPS)]
+    declared: StrictBool = False
+
+    @property
+    def keys(self) -> list[str]:
+        return [to_key(tidy(value)) for value in self.values]
+
+    def settled(self, prior_rows: pd.DataFrame) -> "Breakdown":
+        return self if self.declared else Breakdown(self.column, _values(_cells(prior_rows, self.column)))
+
+    def check(self) -> None:
+        require(len(set(self.keys)) == len(self.values), f"it lists a subgroup of {show(self.column)} twice")
+
+
+def _cells(frame: Any, column: str) -> pd.Series:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError("Subgroups are the values of a named column, and these rows have none. Give a table.")
+    names = [str(name) for name in frame.columns]
+    if (j := locate([column], names)[0]) is None:
+        raise InputError(f"There is no column {show(column)} to report by. The columns are {listing(names)}.")
+    return frame.iloc[:, j]
+
+
+def _values(cells: pd.Series) -> tuple[str, ...]:
+    """Each as it is first spelled."""
+    spelled = {to_key(tidy(text)): text.strip() for text in reversed(distinct(as_text(cells))[1])}
+    return tuple(spelled[key] if key else "" for key in sorted(spelled))
+
+
+def read_report_by(report_by: Any, X: Any, classes: int) -> tuple[Breakdown, ...]:
+    """From a name, a list of names, or a dict from names to their values. Values that are not declared come later."""
+    listed = {} if report_by is None else [report_by] if isinstance(report_by, str) else report_by
+    breakdowns, count = {}, 0
+    for name in listed:
+        cells, values = _cells(X, str(name)), listed[name] if isinstance(listed, Mapping) else None
+        if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray | None):
+            raise InputError(f"report_by gives {show(name)} the values {values!r}, but must give a list, or None.")
+        given = () if values is None else _values(pd.Series(list(values), dtype=object))
+        breakdowns[cells.name] = Breakdown(str(cells.name), given, declared=values is not None)
+        count += len(set(keys(cells)[1])) if values is None else len(given)
+    if count > MAX_SUBGROUPS or count * (1 + classes) > MAX_SUBGROUP_CLAIMS:
+        raise InputError(
+            f"report_by (--report-by) makes {count:,} subgroups and {count * (1 + classes):,} claims, and the "
+            f"limits are {MAX_SUBGROUPS:,} and {MAX_SUBGROUP_CLAIMS:,}. Band the values, or name fewer columns."
+        )
+    return tuple(breakdowns.values())
+
+
+def subgroup_masks(breakdowns: Sequence[Breakdown], frame: Any, rows: Any = slice(None)) -> dict[Subgroup, np.ndarray]:
+    """Which of these `rows` of the frame are in each subgroup."""
+    masks: dict[Subgroup, np.ndarray] = {}
+    for each in breakdowns:
+        codes, spelled = keys(_cells(frame, each.column).iloc[rows])
+        index = {key: k for k, key in enumerate(each.keys)}
+        found = np.array([index.get(key, len(index)) for key in spelled])[codes]
+        masks |= {(each.column, value): found == k for k, value in enumerate((*each.values, None))}
+    return masks

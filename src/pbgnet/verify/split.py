@@ -1,0 +1,76 @@
+"""The labelled rows on each side of a split."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pbgnet.claims.risks import Outcomes
+from pbgnet.sample.subgroups import subgroup_masks
+from pbgnet.storage.header import Header
+from pbgnet.verify import noise
+from pbgnet.verify.verdict import Check, compare
+
+
+@dataclass(frozen=True)
+class Split:
+    """`X`, `labels` and `groups` are those of all the rows, of which the first `prior_rows` are kept from the bound."""
+
+    header: Header
+    X: Any
+    all_labels: np.ndarray
+    all_groups: np.ndarray | None
+    prior_rows: int
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return noise.bound_rows(len(self.all_labels), self.prior_rows, self.header.fit.seed, self.all_groups)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.all_labels[self.rows]
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return None if self.all_groups is None else self.all_groups[self.rows]
+
+    @property
+    def n(self) -> int:
+        """How many independent draws the bound rows are."""
+        return len(self.rows) if self.groups is None else len(np.unique(self.groups))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """They add up to one over each group."""
+        groups = self.groups
+        return np.ones(len(self.rows)) if groups is None else 1 / np.bincount(groups)[groups]
+
+    def outcomes(self, predicted: np.ndarray, unsure: np.ndarray) -> Outcomes:
+        return Outcomes(self.labels, predicted, unsure, self.groups, self._subgroups)
+
+    @cached_property
+    def _subgroups(self) -> Any:
+        return subgroup_masks(self.header.fit.breakdowns, self.X, self.rows)
+
+    @property
+    def _prior(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.all_labels)), self.rows)
+
+    def check_groups(self) -> list[Check]:
+        if self.all_groups is None:
+            return []
+        parted = len(np.intersect1d(self.all_groups[self._prior], self.all_groups[self.rows]))
+        return [compare("groups on both sides", parted, 0, note="The split must keep each group whole.")]
+
+    def check_subgroups(self) -> list[Check]:
+        note = "Subgroups must be declared, or be the values that the prior rows hold."
+        return [
+            compare(
+                f"subgroups of {each.column!a}",
+                ascii(each.keys),
+                ascii(each.settled(self.X.iloc[self._prior]).keys),
+                note=note,
+            )
+            for each in self.header.fit.breakdowns
+        ]

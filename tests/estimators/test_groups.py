@@ -1,0 +1,143 @@
+"""Groups of rows as the independent draws."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, visits
+from scipy.special import rel_entr
+
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, refit, save
+from pbgnet.errors import DataWarning, InputError
+from pbgnet.export import export_onnx
+from pbgnet.learning.ensemble.folds import Lesson
+from pbgnet.report import write_report
+from pbgnet.sample.sample import Sample
+from pbgnet.verify import verify
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+X, Y = visits()
+MODELS = {
+    "default": PBGNetClassifier,
+    "average": lambda: PBGNetClassifier(prior="random"),
+    "drawn": lambda: PBGNetClassifier((), prior="random", deploy="network"),
+    "vote": lambda: GaussianNetClassifier((4,), deploy="posterior"),
+    "prior": lambda: PBGNetClassifier((), deploy="prior"),
+    "target": lambda: PBGNetClassifier((), max_miss_rate={"ill": 0.3}),
+    "transfer": lambda: PBGNetClassifier(prior=PBGNetClassifier((), **QUICK).fit(*visits(seed=9), groups="patient")),
+}
+
+
+def group_mean(values, rows):
+    return pd.Series(values).groupby(X["patient"].to_numpy()[rows]).mean()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_group_is_the_unit_everywhere(tmp_path, name):
+    model, path = MODELS[name]().set_params(**QUICK).fit(X, Y, groups=X["patient"]), tmp_path / "m.pbg"
+    c, bound = model.certificate_, set(X["patient"].iloc[model.bound_rows_])
+    assert X["patient"].isin(bound).sum() == len(model.bound_rows_) and c.n == len(bound) < 151
+    assert c.terms in (None, 5 * c.n) and not model.features_.columns[-1].used
+    assert "group" in c.sentences()[0] and "the groups are independent" in str(c)
+    save(model, path)
+    assert verify(path, X, Y).failures == [] and np.array_equal(load(path).bound_rows_, model.bound_rows_)
+    assert not verify(path, X, Y, groups=np.arange(len(Y))).ok and (name == "transfer" or refit(path, X, Y).same)
+    write_report(path, tmp_path / "page.html")
+    assert "150 groups" in (tmp_path / "page.html").read_text("utf-8")
+    pytest.importorskip("onnx")
+    assert export_onnx(model, X, Y, tmp_path / "m.onnx").certificate.n == c.n
+
+
+def test_a_groups_loss_is_its_mean_under_hoeffdings_bound():
+    model = PBGNetClassifier((), **QUICK).fit(X, Y, groups="patient")
+    rows, c = model.bound_rows_, model.certificate_
+    losses, claim = group_mean(model.predict(X.iloc[rows]) != Y[rows], rows), c.claim()
+    assert (claim.theorem, claim.n, claim.empirical) == ("hoeffding", 90, pytest.approx(losses.mean()))
+    kl = rel_entr(losses.mean(), claim.bound) + rel_entr(1 - losses.mean(), 1 - claim.bound)
+    assert kl == pytest.approx(np.log(20) / 90, rel=1e-5)
+    assert c.claim("miss", label="ill").n == X["patient"].iloc[rows][Y[rows] == "ill"].nunique()
+
+
+def test_the_gibbs_risk_weighs_each_group_alike():
+    model = PBGNetClassifier((), prior="random", **QUICK).fit(X, Y, groups="patient")
+    rows = model.bound_rows_
+    losses = (1 - np.where(Y[rows] == "well", 1, -1) * model.decision_function(X.iloc[rows])) / 2
+    assert model.certificate_.empirical_risk == pytest.approx(group_mean(losses, rows).mean(), abs=1e-6)
+    assert abs(model.certificate_.empirical_risk - losses.mean()) > 1e-4
+
+
+def test_more_rows_in_the_bound_groups_change_no_prior_and_no_bound():
+    model = PBGNetClassifier(**QUICK).fit(X, Y, groups="patient")
+    rows = np.r_[np.arange(len(Y)), np.tile(model.bound_rows_, 2)]
+    again = PBGNetClassifier(**QUICK).fit(X.iloc[rows], Y[rows], groups="patient")
+    assert np.array_equal(again.predict_proba(X), model.predict_proba(X))
+    assert again.certificate_.prediction_bound == pytest.approx(model.certificate_.prediction_bound)
+
+
+def test_folds_keep_groups_whole():
+    groups = pd.factorize(X["patient"])[0]
+    sample = Sample(np.zeros((len(Y), 1)), groups % 2, np.arange(2), groups=groups)
+    prior, _ = sample.split(0, sample.rows_in(0, 60))
+    for rows, held in Lesson(prior, None, 5, 0).splits():
+        assert len(set(prior.units[held])) == 12 and not set(prior.units[held]) & set(prior.units[rows])
+
+
+def test_coin_flips_by_patient_are_not_certified_with_groups_and_are_flagged_without(tmp_path):
+    X, y = visits(60, signal=0.0)
+    y = np.random.default_rng(5).choice(["a", "b"], 60)[pd.factorize(X["patient"])[0]]
+    grouped = PBGNetClassifier(random_state=0).fit(X, y, groups="patient").certificate_
+    with pytest.warns(DataWarning) as caught:
+        model = PBGNetClassifier(random_state=0).fit(X, y)
+    assert model.certificate_.prediction_bound < 0.3 < 0.5 <= min(grouped.prediction_bound, grouped.bound)
+    assert not model.features_.columns[-1].used and any("--groups patient" in str(each.message) for each in caught)
+    save(model, tmp_path / "m.pbg")
+    write_report(tmp_path / "m.pbg", tmp_path / "page.html")
+    assert "--groups patient" in (tmp_path / "page.html").read_text("utf-8")
+    assert "--groups patient" in str(verify(tmp_path / "m.pbg", X, y))
+
+
+@pytest.mark.parametrize(
+    ("name", "shuffle", "left_out"),
+    [
+        ("MRN", False, True),
+        ("who", False, True),
+        ("store", False, False),
+        ("postcode", False, False),
+        ("who", True, False),
+    ],
+)
+def test_only_an_id_whose_rows_resemble_each_other_is_left_out(name, shuffle, left_out):
+    X, y = visits(60)
+    ids = X.pop("patient")
+    X[name] = (
+        np.random.default_rng(0).permutation(ids) if shuffle else ids.str[1:].astype(int) * 7 if name == "MRN" else ids
+    )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = PBGNetClassifier((), prior_fraction=0.7, **QUICK).fit(X, y)
+    assert model.features_.columns[-1].used != left_out
+    assert any(f"--groups {name}" in str(each.message) for each in caught) == left_out
+
+
+def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
+    array, ids = X[list("abcd")].to_numpy(), pd.factorize(X["patient"])[0]
+    save(PBGNetClassifier((), **QUICK).fit(array, Y, groups=ids), tmp_path / "m.pbg")
+    assert verify(tmp_path / "m.pbg", array, Y, groups=X["patient"]).ok
+    with pytest.raises(InputError, match="Pass them again"):
+        verify(tmp_path / "m.pbg", array, Y)
+    assert PBGNetClassifier((), **QUICK).fit(np.c_[array, ids], Y, groups=ids).architecture_.sizes == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ("nobody", "no column 'nobody'"),
+        ([1, 2], "one id for each row"),
+        (["a"] * len(Y), "one group"),
+        ([None] * len(Y), "Row 1 has no group"),
+    ],
+)
+def test_bad_groups_are_refused(groups, message):
+    with pytest.raises(InputError, match=message):
+        PBGNetClassifier().fit(X, Y, groups=groups)
