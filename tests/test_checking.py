@@ -46,6 +46,8 @@ def test_only_the_claims_that_a_change_breaks_are_contradicted(model):
 def test_training_rows_are_refused(model, rows):
     with pytest.raises(VoidCertificateError, match="was fitted on these rows"):
         pbgnet.check(model, X[rows], Y[rows])
+    with pytest.raises(VoidCertificateError, match="was fitted on these rows"):
+        pbgnet.check(model, X.iloc[model.bound_rows_], Y[model.bound_rows_])
 
 
 def test_a_model_from_elsewhere_gets_the_same_claims_and_page(tmp_path):
@@ -65,6 +67,11 @@ def test_a_model_from_elsewhere_gets_the_same_claims_and_page(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             pbgnet.check(function, rows, TRUTH)
+
+
+def test_scores_are_not_taken_for_classes():
+    with pytest.raises(InputError, match="not scores"):
+        pbgnet.check(lambda rows: rows["marker"].clip(0, 1), NEW[:50], (TRUTH[:50] == "ill") * 1)
 
 
 def test_a_grouped_model_needs_groups():

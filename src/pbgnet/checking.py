@@ -51,7 +51,7 @@ def check(model: Any, X: Any, y: Any, groups: Any = None, delta: float = 0.05, *
         )
     codes = None if groups is None else read_groups(groups, np.empty((len(y), 0)) if rows is None else rows)[0]
     with notices.keeping() as warnings:
-        classes, true, found, digest = _run_own(model, own, rows, y) if own else _run_other(model, X, y)
+        classes, true, found, digest = _run_own(model, own, rows, y, codes) if own else _run_other(model, X, y)
         if rows is not None:
             warn_if_dependent(rows, true, groups=codes)
 
@@ -82,7 +82,7 @@ def _rows_or_none(X: Any) -> Any:
 
 
 def _run_own(
-    estimator: NetClassifier, model: Model, X: Any, y: np.ndarray
+    estimator: NetClassifier, model: Model, X: Any, y: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, Predictions, str]:
     classes = model.schema.classes.labels
     true = label_indices(y, classes)
@@ -90,7 +90,9 @@ def _run_own(
         rows = model.schema.align(X)
         views = model.features.steps[0].views(rows, model.features.read(rows, "cpu"))
     digest = model.schema.fingerprint(rows, true)
-    if digest == model.fit.fingerprint or shared_rows((model.fit.row_sample, *model.fit.earlier_samples), views):
+    if digest == model.fit.fingerprint or shared_rows(
+        (model.fit.row_sample, *model.fit.earlier_samples), views, groups
+    ):
         raise VoidCertificateError(
             "The model was fitted on these rows, or on many of them, so they can show nothing. Give rows that it never "
             "saw. To recompute its certificate from its training data, use `pbgnet verify`."
@@ -110,14 +112,17 @@ def _run_other(model: Any, X: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
             f"The model gave shape {predicted.shape} for {len(y):,} rows. It must give one label for each row."
         )
     predicted = predicted.ravel()
-    known = [*np.asarray(getattr(model, "classes_", ())).tolist(), *y.tolist(), *predicted.tolist()]
+    expected = {*np.asarray(getattr(model, "classes_", ())).tolist(), *y.tolist()}
+    known = expected | set(predicted.tolist())
     try:
-        classes = np.array(sorted(set(known)))
+        classes = np.array(sorted(known))
     except TypeError as error:
         raise InputError(
             "The model's predictions and the labels mix text and numbers. Convert them to one type."
         ) from error
-    if len(classes) > MAX_CLASSES or (classes.dtype.kind == "f" and not set(predicted.tolist()) & set(y.tolist())):
+    if len(classes) > MAX_CLASSES or any(
+        isinstance(each, float) and not each.is_integer() for each in known - expected
+    ):
         raise InputError("The model's outputs are not among the labels. It must give classes, and not scores.")
     true, said = (np.searchsorted(classes, np.array(each.tolist())) for each in (y, predicted))
     return classes, true, Predictions(said, np.zeros(len(y), bool), np.empty((len(y), 0))), None

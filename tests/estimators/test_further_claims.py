@@ -194,3 +194,17 @@ def test_a_forged_claim_does_not_verify(tmp_path, honest, forgery):
 def test_a_subgroups_column_is_needed_to_verify_though_it_is_no_feature(tmp_path):
     save(fit(report_by=["sex"], column_types={"sex": "ignored"}), tmp_path / "m.pbg")
     assert verify(tmp_path / "m.pbg", X, Y).ok and not verify(tmp_path / "m.pbg", X.assign(sex=pd.NA), Y).ok
+
+
+def test_a_start_that_the_prior_rows_did_not_choose_is_named_and_fails_a_refit(tmp_path):
+    file = editable(to_model_file(fit(min_precision={"well": 0.95})))
+    file.header["deployed"]["walk"]["first"] += 1
+    path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
+    assert "a start that the bound rows chose" in str(verify(path, X, Y)) and not refit(path, X, Y).ok
+
+
+def test_a_transfer_needs_its_subgroups_declared():
+    source = fit(*screening(seed=2))
+    with pytest.raises(InputError, match="Declare their values"):
+        fit(prior=source, hidden="auto", report_by="sex")
+    assert fit(prior=source, hidden="auto", report_by={"sex": ["F"]}).certificate_.claim(subgroup=("sex", "F")).n > 500

@@ -5,11 +5,14 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from samples import QUICK, visits
 from scipy.special import rel_entr
+from sklearn.model_selection import GroupKFold, cross_validate
+from sklearn.pipeline import make_pipeline
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, refit, save
-from pbgnet.errors import DataWarning, InputError
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
+from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
 from pbgnet.learning.ensemble.folds import Lesson
 from pbgnet.report import write_report
@@ -141,3 +144,34 @@ def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
 def test_bad_groups_are_refused(groups, message):
     with pytest.raises(InputError, match=message):
         PBGNetClassifier().fit(X, Y, groups=groups)
+
+
+def test_a_models_own_groups_are_known_however_many_rows_each_has():
+    groups = np.repeat(np.arange(40), 150)
+    X, y = np.random.default_rng(0).normal(size=(40, 5))[groups], groups % 2
+    model = PBGNetClassifier((), **QUICK).fit(X, y, groups)
+    for rows in (groups % 4 < 2, model.bound_rows_):
+        with pytest.raises(VoidCertificateError):
+            check(model, X[rows], y[rows], groups[rows])
+        with pytest.raises(VoidCertificateError):
+            PBGNetClassifier(prior=model, **QUICK).fit(X[rows], y[rows], groups[rows])
+
+
+def test_an_id_is_no_feature_when_recoded_in_an_array_or_in_a_transfer(tmp_path):
+    codes = pd.factorize(X["patient"])[0]
+    numbered = X.assign(patient=7 * codes + 3)
+    assert not PBGNetClassifier((), **QUICK).fit(numbered, Y, groups=codes).features_.columns[-1].used
+    array = numbered.to_numpy()
+    save(PBGNetClassifier((), **QUICK).fit(array, Y, groups=array[:, 4]), tmp_path / "m.pbg")
+    assert verify(tmp_path / "m.pbg", array, Y).ok and refit(tmp_path / "m.pbg", array, Y).same
+    other, labels = visits(seed=9)
+    source = PBGNetClassifier((), column_types={"patient": "category"}, **QUICK).fit(other, labels)
+    with pytest.raises(InputError, match="reads the groups' ids"):
+        PBGNetClassifier(prior=source).fit(X, Y, groups="patient")
+
+
+def test_a_pipeline_can_route_the_groups():
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(PBGNetClassifier((), **QUICK).set_fit_request(groups=True))
+        found = cross_validate(pipeline, X, Y, cv=GroupKFold(2), params={"groups": X["patient"]}, return_estimator=True)
+    assert found["estimator"][0][-1].certificate_.n == 45

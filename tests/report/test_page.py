@@ -96,7 +96,7 @@ def test_text_that_has_no_utf8(models, sections):
 def test_the_page_has_the_date_the_classes_the_warnings_and_the_files_digest_but_no_ids(sections, tmp_path):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"size": rng.normal(size=400).round(2).astype(str), "colour": rng.choice(["red", "blue"], 400)})
-    rows["patient"], rows["ward_id"] = (rng.choice([f"{code}{k}" for k in range(15)], 400) for code in ("zq", "wq"))
+    rows["patient"], rows["case_id"] = (rng.choice([f"{code}{k}" for k in range(15)], 400) for code in ("zq", "wq"))
     rows["surname"] = rng.choice([f"mac{a}{b}" for a in "abcdef" for b in "abcdef"], 400)
     rows.loc[7, "size"], rows["label"] = "secret", ["no"] * 300 + ["yes"] * 100
     data, path = tmp_path / "rows.csv", tmp_path / "model.pbg"
@@ -108,7 +108,7 @@ def test_the_page_has_the_date_the_classes_the_warnings_and_the_files_digest_but
     assert before <= re.search("<time>(.*)</time>", whole)[1] <= datetime.now(UTC).date().isoformat()
     assert "no (300 rows) yes (100 rows)" in page["data"] and "blue , red" in page["data"]
     assert all(
-        part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell", "'ward_id' looks like an id")
+        part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell", "'case_id' looks like an id")
     )
     assert hashlib.sha256(path.read_bytes()).hexdigest() in page["check"]
     assert not re.search(r"zq\d|wq\d|mac[a-f]{2}\b|secret|Private", " ".join(page.values()))

@@ -1,6 +1,7 @@
 """Cheap ways to a false certificate on coin flips, and what `verify` makes of each."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from pbgnet.bounds import Measurement, certify
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.risks import Tally
 from pbgnet.cli import main
-from pbgnet.errors import DataWarning, InputError
+from pbgnet.errors import DataWarning, InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.validity import _with_fault
 from pbgnet.export import export_onnx, exporting
@@ -24,6 +25,7 @@ from pbgnet.learning import certification
 from pbgnet.learning.measurement import measure
 from pbgnet.learning.rows import Rows
 from pbgnet.model.draws import Drawer, frozen_seed
+from pbgnet.model.model import DeployedNetwork
 from pbgnet.sample.keys import derive_key, words
 from pbgnet.sample.sample import Sample
 from pbgnet.storage import VERSION, validated
@@ -258,15 +260,13 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
 
 
 def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
-    honest = certification._certify_built
-
-    def on_all_rows(contender, network, budget, run):
-        deployed, _ = honest(contender, network, budget, run)
+    def on_all_rows(options, run):
+        ((record, network, *_),) = options
         errors = int((network.predict(run.sample.X).classes != run.sample.labels).sum())
-        claim = holdout_claim("network", Tally("error", errors, len(run.sample)), budget.delta, 1)
-        return replace(deployed, record=replace(deployed.record, prior_rows=0)), [claim]
+        claim = holdout_claim("network", Tally("error", errors, len(run.sample)), 0.05, 1)
+        return certification.Certified([claim], deployed=DeployedNetwork(replace(record, prior_rows=0), network))
 
-    monkeypatch.setattr(certification, "_certify_built", on_all_rows)
+    monkeypatch.setattr(certification, "_certify_network", on_all_rows)
     assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
 
 
@@ -274,4 +274,5 @@ def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
 def test_every_number_about_a_deployed_network_matters(prior):
     original = validated(to_model_file(PBGNetClassifier((3,), prior=prior, deploy="network", **QUICK).fit(*blobs())))
     for place, file in each_number_nudged(original):
-        assert failed(file, *blobs()), place
+        with suppress(ModelFileError):  # a class that does not exist is refused outright
+            assert failed(file, *blobs()), place

@@ -53,6 +53,11 @@ def _rate(flag: str, text: str | None) -> dict[str, float] | None:
     raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
 
 
+def _report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
+    parts = (declaration.partition("=") for declaration in declarations)
+    return {name: values.split(",") if equals else None for name, equals, values in parts} or None
+
+
 def _image_shape(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
@@ -91,7 +96,7 @@ def fit(
         float | None, typer.Option(metavar="R", help="Abstain on the least sure rows, so that the rest err at most R.")
     ] = None,
     report_by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column whose values get claims. Repeatable.")
+        list[str] | None, typer.Option(metavar="COLUMN[=A,B]", help="A column whose values get claims. Repeatable.")
     ] = None,
     groups: common.Groups = None,
     prior_fraction: Annotated[float | None, typer.Option(help="The share of the rows kept for the prior.")] = None,
@@ -136,7 +141,7 @@ def fit(
         "max_miss_rate": _rate("--max-miss-rate", max_miss_rate),
         "min_precision": _rate("--min-precision", min_precision),
         "max_error": max_error,
-        "report_by": report_by or None,
+        "report_by": _report_by(report_by or []),
         "prior_fraction": prior_fraction,
         "epochs": epochs,
         "column_types": _column_types(column_type or [], drop or []),

@@ -171,7 +171,10 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         # The default would clone a transferred prior too, which forgets its weights.
         parameters = self.get_params(deep=False)
         kept = ("prior", "backbone")
-        return type(self)(**{k: v if k in kept else clone(v, safe=False) for k, v in parameters.items()})
+        twin = type(self)(**{k: v if k in kept else clone(v, safe=False) for k, v in parameters.items()})
+        if hasattr(self, "_metadata_request"):  # from set_fit_request(groups=True)
+            twin._metadata_request = clone(self._metadata_request, safe=False)
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

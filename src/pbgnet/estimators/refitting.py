@@ -11,7 +11,7 @@ from sklearn.base import clone
 from torch import nn
 
 from pbgnet.bounds import percent
-from pbgnet.errors import InputError
+from pbgnet.errors import InputError, TargetError
 from pbgnet.estimators.persistence import load
 from pbgnet.model.file import to_file
 from pbgnet.model.model import Model
@@ -103,11 +103,26 @@ def refit(
         try:
             again = clone(saved).set_params(random_state=model.fit.seed)
             again.fit(X, classes[label_indices(y, classes)], groups=model.fit.group_column or model.groups)
+        except TargetError:
+            note, bound = "Honest training does not meet the file's target.", model.certificate.claim().bound
+            return Refit(False, None, 1.0, bound, 1.0, (Check("target", "met", "not met", False, note=note),))
         except ValueError as error:
             raise InputError(f"The model cannot be trained again with the parameters in its file: {error}") from error
         disagreement = float(np.mean(again.predict(X) != saved.predict(X)))
     bounds = (model.certificate.claim().bound, again.certificate_.claim().bound)
-    return Refit(*_compare(model, again.model_), disagreement, *bounds, _checks(model, again.model_))
+    (same, gap), checks = _compare(model, again.model_), _checks(model, again.model_)
+    if same and model.target is not None:
+        note = "The prior rows give another, so the bound rows may have chosen it."
+        checks += (compare("start of the walk", _start(model), _start(again.model_), note=note),)
+    return Refit(same, gap, disagreement, *bounds, checks)
+
+
+def _start(model: Model) -> str:
+    assert model.deployed_network is not None
+    record = model.deployed_network.record
+    assert record.walk is not None
+    unit = f", in units of {record.log_odds_scale!r}" * (record.draw is None)
+    return f"threshold {record.walk.first}{unit}"
 
 
 def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
@@ -121,7 +136,7 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     }
     shapes = {name: array.shape for name, array in arrays.items()}
     kinds = [type(step.record()) for step in model.features.steps]
-    splits = (model.fit.prior_rows, built and (built.prior_rows, built.log_odds_scale, built.walk and built.walk.first))
+    splits = (model.fit.prior_rows, built and built.prior_rows)
     return (shapes, kinds, splits, model.schema.columns, model.architecture, built and built.network), arrays
 
 

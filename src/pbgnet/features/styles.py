@@ -29,6 +29,8 @@ _LEAST_VARIANCE_KEPT = 0.7
 _WILD_RANGE = 12.0
 # and is cut to this many such halves beyond each quartile. What lies further out gets a ramp of its own.
 _FENCE = 3.0
+# In a wide table, a range within this factor of the usual one is not wild.
+_SHARED_RANGE = 2.0
 # A value with this share of the rows, such as a zero or a sentinel, says nothing of the others' spread.
 _COMMON_SHARE = 0.2
 # Whole numbers may be codes if they are at most so many, with so many rows each.
@@ -146,9 +148,13 @@ def _scale_to_norm(values: np.ndarray, rows: int) -> np.ndarray:
 
 def _column_features(cells: np.ndarray, categories: Sequence[int | None], style: Style) -> list[_Feature]:
     numeric = {j: np.sort(cells[~np.isnan(cells[:, j]), j]) for j, count in enumerate(categories) if count is None}
-    ranges = {j: (_trimmed if style.scaling == "standard" else _range)(values) for j, values in numeric.items()}
+    ranges = {j: _trimmed(values) for j, values in numeric.items()}
     # A column that is constant on these few rows may still vary on the others.
     usual = float(np.median([high - low for low, high in ranges.values() if high > low] or [1.0]))
+    if style.scaling != "standard":
+        # Many columns that share a range, as pixels do, are on one scale however skewed each is.
+        shared = _SHARED_RANGE * usual if len(numeric) > _MOST_ROTATED_WHOLE else 0.0
+        ranges |= {j: _range(numeric[j]) for j, (low, high) in ranges.items() if high - low > shared}
     bins = style.bins and sum(len(np.unique(values)) > 2 for values in numeric.values()) <= _MOST_BINNED_COLUMNS
 
     features = []

@@ -27,10 +27,11 @@ from pbgnet.sample.groups import read_groups
 from pbgnet.sample.independence import warn_if_dependent
 from pbgnet.sample.inference import declared_kinds
 from pbgnet.sample.labels import looks_continuous
+from pbgnet.sample.names import locate
 from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import Sample
-from pbgnet.sample.schema import Schema
+from pbgnet.sample.schema import Schema, has_names
 from pbgnet.storage.header import Fit, Prior
 
 # Shares and ranges hardly change with more rows, and wide rows get fewer, to save memory.
@@ -57,8 +58,8 @@ def fit_model(
         codes, holding = read_groups(groups, X)
         if codes.max() == 0:
             raise InputError("Every row is in one group, which leaves none for the bound. Give more groups.")
-        group_column = str(X.columns[holding[0]]) if holding and isinstance(X, pd.DataFrame) else None
         X, candidates = _without_ids(X, candidates, holding)
+        group_column = str(X.columns[holding[0]]) if holding and isinstance(X, pd.DataFrame) else None
         shared = next((s for s in candidates if s.source), candidates[0])
     if shared.source:
         X = rows_for_transfer(X, classes, shared.source)
@@ -144,8 +145,17 @@ def _summary(data: Prepared) -> Summary | None:
 
 def _without_ids(X: Any, candidates: list[Settings], positions: list[int]) -> tuple[Any, list[Settings]]:
     """A group's id is never a feature, so the columns at these positions are dropped."""
-    if not positions or candidates[0].source:  # a transfer reads its source's columns alone
+    if not positions:
         return X, candidates
+    source = candidates[0].source
+    if source and source.schema.names and has_names(X):  # a transfer reads its source's columns alone
+        read = (
+            [each.name for each in source.schema.columns if each.used] if source.schema.columns else source.schema.names
+        )
+        if not set(positions) & set(locate(read, [str(name) for name in X.columns])):
+            return X, candidates
+    if source:
+        raise InputError("The model given as `prior` reads the groups' ids as a feature. Fit it without that column.")
     if any(
         not isinstance(s.preprocessor, str)
         or (s.backbone is not None and not isinstance(X, pd.DataFrame) and s.backbone != TREES)

@@ -47,6 +47,11 @@ class Goals:
                 f"No theorem covers {goals.target.parameter} for a network that is drawn, as it is with a random or "
                 "transferred prior. Use prior='learned', or max_miss_rate."
             )
+        if s.source and (open_ended := [each.column for each in goals.breakdowns if not each.declared]):
+            raise InputError(
+                f"A transfer may have no prior rows to take the subgroups of {listing(open_ended)} from. Declare "
+                "their values: report_by={'sex': ['F', 'M']}, or --report-by sex=F,M."
+            )
         return goals
 
     def __bool__(self) -> bool:

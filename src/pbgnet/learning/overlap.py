@@ -20,27 +20,31 @@ def short_digests(rows: Any) -> np.ndarray:
     return words(digests, 0) >> np.uint64(64 - _BITS)
 
 
-def shared_rows(samples: tuple[tuple[int, ...], ...], views: list[Any]) -> tuple[int, int, int] | None:
+def shared_rows(
+    samples: tuple[tuple[int, ...], ...], views: list[Any], groups: np.ndarray | None
+) -> tuple[int, int, int] | None:
     """The first of the samples that the rows, in any of their `views`, hold more of than their repeats explain.
 
     It gives that sample's number, how many of its digests were found, and how many it has.
     """
     for rows in views:
-        digests, counts = np.unique(short_digests(rows), return_counts=True)
-        n = rows.shape[0]
+        digests = short_digests(rows)
+        if groups is not None:  # a group's repeats of its own rows say nothing of another group's
+            digests = np.unique(np.column_stack([groups.astype(np.uint64), digests]), axis=0)[:, 1]
+        n, (digests, counts) = len(digests), np.unique(digests, return_counts=True)
         # Good and Turing's estimate of the chance that an independent row is among these.
         chance = min(1.0, 1 - (int((counts == 1).sum()) - 1) / n + n / 2**_BITS)
         for generation, listed in enumerate(samples):
             sample = np.unique(np.array(listed, np.uint64))
-            most = binom.isf(_FALSE_ALARM, min(len(listed), SAMPLED_ROWS), chance)
+            most = binom.isf(_FALSE_ALARM, min(len(sample), SAMPLED_ROWS), chance)
             if (found := int(np.isin(sample, digests).sum())) > most:
                 return generation, found, len(sample)
     return None
 
 
-def refuse_overlap(samples: tuple[tuple[int, ...], ...], views: list[Any]) -> None:
+def refuse_overlap(samples: tuple[tuple[int, ...], ...], views: list[Any], groups: np.ndarray | None) -> None:
     """The `samples` are of the source's rows, and then of the rows of each model that it was transferred from."""
-    if shared := shared_rows(samples, views):
+    if shared := shared_rows(samples, views, groups):
         generation, found, size = shared
         how = "was transferred from one that was fitted" if generation else "was fitted"
         raise VoidCertificateError(

@@ -57,7 +57,8 @@ class SplitCells:
             self.prior = self.prior.with_rows(
                 np.concatenate([stage.held_out, self.prior.take(slice(len(stage.held_out), None))])
             )
-        sampled = stage.sample.order(seed)[:SAMPLED_ROWS]
+        order = stage.sample.order(seed)  # evenly along it, so that both halves and many groups are in the sample
+        sampled = order[np.linspace(0, len(order) - 1, min(len(order), SAMPLED_ROWS)).round().astype(int)]
         views = self.steps[0].views(take_rows(rows, sampled), stage.read.X[sampled])
         self.row_sample = tuple(digest for view in views for digest in short_digests(view).tolist())
         self.prepared: dict[Any, Prepared] = {}

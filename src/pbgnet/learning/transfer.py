@@ -46,7 +46,9 @@ class Transfer:
         self.rows, first = schema.align(sample.X), self.features.steps[0]
         self.read = replace(sample, X=self.features.read(self.rows, device), categories=first.categories)
         self.cells = replace(sample, X=self.features.above(self.read.X, device))
-        refuse_overlap((source.fit.row_sample, *source.fit.earlier_samples), first.views(self.rows, self.read.X))
+        refuse_overlap(
+            (source.fit.row_sample, *source.fit.earlier_samples), first.views(self.rows, self.read.X), sample.groups
+        )
         self._prepared: dict[int, Prepared] = {}
 
     def priors(self, s: Settings, outputs: int) -> Iterator[tuple[PriorPlan, Prepared]]:

@@ -90,6 +90,14 @@ def repeating_ids(frame: pd.DataFrame, labels: np.ndarray) -> list[int]:
     return found
 
 
+def recoded_ids(frame: pd.DataFrame, groups: np.ndarray) -> list[int]:
+    """The positions of the columns that are named as ids are, and part the rows as the groups do."""
+    named = (
+        j for j, name in enumerate(map(str, frame.columns)) if is_id_name(name) or _PERSON_ID.fullmatch(tidy(name))
+    )
+    return [j for j in named if len(groups) and np.array_equal(key_codes(frame.iloc[:, j])[0], groups)]
+
+
 def _resemble(columns: list[pd.Series], first: np.ndarray, second: np.ndarray, least: float) -> bool:
     """Whether the rows of these pairs are more alike than any two rows are."""
     scores = [score for cells in columns if len(first) and (score := _agreement(cells, first, second)) is not None]

@@ -40,7 +40,7 @@ def infer_columns(
     kinds = declared_kinds(declared or {}, names)
     columns = [_infer(name, prior_rows.iloc[:, j], kinds.get(j)) for j, name in enumerate(names)]
     for j in set(ids) - set(kinds):
-        columns[j] = Column(names[j], "ignored", note="it looks like an id that repeats, which calls for --groups")
+        columns[j] = Column(names[j], "ignored", note="it looks like the id of a group of rows (see --groups)")
     by_note: dict[tuple[str, str], list[str]] = {}
     for j, column in enumerate(columns):
         if column.note and kinds.get(j) != "ignored":

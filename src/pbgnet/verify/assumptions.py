@@ -25,6 +25,11 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
     old, found = header.fit.noise == "seed", []
     if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
         found.append(NOT_RETRAINED)
+    if header.deployed and header.deployed.walk and header.deployed.draw is None:
+        found.append(
+            "It takes on trust that the prior rows alone set the unit of the thresholds, and the first to be tested: "
+            "a start that the bound rows chose would pass. `pbgnet verify --refit` checks that too."
+        )
     if header.uses_outside_code:
         found.append("It takes on trust that the backbone never saw the bound rows.")
     if header.prior.source == "transfer":
