@@ -96,7 +96,7 @@ def screening(folder, mapie):
 
 def patients(folder):
     X = pd.read_csv(folder / "clinical" / "pbcseq.csv")
-    y, ids = X.pop("label"), X["patient"].unique()
+    y, ids = X.pop("label"), X["patient"].unique().tolist()
     print("| Fitted | Mean bound | Mean error of a held-out patient | Splits covered |\n|---|---|---|---|")
     for name, groups in (("With groups", "patient"), ("Without", None)):
         results = []

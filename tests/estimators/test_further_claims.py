@@ -208,3 +208,11 @@ def test_a_transfer_needs_its_subgroups_declared():
     with pytest.raises(InputError, match="Declare their values"):
         fit(prior=source, hidden="auto", report_by="sex")
     assert fit(prior=source, hidden="auto", report_by={"sex": ["F"]}).certificate_.claim(subgroup=("sex", "F")).n > 500
+
+
+def test_renamed_classes_keep_their_claims(tmp_path):
+    model = fit(y=(Y == "well") * 1, max_miss_rate={0: 0.2})
+    model.classes_ = ["ill", "well"]
+    save(model, tmp_path / "m.pbg")
+    assert load(tmp_path / "m.pbg").certificate_.claim("miss", label="ill").bound == 0.2
+    assert verify(tmp_path / "m.pbg", X, Y).ok

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pbgnet import notices
-from pbgnet.cli import common
+from pbgnet.cli import common, flags
 from pbgnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,49 +22,6 @@ if TYPE_CHECKING:
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
 _NAMED_PRIORS = ("learned", "random", "dziugaite-roy", "langford-caruana")
-
-
-def _widths(flag: str, text: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(width) for width in text.split(",") if width.strip().lower() not in ("", "none"))
-    except ValueError:
-        raise InputError(f"{flag} {text!r} is no list of widths. Write it as 100 or 100,50 or none.") from None
-
-
-def _column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | None:
-    types = {}
-    for declaration in declared:
-        name, equals, kind = declaration.rpartition("=")
-        if not equals:
-            raise InputError(f"--type {declaration!r} lacks a kind. Write it as NAME=KIND, such as zip=category.")
-        types[name] = kind
-    return types | dict.fromkeys(dropped, "ignored") or None
-
-
-def _rate(flag: str, text: str | None) -> dict[str, float] | None:
-    if text is None:
-        return None
-    label, _, rate = text.rpartition("=")
-    try:
-        if label:
-            return {label: float(rate)}
-    except ValueError:
-        pass
-    raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
-
-
-def _report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
-    parts = (declaration.partition("=") for declaration in declarations)
-    return {name: values.split(",") if equals else None for name, equals, values in parts} or None
-
-
-def _image_shape(text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    sizes = text.lower().replace("x", ",").split(",")
-    if len(sizes) != 3 or not all(size.strip().isdecimal() for size in sizes):
-        raise InputError(f"--image-shape {text!r} is not channels, height and width. Write it as 3,64,64 or 1,28,28.")
-    return tuple(map(int, sizes))
 
 
 def fit(
@@ -133,24 +90,24 @@ def fit(
 
     common.check_destination(out, data, Path(prior))
     settings: dict[str, Any] = {
-        "hidden_layer_sizes": "auto" if hidden == "auto" else _widths("--hidden", hidden),
+        "hidden_layer_sizes": "auto" if hidden == "auto" else flags.widths("--hidden", hidden),
         "prior": prior,
         "backbone": backbone,
         "deploy": deploy,
         "delta": check_delta(delta),
-        "max_miss_rate": _rate("--max-miss-rate", max_miss_rate),
-        "min_precision": _rate("--min-precision", min_precision),
+        "max_miss_rate": flags.rate("--max-miss-rate", max_miss_rate),
+        "min_precision": flags.rate("--min-precision", min_precision),
         "max_error": max_error,
-        "report_by": _report_by(report_by or []),
+        "report_by": flags.report_by(report_by or []),
         "prior_fraction": prior_fraction,
         "epochs": epochs,
-        "column_types": _column_types(column_type or [], drop or []),
+        "column_types": flags.column_types(column_type or [], drop or []),
         "random_state": secrets.randbits(48) if seed is None else seed,
         "n_jobs": jobs,
         "device": device,
     }
     gaussian = {"activation": activation} if activation else {}
-    gaussian_only = gaussian | ({"conv_channels": _widths("--conv", conv)} if conv else {})
+    gaussian_only = gaussian | ({"conv_channels": flags.widths("--conv", conv)} if conv else {})
     implied = bool(gaussian_only) or prior in _NAMED_PRIORS[2:]
     if family not in (None, "gaussian", "sign") or (family == "sign" and implied):
         raise InputError(f"--family is {family!r}, but must be gaussian{'' if implied else ' or sign'} here.")
@@ -166,7 +123,7 @@ def fit(
         quote,
         exact_labels,
         features,
-        _image_shape(image_shape),
+        flags.image_shape(image_shape),
     )
     kind = "gaussian" if implied else family
     estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch

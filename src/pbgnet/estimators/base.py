@@ -53,6 +53,10 @@ def _replaced(record: Any, path: list[str], value: Any) -> Any:
     return replace(record, **{name: _replaced(getattr(record, name), rest, value) if rest else value})
 
 
+def _rename_classes(estimator: "NetClassifier", labels: Any) -> None:
+    estimator.model_ = estimator.model_.with_classes(Classes.of(np.asarray(labels)))
+
+
 def _names(names: tuple[str, ...] | None) -> np.ndarray:
     if names is None:
         raise AttributeError("The model was fitted on columns without names, so it has no feature_names_in_.")
@@ -74,7 +78,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     verbose: bool | str
 
     certificate_: Certificate | None = _of_model("certificate", write=lambda certificate: certificate)
-    classes_: np.ndarray = _of_model("schema.classes", attrgetter("labels"), lambda y: Classes.of(np.asarray(y)))
+    classes_: np.ndarray = _of_model("schema.classes.labels").setter(_rename_classes)
     n_features_in_: int = _of_model("schema.width")
     feature_names_in_: np.ndarray = _of_model("schema.names", _names, tuple)
     features_: Features = _of_model("features")

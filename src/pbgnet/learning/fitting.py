@@ -9,29 +9,28 @@ import numpy as np
 import pandas as pd
 
 from pbgnet import __version__, notices
-from pbgnet.bounds import percent
+from pbgnet.bounds import Certificate, percent
 from pbgnet.claims.wording import these_rows
-from pbgnet.errors import InputError, WeakCertificateWarning
+from pbgnet.errors import WeakCertificateWarning
 from pbgnet.features.transformers import is_affine
 from pbgnet.learning.budget import Run
 from pbgnet.learning.contenders import Contender, list_contenders
 from pbgnet.learning.goals import Goals, warn_of_missed_classes
+from pbgnet.learning.grouping import take_groups
 from pbgnet.learning.preparation import Prepared
 from pbgnet.learning.search import Result
-from pbgnet.learning.settings import TREES, Settings
+from pbgnet.learning.settings import Settings
 from pbgnet.learning.transfer import rows_for_transfer
 from pbgnet.model.model import Model
 from pbgnet.model.weights import Weights
 from pbgnet.sample.drift import Summary
-from pbgnet.sample.groups import read_groups
 from pbgnet.sample.independence import warn_if_dependent
 from pbgnet.sample.inference import declared_kinds
 from pbgnet.sample.labels import looks_continuous
-from pbgnet.sample.names import locate
 from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import Sample
-from pbgnet.sample.schema import Schema, has_names
+from pbgnet.sample.schema import Schema
 from pbgnet.storage.header import Fit, Prior
 
 # Shares and ranges hardly change with more rows, and wide rows get fewer, to save memory.
@@ -52,27 +51,16 @@ def fit_model(
     groups: Any = None,
 ) -> Model:
     """`labels` are indices into `classes`, and `groups` are ids or a column's name."""
+    X, candidates, codes, group_column = take_groups(X, candidates, groups)
     shared = next((s for s in candidates if s.source), candidates[0])
-    codes, group_column = None, None
-    if groups is not None:
-        codes, holding = read_groups(groups, X)
-        if codes.max() == 0:
-            raise InputError("Every row is in one group, which leaves none for the bound. Give more groups.")
-        X, candidates = _without_ids(X, candidates, holding)
-        group_column = str(X.columns[holding[0]]) if holding and isinstance(X, pd.DataFrame) else None
-        shared = next((s for s in candidates if s.source), candidates[0])
     if shared.source:
         X = rows_for_transfer(X, classes, shared.source)
     plain = isinstance(X, pd.DataFrame) and _reads_plain_cells(candidates)
     X = plain_cells(X) if plain else X
     goals = Goals.of(candidates, X, classes)
     schema = replace(Schema.of(X, classes), dropped=_dropped(X, shared, goals, group_column), plain=plain)
-    sample, digest, counts = (
-        Sample(X, labels, classes, groups=codes),
-        schema.fingerprint(X, labels),
-        np.bincount(labels),
-    )
-    units = "rows" if codes is None else "groups"
+    sample = Sample(X, labels, classes, groups=codes)
+    digest, counts = schema.fingerprint(X, labels), np.bincount(labels)
     with notices.keeping() as warnings:
         warn_if_dependent(X, labels, schema.dropped, codes)
         if continuous := looks_continuous(classes, counts):
@@ -81,15 +69,8 @@ def fit_model(
                 "each becomes a class. Choose a column of classes, or bin this one."
             )
         result = search(list_contenders(sample, candidates, seed), shared, Run(sample, digest, seed, goals))
-        if result.certificate is not None and not continuous:
-            warn_of_missed_classes(result.certificate)
-        if result.certificate is not None and result.certificate.weak:
-            notices.warn(
-                "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
-                f"on {percent(result.certificate.baseline_risk)} of {these_rows(codes is not None)}. "
-                + ("Fewer classes would help." if continuous else f"More {units} or better columns would help."),
-                WeakCertificateWarning,
-            )
+        if result.certificate is not None:
+            _warn_if_poor(result.certificate, continuous=continuous)
 
     plan, data = result.winner.plan, result.winner.data
     scale = float(plan.random_scale) if plan.source == "random" and plan.recipe == "bound" else None
@@ -123,6 +104,19 @@ def fit_model(
     )
 
 
+def _warn_if_poor(c: Certificate, *, continuous: bool) -> None:
+    if not continuous:
+        warn_of_missed_classes(c)
+    if c.weak:
+        grouped = c.main_claim.grouped
+        remedy = "Fewer classes" if continuous else f"More {'groups' if grouped else 'rows'} or better columns"
+        notices.warn(
+            "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
+            f"on {percent(c.baseline_risk)} of {these_rows(grouped)}. {remedy} would help.",
+            WeakCertificateWarning,
+        )
+
+
 def _reads_plain_cells(candidates: list[Settings]) -> bool:
     """A user's transformer gets the table as it is, and a transfer reads it as its source did."""
     return all(
@@ -141,38 +135,6 @@ def _summary(data: Prepared) -> Summary | None:
         return None
     cells = bound.take(slice(min(_SUMMARY_ROWS, _SUMMARY_CELLS // width)))
     return Summary.of(dense(cells[:, :width]), first.categories)
-
-
-def _without_ids(X: Any, candidates: list[Settings], positions: list[int]) -> tuple[Any, list[Settings]]:
-    """A group's id is never a feature, so the columns at these positions are dropped."""
-    if not positions:
-        return X, candidates
-    source = candidates[0].source
-    if source and source.schema.names and has_names(X):  # a transfer reads its source's columns alone
-        read = (
-            [each.name for each in source.schema.columns if each.used] if source.schema.columns else source.schema.names
-        )
-        if not set(positions) & set(locate(read, [str(name) for name in X.columns])):
-            return X, candidates
-    if source:
-        raise InputError("The model given as `prior` reads the groups' ids as a feature. Fit it without that column.")
-    if any(
-        not isinstance(s.preprocessor, str)
-        or (s.backbone is not None and not isinstance(X, pd.DataFrame) and s.backbone != TREES)
-        for s in candidates
-    ):
-        raise InputError(
-            f"Column {positions[0] + 1} holds the groups' ids, which must not be a feature. Remove it from X, and pass "
-            "the ids as groups=."
-        )
-    X = pd.DataFrame(X)
-    ids = {str(X.columns[j]): "ignored" for j in positions}
-    names = [str(name) for name in X.columns]
-
-    def declared(s: Settings) -> dict[str, str]:
-        return {names[j]: kind for j, kind in declared_kinds(s.column_types or {}, names).items()} | ids
-
-    return X, [replace(s, column_types=declared(s)) for s in candidates]
 
 
 def _dropped(X: Any, s: Settings, goals: Goals, group_column: str | None) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from pbgnet.model.weights import Weights
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.rows import as_rows, flat, slices, take_rows
 from pbgnet.sample.sample import row_order
-from pbgnet.sample.schema import Schema
+from pbgnet.sample.schema import Classes, Schema
 from pbgnet.storage.header import Deployed, Fit, Prior
 
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
@@ -71,6 +71,19 @@ class Model:
         """The same model, remembering how its training file was read, and the warnings that this gave."""
         fit = replace(self.fit, warnings=(*warnings, *(self.fit.warnings or ())))
         return replace(self, schema=replace(self.schema, dialect=dialect), fit=fit)
+
+    def with_classes(self, classes: Classes) -> "Model":
+        """The same model, with other names for its classes."""
+        names: dict[Any, Any] = dict(zip(self.schema.classes.values, classes.values, strict=False))
+        certificate, deployed = self.certificate, self.deployed_network
+        if certificate is not None:
+            certificate = certificate.with_claims(replace(k, label=names.get(k.label)) for k in certificate.claims)
+        if deployed is not None and (walk := deployed.record.walk) is not None:
+            walk = replace(walk, target=replace(walk.target, label=names.get(walk.target.label)))
+            deployed = replace(deployed, record=replace(deployed.record, walk=walk))
+        dialect = self.schema.dialect and replace(self.schema.dialect, label_spellings=())
+        schema = replace(self.schema, classes=classes, dialect=dialect)
+        return replace(self, schema=schema, certificate=certificate, deployed_network=deployed)
 
     def predictor(self, name: str | None = None, device: str = "cpu") -> Predictor:
         """The deployed predictor, or the one of that `name`."""
