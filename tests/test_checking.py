@@ -27,7 +27,7 @@ def model():
 def test_fresh_claims_rest_on_the_new_rows_alone(model):
     result, wrong = pbgnet.check(model, NEW, TRUTH, delta=0.01), model.predict(NEW) != TRUTH
     c, ill = result.certificate, TRUTH == "ill"
-    assert stats.binom.cdf(wrong.sum(), 1500, c.prediction_bound) == pytest.approx(0.01) and c.bound is None
+    assert stats.binom.cdf(wrong.sum(), 1500, c.prediction_bound) == pytest.approx(0.01) and c.gibbs_claim is None
     assert stats.binom.cdf(wrong[ill].sum(), ill.sum(), c.claim("miss", label="ill").bound) == pytest.approx(0.01)
     assert c.claim(subgroup=("sex", "F")).n == (NEW["sex"] == "F").sum() and result.contradicted == ()
 

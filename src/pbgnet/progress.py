@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN_LINES = 10
+# Work that takes longer is shown even where there is no terminal, unless the user has said not to.
+_LONG_SECONDS = 30
 
 _display: ContextVar[Progress | None] = ContextVar("pbgnet_progress", default=None)
 
@@ -61,3 +63,18 @@ def task(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
     finally:
         display.remove_task(identifier)
+
+
+@contextmanager
+def announced(label: str, seconds: float, verbose: bool | str) -> Iterator[None]:
+    """Say how long the block will take, and show its tasks."""
+    with showing(True if verbose == "auto" and seconds > _LONG_SECONDS else verbose):
+        if (display := _display.get()) is not None:
+            display.console.print(f"{label} will take {duration(seconds)}.", markup=False, highlight=False)
+        yield
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("hour", 3600) if seconds >= 5400 else ("minute", 60) if seconds >= 90 else ("second", 1)
+    count = max(1, round(seconds / size))
+    return f"about {count:,} {unit}{'s' * (count > 1)}"

@@ -10,12 +10,7 @@ from pbgnet import custom
 from pbgnet.bounds.ledger import SAMPLING, THEOREM
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield
+pytestmark = pytest.mark.filterwarnings("ignore:freeze_rest froze")
 
 
 class Reused(nn.Module):
@@ -110,19 +105,13 @@ def test_coin_flips_are_not_certified_and_batch_norm_learns_nothing_from_them():
         assert all(torch.equal(before[name], value) for name, value in model[1].state_dict().items())
 
 
-@pytest.mark.parametrize(
-    ("layer", "name"),
-    [
-        (nn.BatchNorm1d(4), "'1.weight' .in BatchNorm1d"),
-        (nn.BatchNorm1d(4, affine=False, track_running_stats=False), "Layer '1'"),
-        (nn.Embedding(3, 4), "'1.weight' .in Embedding"),
-        (nn.MultiheadAttention(4, 1), "'1.in_proj_weight'"),
-        (nn.Conv2d(1, 1, 3, padding=1, padding_mode="circular"), "'1.weight' .in Conv2d"),
-    ],
-)
-def test_a_layer_that_would_void_the_certificate_is_named(layer, name):
-    with pytest.raises(VoidCertificateError, match=name):
-        custom.make_gaussian(nn.Sequential(nn.Linear(4, 4), layer))
+def test_a_layer_that_would_void_the_certificate_is_named():
+    with pytest.raises(VoidCertificateError, match="Layer '1'"):
+        custom.make_gaussian(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4, track_running_stats=False)))
+    holder = Holder()
+    holder.offsets[0].requires_grad_()
+    with pytest.raises(VoidCertificateError, match=r"'offsets\.0' .in a plain container"):
+        custom.make_gaussian(holder)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +119,7 @@ def test_a_layer_that_would_void_the_certificate_is_named(layer, name):
     [
         (lambda model: model[1].running_mean.add_(1), "1.running_mean"),
         (lambda model: model[1].weight.requires_grad_(), "1.weight"),
-        (lambda model: model[0].weight.prior_mean.add_(1), "0.weight.prior_mean"),
+        (lambda model: model.state_dict()["0.weight.prior_mean"].add_(1), "0.weight.prior_mean"),
         (lambda model: model.append(nn.Linear(3, 3)), "6.weight"),
     ],
 )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import joblib
 import numpy as np
@@ -14,7 +15,7 @@ from samples import QUICK, blobs, images, table
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import RobustScaler
+from sklearn.preprocessing import FunctionTransformer, RobustScaler
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, save
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError, WeakCertificateWarning
@@ -327,3 +328,12 @@ def test_a_model_of_images_transfers_to_flat_rows():
     source, (X, y) = PBGNetClassifier((), backbone="hog", **QUICK).fit(*images()), images(seed=1)
     model = PBGNetClassifier(prior=source, **QUICK).fit(X.reshape(len(X), -1), y)
     assert np.array_equal(model.predict(X.reshape(len(X), -1)), model.predict(X))
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_batch_mean_is_found_beside_a_much_larger_column(centred):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(80, 2)) * [1e9, 1], np.arange(80) % 2
+    step = FunctionTransformer(lambda rows: rows - centred * np.array([0, rows[:, 1].mean()]))
+    with pytest.raises(VoidCertificateError, match="in a batch than alone") if centred else nullcontext():
+        PBGNetClassifier(hidden_layer_sizes=(), preprocessor=step, epochs=1, random_state=0).fit(X, y)

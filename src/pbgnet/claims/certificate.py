@@ -10,7 +10,7 @@ from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Gibbs, Tandem
 from pbgnet.claims.flat import FlatCertificate
 from pbgnet.claims.ledger import Ledger, Share
-from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PRIOR
+from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Label
 from pbgnet.claims.sentences import sentences
@@ -43,7 +43,8 @@ class Certificate:
 
     Attributes:
         claims: Every bound, each with its predictor, risk, theorem and ledger.
-        bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row.
+        bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row. A
+            certificate of one predictor alone, from `check` or `certify_network`, repeats `prediction_bound` here.
         prediction_bound: On the error of `predict`; None where pbgnet supplies no `predict`.
         holdout_bound: Clopper–Pearson, on the learned prior's own predictions; None without such a prior.
         tandem_bound: On the error of the sign of `decision_function`, for two-class sign networks. It is a second
@@ -59,7 +60,7 @@ class Certificate:
     The other attributes repeat the `Measurement`.
     """
 
-    bound: float = _view("gibbs_claim", "bound")
+    bound: float = _view("main_claim", "bound")
     prediction_bound: float | None = _view("prediction_claim", "bound")
     holdout_bound: float | None = _view("holdout_claim", "bound")
     tandem_bound: float | None = _view("sign_claim", "bound")
@@ -85,6 +86,16 @@ class Certificate:
         # `dataclasses.replace` passes the old claims with the changed field, which then has the last word.
         if not self.claims or any(getattr(self, name) != value for name, value in named.items()):
             vars(self).update(claims=FlatCertificate(**named).to_claims())
+
+    @property
+    def run(self) -> Any:
+        """For a user's own module, the record of how it was certified, which `custom.save` and the report read."""
+        return vars(self).get("run")
+
+    def made_by(self, run: Any) -> "Certificate":
+        certificate = self.with_claims(self.claims)
+        vars(certificate)["run"] = run
+        return certificate
 
     def with_claims(self, claims: Iterable[Claim]) -> "Certificate":
         """A certificate with other claims. `dataclasses.replace` would let the old named fields overrule them."""
@@ -129,7 +140,7 @@ class Certificate:
 
     @property
     def gibbs_claim(self) -> Claim:
-        """Only a certificate from `pbgnet.check` has none."""
+        """A certificate from `check` or `certify_network` has none."""
         return cast(Claim, next(iter(self._on_error(Gibbs)), None))
 
     @property
@@ -158,7 +169,7 @@ class Certificate:
     @property
     def assumptions(self) -> tuple[str, ...]:
         independent, *others = GROUPED_ASSUMPTIONS if self.main_claim.grouped else ASSUMPTIONS
-        return (independent, *(others if self.gibbs_claim else FRESH_ASSUMPTIONS))
+        return (independent, *(FRESH_ASSUMPTIONS if self.rule == TESTED else others))
 
     @property
     def weak(self) -> bool:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.predictors import GIBBS, PREDICTORS
+from pbgnet.claims.predictors import GIBBS, NETWORK, PREDICTORS
 from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TABLES, TARGET
 from pbgnet.claims.risks import FALSE_DISCOVERY, MISS, RISKS
 from pbgnet.claims.wording import at_least, confidence, percent, share, subgroup_name, these_rows, weakness
@@ -56,6 +56,9 @@ def sentences(c: "Certificate") -> list[str]:
     lines.append(f"{each} holds on its own, assuming that {'; '.join(c.assumptions)}.")
     if deployed is not None and gibbs is not None:
         lines.append(f"For researchers: {of_gibbs}")
+    if c.rule == NETWORK and gibbs is None:  # a user's own module, whose `predict` is another predictor
+        lines = [line.replace(f"`predict` runs {PREDICTORS[NETWORK]}", "It is one fixed draw") for line in lines]
+        return [line.replace("`predict`", "the network") for line in lines]
     return lines
 
 

@@ -13,7 +13,8 @@ from pbgnet.sample.sample import PriorSample, Sample
 from pbgnet.storage.steps import AnyStep
 
 _PROBED_ROWS = 8
-_PROBE_TOLERANCE = 1e-3  # of the largest feature; float32's rounding varies far less with the batch
+_PROBE_TOLERANCE = 1e-3  # of a feature's size; float32's rounding varies far less with the batch
+_LAST_DIGITS = 1e-6
 
 
 class Step(ABC):
@@ -113,12 +114,18 @@ class Stage:
 def _check_row_by_row(step: Step, X: Any, device: str) -> None:
     """Refuse a step that is random, or lets one row affect another."""
 
-    def output(part: slice) -> np.ndarray:
-        return np.nan_to_num(dense(step.transform(take_rows(X, part), device)))
+    def output(rows: Any) -> np.ndarray:
+        return np.nan_to_num(dense(step.transform(take_rows(X, rows), device))).astype(np.float64)
 
     together = output(slice(0, _PROBED_ROWS))
-    alone = np.concatenate([output(slice(k, k + 1)) for k in range(len(together))])
-    if np.abs(together - alone).max() > _PROBE_TOLERANCE * np.abs(together).max():
+    count, sizes = len(together), np.abs(together).max(0)
+    alone = np.concatenate([output(slice(k, k + 1)) for k in range(count)])
+    # Among copies of itself a row is rounded as it was among the others, so each column can be judged by its own size.
+    among_copies = np.stack([output(np.full(count, k))[k] for k in range(count)])
+    by_column = _PROBE_TOLERANCE * np.ptp(together, axis=0) + _LAST_DIGITS * sizes
+    if (np.abs(together - among_copies) > by_column).any() or np.abs(
+        together - alone
+    ).max() > _PROBE_TOLERANCE * sizes.max():
         raise VoidCertificateError(
             f"The {step.users_code} gives a row other features in a batch than alone. "
             "Remove whatever is random or mixes rows, such as a mean over the batch."

@@ -1,4 +1,4 @@
-"""The HTML page. `page.html` holds its words, and this module its numbers and figures."""
+"""The HTML page. The templates hold its words, and this module its numbers and figures."""
 
 import base64
 import hashlib
@@ -14,17 +14,18 @@ from matplotlib.axes import Axes
 
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write
-from pbgnet.bounds import confidence, percent
+from pbgnet.bounds import Certificate, confidence, percent
 from pbgnet.claims.checkup import Checkup
 from pbgnet.claims.sentences import column_name, measured, promise
 from pbgnet.claims.wording import nats, share
 from pbgnet.errors import InputError
 from pbgnet.report import parts, plots
 from pbgnet.report.privacy import shown_categories
-from pbgnet.report.source import certificate_in, header_of, is_path
+from pbgnet.report.source import certificate_in, header_of, is_path, module_certificate
 from pbgnet.report.tables import claim_tables, confusion_table
 from pbgnet.sample.columns import Column
-from pbgnet.storage.header import Candidate, Header
+from pbgnet.storage.header import Candidate, Fit, Header
+from pbgnet.storage.module_file import Run
 
 _SVG_ID = re.compile(rb'(?:(?<=id=")|(?<=#))[mp][0-9a-f]{10}\b')
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -39,22 +40,25 @@ _POSTERIOR_SETTINGS = {
 def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
     """Write a fitted model's or a model file's certificate, or the result of `pbgnet.check`, as one HTML page.
 
-    It needs no other file. A model's page repeats what the model states. `pbgnet verify` is what checks it.
+    It also takes a certificate from `pbgnet.custom`, or its file. The page needs no other file. It repeats
+    what the model states. `pbgnet verify` is what checks it.
     """
     if isinstance(model_or_path, Checkup):
         _write(_render_checkup(model_or_path), out)
         return
-    name = digest = transformer = None
-    header = header_of(model_or_path)
+    name = digest = None
+    source = module_certificate(model_or_path) or header_of(model_or_path)
     if is_path(model_or_path):
         if Path(out).exists() and Path(out).samefile(model_or_path):
             raise InputError(f"{out} is the model file itself, which would be lost. Choose another name.")
         name = Path(model_or_path).name
         with open(model_or_path, "rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    if isinstance(source, Certificate):
+        _write(_render_module(source, name, digest), out)
     else:
-        transformer = model_or_path.model_.features.steps[0].title
-    _write(_render(header, name, digest, transformer), out)
+        transformer = None if name else model_or_path.model_.features.steps[0].title
+        _write(_render(source, name, digest, transformer), out)
 
 
 def _write(page: str, out: str | os.PathLike[str]) -> None:
@@ -98,6 +102,35 @@ def _render_checkup(result: Checkup) -> str:
     )
 
 
+def _shared_values(c: Certificate, fit: Fit | Run, labels: list[str], name: str | None) -> dict[str, Any]:
+    """What `certificate.html` shows."""
+    return {
+        "title": f"Risk certificate: {name}" if name else "Risk certificate",
+        "name": name,
+        "version": __version__,
+        "c": c,
+        "fit": fit,
+        "labels": labels,
+        "units": "groups" if fit.groups else "rows",
+        "deployed": c.claim(),
+        "tables": claim_tables(c),
+        "confusion": confusion_table(fit.confusion, labels),
+        "bounds": parts.bound_rows(c),
+        "comparison_figure": _image(plots.plot_comparison(c)),
+        "parts": parts.split_bound(c) if c.gibbs_claim else None,
+        "bound_figure": _image(plots.plot_bound(c)) if c.gibbs_claim else None,
+        "colours": plots.PART_COLOURS,
+    }
+
+
+def _render_module(c: Certificate, name: str | None, digest: str | None) -> str:
+    labels = [str(label) for label in range(len(c.run.class_counts))]
+    groups = ", groups=groups" if c.run.groups else ""
+    command = f"print(pbgnet.custom.verify({repr(name) if name else 'FILE'}, module, loader{groups}))"
+    values = _shared_values(c, c.run, labels, name)
+    return _template("module.html").render(**values, walk=None, digest=digest, command=command)
+
+
 def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
     c, history, walk = certificate_in(header), header.fit.history, header.deployed.walk if header.deployed else None
     labels, command = [str(label) for label in header.schema.classes.labels], "pbgnet verify {} DATA"
@@ -105,29 +138,16 @@ def _render(header: Header, name: str | None, digest: str | None, transformer: s
         command += " --groups COLUMN"
     columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
     return _template("page.html").render(
-        title=f"Risk certificate: {name}" if name else "Risk certificate",
-        units="groups" if header.fit.groups else "rows",
+        **_shared_values(c, header.fit, labels, name),
         walk=walk,
         trade_off_figure=_image(plots.draw_trade_off(walk, c)) if walk else None,
-        tables=claim_tables(c),
-        confusion=confusion_table(header.fit.confusion, labels),
-        c=c,
         header=header,
-        name=name,
         digest=digest,
-        deployed=c.claim(),
         transformer=transformer,
-        version=__version__,
-        bounds=parts.bound_rows(c),
-        parts=parts.split_bound(c),
-        colours=plots.PART_COLOURS,
         candidates=_candidates(header.fit.search),
         used=[column for column in columns if column.used],
         left_out=[column for column in columns if not column.used],
-        labels=labels,
         command=command.format(_argument(name) if name else "MODEL"),
-        bound_figure=_image(plots.plot_bound(c)),
-        comparison_figure=_image(plots.plot_comparison(c)),
         training_figure=_image(plots.draw_training(history)) if history else None,
         kl_figure=_image(plots.draw_kl(history)) if any(row.kl is not None for row in history) else None,
     )

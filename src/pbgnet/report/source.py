@@ -8,10 +8,18 @@ from pbgnet.errors import InputError
 from pbgnet.model import file
 from pbgnet.storage import read_model_file
 from pbgnet.storage.header import Checkpoint, Header
+from pbgnet.storage.module_file import is_module_file, read_module_header
 
 
 def is_path(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
+
+
+def module_certificate(source: Any) -> Certificate | None:
+    """The certificate of a user's own module, if this is one or its file."""
+    if is_path(source):
+        return read_module_header(source).certificate if is_module_file(source) else None
+    return source if isinstance(source, Certificate) and source.run is not None else None
 
 
 def header_of(model: Any) -> Header:
@@ -36,7 +44,7 @@ def certificate_in(header: Header) -> Certificate:
 
 
 def certificate_of(model: Any) -> Certificate:
-    return model if isinstance(model, Certificate) else certificate_in(header_of(model))
+    return model if isinstance(model, Certificate) else module_certificate(model) or certificate_in(header_of(model))
 
 
 def history_of(model: Any) -> tuple[Checkpoint, ...]:

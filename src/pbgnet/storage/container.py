@@ -20,6 +20,7 @@ from pbgnet.limits import MAX_MODEL_BYTES
 from pbgnet.records import PositiveCount, Record, parse, require
 from pbgnet.storage.format1 import Format1Header
 from pbgnet.storage.header import Header
+from pbgnet.storage.module_file import is_module_file
 
 VERSION = 2
 _KEY = "pbgnet"
@@ -114,6 +115,11 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        if is_module_file(path):
+            raise ModelFileError(
+                f"{path} holds the weights of its author's own torch module, which need that module's code. Use "
+                "pbgnet.custom.load and pbgnet.custom.verify in Python. `pbgnet report` makes its page."
+            ) from error
         if _is_onnx(path):
             raise ModelFileError(
                 f"{path} is an ONNX file, which ONNX Runtime runs. This command reads the model file that "

@@ -1,0 +1,93 @@
+"""What stands in the place of a parameter: Gaussian coordinates, and the map from them to its values."""
+
+import math
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from pbgnet.kernels import noise
+from pbgnet.nn.layers import GaussianTensor
+from pbgnet.sample.keys import derive_key, words
+
+
+class GaussianParameter(GaussianTensor):
+    """Each of the parameter's values is a coordinate.
+
+    It is a submodule of the parameter's owner, under the parameter's name. The owner's attribute stays a tensor.
+    """
+
+    def __init__(self, values: Tensor, std: float) -> None:
+        super().__init__(values, std, learn_variance=True)
+        self.latest: Tensor | None = None
+
+    @property
+    def center(self) -> Tensor:
+        """The values that the parameter had when it was converted."""
+        return self.prior_mean
+
+    @property
+    def at_rest(self) -> Tensor:
+        """What the owner's attribute holds between calls."""
+        return self.mean
+
+    def values(self, coordinates: Tensor) -> Tensor:
+        return coordinates
+
+    def forward(self, x: Tensor) -> Tensor:
+        """For an owner that runs all its children in turn."""
+        return x
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "latest": None}  # training's last draw has a history, and cannot be copied
+
+
+class ProjectedParameter(GaussianParameter):
+    """The parameter, as a matrix, is base + left·Z·right, and only the small Z is Gaussian.
+
+    That is the Kronecker projection of Lotfi et al. (2022), and a low-rank adapter too. The factors hold random
+    signs, scaled so that each value varies as much as one coordinate does.
+    """
+
+    left: Tensor | None
+    right: Tensor | None
+
+    def __init__(self, values: Tensor, std: float, shape: tuple[int, int], seed: int, name: str) -> None:
+        super().__init__(values.new_zeros(shape), std)
+        self.base = nn.Parameter(values.detach(), requires_grad=False)
+        for side, whole, kept in zip(("left", "right"), matrix_shape(values), shape, strict=True):
+            factor = None
+            if kept < whole:
+                signs = noise.uniform(words(derive_key(seed, f"{name}.{side}"), 0), whole * kept).sign()
+                factor = (signs.view(whole, kept) / math.sqrt(kept)).to(values)
+            self.register_buffer(side, factor)
+
+    @property
+    def center(self) -> Tensor:
+        return self.base
+
+    @property
+    def at_rest(self) -> Tensor:
+        return self.base
+
+    def values(self, coordinates: Tensor) -> Tensor:
+        shift = coordinates if self.left is None else self.left.to(coordinates) @ coordinates
+        shift = shift if self.right is None else shift @ self.right.to(coordinates).T
+        return self.base.to(shift.device) + shift.view(self.base.shape)
+
+
+def matrix_shape(values: Tensor) -> tuple[int, int]:
+    rows = len(values) if values.ndim else 1
+    return rows, values.numel() // rows
+
+
+def places(model: nn.Module) -> Iterator[tuple[nn.Module, str, GaussianParameter]]:
+    """Each owner of a Gaussian parameter, with its name there. A tied parameter has several."""
+    for owner in model.modules():
+        for name, part in owner._modules.items():
+            if isinstance(part, GaussianParameter):
+                yield owner, name, part
+
+
+def gaussian_parameters(model: nn.Module) -> dict[str, GaussianParameter]:
+    """Each one once, under the name that the ordinary parameter had."""
+    return {name: part for name, part in model.named_modules() if isinstance(part, GaussianParameter)}

@@ -1,0 +1,99 @@
+"""All that comes before a measurement: the guards, the rows' survey, and the key of the noise."""
+
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from torch import nn
+from torch.utils import data
+
+from pbgnet import __version__
+from pbgnet.claims.risks import baseline_risk
+from pbgnet.custom.bound_rows import BoundRows, Survey
+from pbgnet.custom.probes import PROBE_KEY, check_attributes, settle_call, try_call
+from pbgnet.custom.record import check_frozen, conversion_of, posterior_digest
+from pbgnet.custom.runner import Runner
+from pbgnet.errors import InputError
+from pbgnet.limits import MAX_CLASSES
+from pbgnet.records import to_json
+from pbgnet.sample.keys import derive_key
+from pbgnet.storage.module_file import Call, KeptDraw, Run
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model and its bound rows, ready to be measured.
+
+    Attributes:
+        digest: Of the posterior and the prior.
+    """
+
+    runner: Runner
+    rows: BoundRows
+    survey: Survey
+    classes: int
+    digest: str
+    seed: int
+
+    def key(self, purpose: str) -> int:
+        """Noise from the seed alone would be known beforehand, and a posterior could be placed against it."""
+        call = json.dumps(to_json(self.runner.call), sort_keys=True)
+        return derive_key(self.seed, f"{self.digest}/{self.survey.fingerprint}/{call}/{purpose}")
+
+    @property
+    def baseline_risk(self) -> float:
+        return baseline_risk(self.survey.labels, self.rows.groups)
+
+    def run(self, warnings: list[str], draw: KeptDraw | None = None, confusion: Any = ()) -> Run:
+        """The record that a file keeps beside the certificate."""
+        conversion, kind = conversion_of(self.runner.model), type(self.runner.network)
+        return Run(
+            release=__version__,
+            date=datetime.now(UTC).date().isoformat(),
+            module=kind.__qualname__,
+            weights=self.runner.weight_count,
+            coordinates=self.runner.coordinates,
+            parameters=conversion.parameters,
+            projection_seed=conversion.seed,
+            posterior=self.digest,
+            call=self.runner.call,
+            seed=self.seed,
+            rows=self.rows.n,
+            groups=None if self.rows.groups is None else self.rows.units,
+            fingerprint=self.survey.fingerprint,
+            class_counts=tuple(np.bincount(self.survey.labels, minlength=self.classes).tolist()),
+            warnings=tuple(warnings),
+            draw=draw,
+            confusion=confusion,
+        )
+
+
+def prepare(
+    model: nn.Module,
+    loader: data.DataLoader,
+    groups: Any,
+    seed: int | None,
+    device: Any,
+    call: Call | Mapping[str, Any] | None,
+    *,
+    strict: bool = False,
+) -> Prepared:
+    """`call` is a recorded one, or else the constants that the user gives."""
+    digest = posterior_digest(model, check_frozen(model))
+    rows, runner = BoundRows(loader, groups), Runner(model, device)
+    if isinstance(call, Call):
+        runner.load(PROBE_KEY)
+        outputs = try_call(runner, call.arguments, rows.inputs, rows.n)
+    else:
+        outputs = settle_call(runner, rows.inputs, rows.n, call, strict=strict)
+    if strict and outputs > MAX_CLASSES:
+        raise InputError(
+            f"The model has {outputs:,} classes, and a table of claims at most {MAX_CLASSES:,}. Use certify."
+        )
+    check_attributes(runner, rows.inputs, rows.n)
+    seed = secrets.randbits(48) if seed is None else int(seed)
+    return Prepared(runner, rows, rows.survey(outputs), max(2, outputs), digest, seed)

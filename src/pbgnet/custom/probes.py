@@ -1,0 +1,163 @@
+"""Trying a model on a few rows, to find how it is called and read, and whatever would void its certificate."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbgnet import notices
+from pbgnet.custom import state
+from pbgnet.custom.calls import Arguments, Take, plain_arguments, with_constants
+from pbgnet.custom.noisy import drawn
+from pbgnet.custom.outputs import allowance, are_probabilities
+from pbgnet.custom.parameters import gaussian_parameters
+from pbgnet.custom.record import conversion_of, ordinary
+from pbgnet.custom.runner import Runner, at_least_two
+from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.sample.keys import derive_key
+
+_PROBED_ROWS = 32
+_ROWS_TRIED_ALONE = 8
+# A logit keeps one sign through this many random turns of the weights' signs with a probability of about 2⁻³⁹.
+_SIGN_TURNS = 40
+PROBE_KEY = derive_key(0, "probe")
+
+
+def probed_rows(rows: int) -> np.ndarray:
+    return np.linspace(0, rows - 1, min(rows, _PROBED_ROWS)).round().astype(int)
+
+
+def settle_call(
+    runner: Runner, take: Take, rows: int, constants: Mapping[str, Any] | None = None, *, strict: bool = False
+) -> int:
+    """Give the runner training's arguments, and return the number of scores in a row.
+
+    Unless it is `strict`, a model that cannot be called so is called with the batch alone, with a warning.
+    """
+    runner.load(PROBE_KEY)
+    trained = conversion_of(runner.model).observer.arguments if runner.caller is runner.network else None
+    plain = plain_arguments(inspect.signature(runner.caller.forward), take(at_least_two(np.arange(1))))
+    try:
+        return try_call(runner, with_constants(plain if trained is None else trained, constants or {}), take, rows)
+    except InputError as error:
+        if strict or trained is None or trained == plain:
+            raise
+        try:
+            outputs = try_call(runner, with_constants(plain, constants or {}), take, rows)
+        except InputError:
+            raise error from error.__cause__
+        notices.warn(f"{error} The certificate is for the call {runner.call}, which is not training's.")
+        return outputs
+
+
+def try_call(runner: Runner, arguments: Arguments, take: Take, rows: int) -> int:
+    probe = probed_rows(rows)
+    try:
+        runner.use(arguments)
+        together = runner.scores(take, probe)
+    except InputError:
+        raise
+    except Exception:
+        together = _with_cast_inputs(runner, arguments, take, probe)
+    _check_rows_stay_apart(runner, take, probe, together)
+    if together.shape[1] == 1:
+        probability = _gives_probability(runner, take, rows)
+        runner.use(arguments, cast=runner.call.cast, probability=probability)
+    return together.shape[1]
+
+
+def _with_cast_inputs(runner: Runner, arguments: Arguments, take: Take, probe: np.ndarray) -> Tensor:
+    """Training loops often cast a data set's float64 by hand."""
+    runner.use(arguments, cast=True)
+    try:
+        return runner.scores(take, probe)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"In eval mode, the call {runner.call} fails on a batch: {type(error).__name__}: {error}. Let the loader "
+            "give the inputs just as the model takes them."
+        ) from error
+
+
+def _check_rows_stay_apart(runner: Runner, take: Take, probe: np.ndarray, together: Tensor) -> None:
+    tried = np.linspace(0, len(probe) - 1, min(len(probe), _ROWS_TRIED_ALONE)).round().astype(int)
+    alone = torch.cat([runner.scores(take, probe[[k]]) for k in tried])
+    if not _agree(together[tried], alone):
+        raise VoidCertificateError(
+            "With its weights fixed, the model scores a row differently in a batch than alone, even in eval mode. "
+            "Remove whatever is random or mixes rows, in the model or the collate_fn, such as a batch mean or "
+            "padding that is not masked."
+        )
+
+
+def _agree(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape:
+        return False
+    return bool((((a.double() - b.double()).abs() <= allowance(a)) | (a == b) | (a.isnan() & b.isnan())).all())
+
+
+def _gives_probability(runner: Runner, take: Take, rows: int) -> bool:
+    probe = probed_rows(rows)
+    scores = turned_scores(runner, lambda: runner.scores(take, probe))
+    if are_probabilities(scores):
+        return True
+    if not _has_both_signs(scores):
+        batches = np.array_split(np.arange(rows), -(-rows // _PROBED_ROWS))
+        if not _has_both_signs(torch.cat([scores, *(runner.scores(take, batch) for batch in batches)])):
+            raise OneSidedScore(
+                "The model's one score never changes its sign, so it is no logit, and it is no probability either. "
+                "Let it return a logit, which is above zero for class 1, or the probability of class 1."
+            )
+    return False
+
+
+class OneSidedScore(InputError):
+    """Such as the logarithm of a probability."""
+
+
+@torch.no_grad()
+def turned_scores(runner: Runner, run: Callable[[], Tensor]) -> Tensor:
+    """Scores from networks whose parameters have had their signs turned at random. A probability stays in [0, 1]."""
+    parameters = [values for values in runner.network.parameters() if values.is_floating_point()]
+    rng, found = np.random.default_rng(0), run()
+    for _ in range(_SIGN_TURNS):
+        if _has_both_signs(found):
+            break
+        turned = [values.neg_() for values in parameters if rng.random() < 0.5]
+        try:
+            found = torch.cat([found, run()])
+        finally:
+            for values in turned:
+                values.neg_()
+    return found
+
+
+def _has_both_signs(scores: Tensor) -> bool:
+    return bool((scores < 0).any() and (scores > 0).any())
+
+
+def check_attributes(runner: Runner, take: Take, rows: int) -> None:
+    """Refuse a model that is no longer the function that was converted.
+
+    The runner holds none of the state that the model has gained, so its certificate is true in any case. It would
+    not be about the model that the user has.
+    """
+    model = runner.model
+    then, now, used = (state.attributes(each) for each in (ordinary(model), model, runner.network))
+    before = state.digests(then)
+    scratch = state.differences(before, state.digests(used))  # what `forward` itself writes, such as an activation
+    state.refuse_changes([name for name in state.differences(before, state.digests(now)) if name not in scratch])
+
+    shared = {id(tensor): tensor for tensor in state.registered_tensors(model).values()}
+    current = state.copy_of(model, shared if next(model.parameters()).device == runner.device else {})
+    names = {part: name for name, part in gaussian_parameters(current.to(runner.device).eval()).items()}
+    probe = probed_rows(rows)
+    with drawn(current, lambda part: runner.weights[names[part]]):
+        if _agree(runner.scores(take, probe), runner.scores(take, probe, current)):
+            return
+    changed = [name for name in now if repr(now[name]) != repr(then.get(name)) and not callable(now[name])]
+    state.refuse_changes(changed or ["a layer, a hook or a method"])

@@ -1,0 +1,178 @@
+"""The header of the file that holds a user's own module and its certificate. docs/model-file.md specifies it."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import safetensors
+from pydantic import ConfigDict, Field, StrictBool
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Seeger, SingleDraw
+from pbgnet.claims.predictors import NETWORK, VOTE
+from pbgnet.errors import ModelFileError
+from pbgnet.limits import MAX_CLASSES
+from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, Record, Text, parse, require, to_json
+
+VERSION = 1
+KEY = "pbgnet-module"
+
+
+@dataclass(frozen=True)
+class Varied(Record):
+    """A Gaussian parameter. In a subspace it has the shape of its `coordinates`."""
+
+    name: Text
+    prior_std: Positive
+    coordinates: tuple[PositiveCount, PositiveCount] | None
+
+
+@dataclass(frozen=True)
+class Argument(Record):
+    """One argument of a model: a part of the batch ("rows"), all of it ("dict"), or a "constant" `value`.
+
+    A constant that training changed is "varying".
+    """
+
+    name: Text
+    by_keyword: StrictBool
+    kind: Literal["rows", "dict", "constant", "varying"]
+    value: StrictBool | int | float | Text | None = None
+
+    def __str__(self) -> str:
+        value = repr(self.value) if self.kind == "constant" else self.name
+        return f"{self.name}={value}" if self.by_keyword else value
+
+
+@dataclass(frozen=True)
+class Call(Record):
+    """How a model is called and read.
+
+    Attributes:
+        cast: Whether the inputs' floats get the model's dtype.
+        probability: Whether its one score is the probability of class 1, and not a logit.
+    """
+
+    arguments: tuple[Argument, ...]
+    cast: StrictBool = False
+    probability: StrictBool = False
+
+    def __str__(self) -> str:
+        return f"model({', '.join(map(str, self.arguments))})" + " > 0.5" * self.probability
+
+
+@dataclass(frozen=True)
+class KeptDraw(Record):
+    """The number of the network that was kept, and the key of its noise."""
+
+    index: Count
+    key: Annotated[int, Field(strict=True, ge=0, lt=2**64)]
+
+
+@dataclass(frozen=True)
+class Run(Record):
+    """The record of one certification. The fields that a model file's `Fit` has too mean the same.
+
+    Attributes:
+        module: The name of its class.
+        weights: How many numbers its parameters hold.
+        coordinates: How many are Gaussian, in the parameters or in their subspaces.
+        posterior: A digest of the Gaussian model's tensors.
+        draw: None for the certificate of the whole posterior.
+    """
+
+    release: Text
+    date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")]
+    module: Text
+    weights: PositiveCount
+    coordinates: PositiveCount
+    parameters: Annotated[tuple[Varied, ...], Field(min_length=1)]
+    projection_seed: int
+    posterior: Digest
+    call: Call
+    seed: int
+    rows: PositiveCount
+    groups: PositiveCount | None
+    fingerprint: Digest
+    class_counts: tuple[Count, ...]
+    warnings: tuple[Text, ...]
+    draw: KeptDraw | None
+    confusion: tuple[tuple[Count, Count, Count], ...]
+
+
+@dataclass(frozen=True)
+class ModuleHeader(Record):
+    run: Run
+    baseline_risk: Probability
+    claims: Annotated[tuple[Claim, ...], Field(min_length=2, max_length=MAX_CLASSES + 1)]
+
+    @classmethod
+    def of(cls, certificate: Certificate) -> "ModuleHeader":
+        return cls(certificate.run, certificate.baseline_risk, certificate.claims)
+
+    @property
+    def certificate(self) -> Certificate:
+        rule = VOTE if self.run.draw is None else NETWORK
+        return Certificate(claims=self.claims, rule=rule, baseline_risk=self.baseline_risk).made_by(self.run)
+
+    def check(self) -> None:
+        c, first = self.certificate, self.claims[0]
+        if self.run.draw is None:
+            whole = isinstance(first.evidence, Seeger) and first.evidence.terms and len(self.claims) == 2
+        else:
+            drawn = all(isinstance(claim.evidence, SingleDraw) for claim in self.claims)
+            whole = drawn and len(self.claims) == 1 + len(self.run.class_counts)
+        require(whole and first.n and first.empirical is not None and c.prediction_claim, "its claims are incomplete")
+        c.check_ledgers()
+
+
+@dataclass(frozen=True)
+class _Envelope(Record):
+    __pydantic_config__ = ConfigDict(extra="ignore")  # a later format must get as far as its version
+
+    version: PositiveCount
+    checksum: Any = None
+    header: Any = None
+
+
+def metadata_of(header: ModuleHeader) -> dict[str, str]:
+    fields = to_json(header)
+    return {KEY: json.dumps({"version": VERSION, "checksum": _checksum(fields), "header": fields})}
+
+
+def _checksum(fields: Any) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def is_module_file(path: str | os.PathLike[str]) -> bool:
+    try:
+        return KEY in _metadata(path)
+    except (safetensors.SafetensorError, OSError):
+        return False
+
+
+def _metadata(path: str | os.PathLike[str]) -> dict[str, str]:
+    with safetensors.safe_open(os.fspath(path), "numpy") as file:
+        return file.metadata() or {}
+
+
+def read_module_header(path: str | os.PathLike[str]) -> ModuleHeader:
+    if not Path(path).is_file():
+        raise ModelFileError(f"There is no file {path}. Give the one that pbgnet.custom.save wrote.")
+    try:
+        envelope = parse(_Envelope, json.loads(_metadata(path)[KEY]), "envelope")
+        if envelope.version <= VERSION:
+            require(_checksum(envelope.header) == envelope.checksum, "its checksum does not match")
+            return parse(ModuleHeader, envelope.header, "header")
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise ModelFileError(
+            f"{path} is damaged, or is not from pbgnet.custom.save ({reason}). Copy it again."
+        ) from error
+    raise ModelFileError(
+        f"{path} has format version {envelope.version}, which is newer than this release. Upgrade pbgnet."
+    )
