@@ -30,5 +30,6 @@ train(plain, prior_rows, nn.functional.cross_entropy, epochs=30, rate=1e-2)
 model = custom.make_gaussian(plain, prior_std=0.02)
 train(model, bound_rows, lambda s, y: custom.training_bound(model, s, y, len(bound_rows)), epochs=5, rate=1e-4)
 
-# 3. Certify, once.
-print(custom.certify(model, DataLoader(bound_rows, batch_size=256), terms=50_000, seed=0))
+# 3. Certify, once. `network` is an ordinary nn.Sequential, and is what you deploy.
+network, certificate = custom.certify_network(model, DataLoader(bound_rows, batch_size=256), seed=0)
+print(certificate)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from writers import write_arff, write_xls
 
@@ -41,6 +41,7 @@ FORMATS = {
     st.integers(0, 1000),
     st.sampled_from([1, 3, ROWS]),
 )
+@example(["truth", "whole", "thousandths"], "points.tsv", 258, ROWS)
 def test_any_two_formats(run, kinds, fitted, seed, rows):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame({kind: COLUMNS[kind](rng) for kind in kinds})
@@ -64,4 +65,4 @@ def test_any_two_formats(run, kinds, fitted, seed, rows):
         if found is None:
             assert "--decimal" in message, name
         else:
-            np.testing.assert_allclose(found, right, atol=1e-9, err_msg=name)
+            np.testing.assert_allclose(found, right, atol=1e-9, err_msg=f"{name}: {message}")

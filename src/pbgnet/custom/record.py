@@ -1,6 +1,7 @@
 """What a converted model remembers of its conversion, and how that travels in its `state_dict`."""
 
 import json
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,8 @@ from pbgnet.storage.module_file import Argument, Varied
 
 # The entry has one size and holds floats, so that code which averages or casts a whole state_dict still works.
 _ENTRY_BYTES = 4096
+# Enough to steady the risk that `training_bound` weighs the KL by, and few enough to follow it.
+_RECENT_BATCHES = 50
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Conversion:
     frozen: dict[str, str] = field(default_factory=dict)
     seal: str = ""
     probability: bool | None = None
+    recent_risks: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_BATCHES))
 
 
 @dataclass(frozen=True)

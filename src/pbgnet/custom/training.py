@@ -23,7 +23,7 @@ from pbgnet.learning.pretraining import margins
 from pbgnet.nn.layers import total_kl
 
 # As a fraction of the typical margin: sharp enough to follow the error, and smooth enough to give a gradient.
-_TEMPERATURE = 0.2
+_TEMPERATURE = 0.15
 # Probabilities are kept this far from 0 and 1, where they have no logarithm.
 _LEAST_PROBABILITY = 1e-7
 _RESHAPING = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy", "Clone")
@@ -47,11 +47,25 @@ def training_bound(model: nn.Module, scores: Any, labels: Tensor, n: int, delta:
     labels = class_indices(labels, *scores.shape).to(scores.device)
     scores = _as_logits(scores, _note_call(model))
     margin = margins(scores, labels)
-    # The error ignores the scores' scale, so small scores are not taken for doubt.
-    temperature = min(1.0, _TEMPERATURE * float(margin.detach().square().mean().sqrt()) + 1e-12)
+    # The error ignores the scores' scale, so small scores are not taken for doubt, nor larger ones for progress.
+    temperature = (_TEMPERATURE * (margin.square().mean() + 1e-24).sqrt()).clamp(max=1.0)
     risk, kl = torch.sigmoid(-margins(scores / temperature, labels)).mean(), total_kl(model)
-    c = min(MOST_CATONI_C, bounds.best_catoni_c(min(max(risk.item(), 1 / n), 0.5), kl.item(), n, delta))
-    return torch.expm1(-c * risk - kl / n - bounds.complexity(0.0, n, delta)) / math.expm1(-c)
+    usual = _running_risk(model, risk.item())
+    c = min(MOST_CATONI_C, bounds.best_catoni_c(min(max(usual, 1 / n), 0.5), kl.item(), n, delta))
+    # The tangent at the running risk. The curve itself would weigh a small batch less for having errors.
+    exponent = -c * usual - kl.item() / n - bounds.complexity(0.0, n, delta)
+    change = c * (risk - usual) + (kl - kl.detach()) / n
+    return (math.expm1(exponent) - math.exp(exponent) * change) / math.expm1(-c)
+
+
+def _running_risk(model: nn.Module, risk: float) -> float:
+    """The mean over recent batches. A small one often has no errors, and would switch the KL off."""
+    converted = converted_within(model)
+    if converted is None or not math.isfinite(risk):
+        return risk
+    recent = conversion_of(converted).recent_risks
+    recent.append(risk)
+    return math.fsum(recent) / len(recent)
 
 
 def _as_logits(scores: Tensor, probability: bool) -> Tensor:

@@ -23,6 +23,7 @@ BY_HAND = "by hand"
 GROUPS = {
     "paper": ("ads", "ads-subset", "adult", "mnist17", "mnist49", "mnist56", "mnistLH"),
     "others": ("mnist38", "mnist27", "fashion06", "fashion57", "breast_cancer", "wine", "digits"),
+    "records": ("mnist10-no-data", "fashion10-no-data", "mnist10-learned", "fashion10-learned"),
     "gaussian": ("dziugaite-roy", "langford-caruana", "mnist10-random"),
     "cnn": ("mnist10-cnn", "fashion10-cnn", "mnist17-cnn", "mnist49-cnn", "mnist56-cnn", "mnistLH-cnn"),
     "transfer": ("transfer-prior", "transfer-backbone"),
@@ -136,6 +137,7 @@ def _single_tasks() -> list[Experiment]:
         PBGNetClassifier,
     )
     no_data: dict[str, Any] = {"prior": "random", "preprocessor": None}
+    long_cnn: dict[str, Any] = {"backbone": "cnn", "prior_fraction": 0.7, "prior_epochs": 25}
     ortiz = "Pérez-Ortiz et al. 2021"
     few_digits, few_shoes = _few_rows("mnist38", 3000), _few_rows("fashion57", 500)
     return [
@@ -191,6 +193,8 @@ def _single_tasks() -> list[Experiment]:
             _fixed(sign, backbone="cnn"),
             published=_bound(0.158, "pacbayes-cert, a dense network", checked=True),
         ),
+        Experiment("mnist10-learned", "CNN backbone", digits, _fixed(sign, **long_cnn)),
+        Experiment("fashion10-learned", "CNN backbone", clothes, _fixed(sign, **long_cnn)),
         *_defaults("transfer-prior", few_digits, 1),
         Experiment("transfer-prior", "prior from other digits", few_digits, _from_other_digits),
         *_defaults("transfer-backbone", few_shoes, 1),

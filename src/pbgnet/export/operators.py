@@ -105,8 +105,9 @@ def _to_images(layer: ToImages, graph: Graph, x: str) -> str:
 
 @emit.register
 def _pool(layer: Pool, graph: Graph, x: str) -> str:
-    x = graph.add("MatMul", graph.add("Transpose", x, perm=[0, 3, 2, 1]), layer.down.T)
-    return graph.add("Flatten", graph.add("MatMul", graph.add("Transpose", x, perm=[0, 1, 3, 2]), layer.across.T))
+    # Not Transpose and MatMul, which ONNX Runtime 1.19 fuses into an operator that has no float64.
+    x = graph.add("Einsum", x, layer.down, equation="nhwc,yh->ncyw")
+    return graph.add("Flatten", graph.add("MatMul", x, layer.across.T))
 
 
 @emit.register

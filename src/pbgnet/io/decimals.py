@@ -73,8 +73,8 @@ def reconcile(numbers: Numbers, fitted: Marks, separator: str | None, *, same_se
         if slips or numbers.clear[fitted.decimal]:
             numbers.refuse_unclear(",.", conflict)
         return Marks(other)
-    if shown is None and not same_separator:
-        # A program that chose another separator may have chosen the other mark with it.
+    if shown is None and (not same_separator or separator == "\t"):
+        # A program that chose another separator may have chosen the other mark with it. Tabs go with either.
         if separator == ",":
             numbers.refuse_unclear(",." if fitted.decimal == "," else "", conflict)
         elif not fitted.thousands:
