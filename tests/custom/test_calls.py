@@ -79,10 +79,12 @@ def test_a_model_may_take_the_whole_dict_and_gets_it_without_labels(trained):
     assert str(custom.certify_network(model, loader, draws=1)[1].run.call) == "model(batch)"
 
 
-def test_float64_rows_are_cast_only_for_a_model_that_needs_it():
+def test_rows_are_cast_only_for_a_model_that_needs_it():
     x, y = easy()
-    assert custom.certify_network(gaussian(), loader_of(x.double(), y), draws=1)[1].run.call.cast
-    assert not custom.certify_network(gaussian(), loader_of(x, y), draws=1)[1].run.call.cast
+    for rows, cast in [(x, "none"), (x.double(), "floats"), (x.long(), "all")]:
+        model = train(gaussian(), loader_of(rows, y), 1)
+        assert model.eval()(rows).shape == (300, 2)
+        assert custom.certify_network(model, loader_of(rows, y), draws=1)[1].run.call.cast == cast
 
 
 @pytest.mark.parametrize(
@@ -105,11 +107,15 @@ def test_a_probability_is_read_as_one_in_every_function(run, outputs):
     assert min(custom.certify(model, ones, terms=900).bound, custom.certify_network(model, ones)[1].bound) > 0.4
 
 
-def test_small_positive_logits_are_not_taken_for_probabilities():
+def test_a_score_that_could_be_either_must_be_right_as_both_until_the_user_says():
     plain = nn.Linear(4, 1)
     nn.init.zeros_(plain.weight), nn.init.constant_(plain.bias, 0.2)
-    x, y = easy()
-    assert custom.certify_network(custom.make_gaussian(plain, 1e-3), loader_of(x, y * 0 + 1))[1].empirical_risk == 0
+    ones = loader_of(easy()[0], torch.ones(300, dtype=torch.long))
+    for certify in (lambda m: custom.certify_network(m, ones)[1], lambda m: custom.certify(m, ones, terms=9)):
+        with pytest.warns(DataWarning, match="may be a logit or a probability"):
+            assert certify(custom.make_gaussian(plain, 1e-3)).empirical_risk == 1
+        told = [certify(custom.make_gaussian(plain, 1e-3, output=each)) for each in ("logit", "probability")]
+        assert [c.empirical_risk for c in told] == [0, 1]
 
 
 def test_scores_that_are_neither_are_refused():

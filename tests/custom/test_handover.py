@@ -89,7 +89,7 @@ def test_a_false_network_certificate_fails(trained, tmp_path):
         "claims": with_first(c, n=1000),
         "draw's key": c.made_by(replace(c.run, seed=99)),
         "confusion": c.made_by(replace(c.run, confusion=((0, 0, 50), (1, 1, 50)))),
-        "call": c.made_by(replace(c.run, call=replace(c.run.call, probability=True))),
+        "call": c.made_by(replace(c.run, call=replace(c.run.call, reading="probability"))),
     }
     for name, forged in forgeries.items():
         rewrite(path, forged)

@@ -241,3 +241,10 @@ def test_the_command_keeps_columns_adds_scores_and_needs_no_torch(tmp_path, monk
     with pytest.raises(SystemExit, match="2"):
         main(["predict", "m.pbg", "new.csv", "--keep", "name"])
     assert "no column 'name' to keep" in capsys.readouterr().err
+
+
+def test_a_noise_too_small_to_add_to_its_mean_earns_no_negative_density_ratio():
+    X, y = blobs()
+    model = GaussianNetClassifier((4,), prior="random", prior_scale=1e-18, deploy="network", learn_variance=False)
+    c = model.set_params(learning_rate=1e-30, **QUICK).fit(X, y).certificate_
+    assert c.claim().evidence.log_ratio == pytest.approx(c.kl, abs=1e-6)

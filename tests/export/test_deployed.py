@@ -19,6 +19,7 @@ MODELS = {
     "sign": lambda: PBGNetClassifier((5, 3)),
     "cnn": lambda: PBGNetClassifier((), backbone="cnn"),
     "hog": lambda: PBGNetClassifier((4,), backbone="hog"),
+    "hog as waves": lambda: PBGNetClassifier((), backbone="hog", preprocessor=None),
     "relu": lambda: GaussianNetClassifier((4,)),
     **{
         f"{name} convolutions": lambda name=name: GaussianNetClassifier((3,), conv_channels=(2, 1), activation=name)

@@ -1,4 +1,6 @@
+import hashlib
 import io
+import struct
 
 import numpy as np
 import pandas as pd
@@ -65,3 +67,29 @@ def test_a_huge_sparse_matrix_stays_sparse():
         return sparse.csr_matrix(([1.0], ([2], [column])), shape=(3, 10**11))
 
     assert fingerprint(with_one_at(10**10), Y) != fingerprint(with_one_at(10**10 + 1), Y)
+
+
+def test_the_manuals_steps_give_the_fingerprint():
+    rows = [["1.5", " Red.", "$3"], ["0", "?", "2 days"], *[["0"] * 3] * 90, ["123456789", "1 Mar 2024", "(2)"]]
+    readings = {"1.5": 1.5, "0": 0, "2 days": 2, "123456789": 123456789, "(2)": -2}
+    keys = {" Red.": "red", "$3": "3 $", "1 Mar 2024": "2024-03-01"}
+    labels = [k % 2 for k in range(len(rows))]
+
+    def sha(parts):
+        return hashlib.sha256(b"".join(parts)).digest()
+
+    cells = [readings.get(cell, float("nan")) for row in rows for cell in row]
+    positions = [k for k, value in enumerate(cells) if value != 0]
+    gaps = [b - a for a, b in zip([-1, *positions], positions, strict=False)]
+    parts = [
+        b"pbgnet rows 1 (93, 3)\n",
+        sha(struct.pack("<q", label) for label in labels),
+        sha(bytes([min(gap, 255)]) for gap in gaps),
+        sha(struct.pack("<q", gap) for gap in gaps if gap >= 255),
+        sha(struct.pack("<f", cells[k]) for k in positions),
+        sha(struct.pack("<d", value) for value in cells if abs(value) >= 2**24),
+    ]
+    for j in (1, 2):
+        keyed = [(r, keys[row[j]]) for r, row in enumerate(rows) if row[j] in keys]
+        parts += [struct.pack("<q", j), sha(struct.pack("<q", r) + sha([key.encode()]) for r, key in keyed)]
+    assert max(gaps) > 255 and fingerprint(pd.DataFrame(rows), np.array(labels), plain=True) == sha(parts).hex()

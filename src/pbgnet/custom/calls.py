@@ -152,11 +152,11 @@ class Observer:
 
     def saw(self, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any], training: bool) -> None:
         found = arguments_of(signature, args, kwargs)
-        # A model's only input is no label, whatever its name.
+        required = {name for name, each in signature.parameters.items() if each.default is each.empty}
         kept = [
             (each, without_labels(value) if each.kind == "dict" else value)
-            for k, (each, value) in enumerate(zip(found, (*args, *kwargs.values()), strict=True))
-            if each.name not in LABEL_NAMES or (k == 0 and not each.by_keyword)
+            for each, value in zip(found, (*args, *kwargs.values()), strict=True)
+            if each.name not in LABEL_NAMES or each.name in required
         ]
         self.latest = tuple(each for each, _ in kept), [value for each, value in kept if each.kind != "constant"]
         if training:

@@ -1,8 +1,9 @@
 """Making a module's parameters Gaussian."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,14 @@ from pbgnet.custom.parameters import GaussianParameter, ProjectedParameter, plac
 from pbgnet.custom.plan import DEFAULT_PRIOR_STD, plan_parameters
 from pbgnet.custom.record import Conversion, attach
 from pbgnet.custom.twins import twins_of
-from pbgnet.errors import InputError
+from pbgnet.errors import DataWarning, InputError
 from pbgnet.nn.backbones import refuse_batch_statistics
 from pbgnet.nn.layers import GaussianLinear, GaussianTensor
 from pbgnet.sample.names import listing
-from pbgnet.storage.module_file import Varied
+from pbgnet.storage.module_file import Output, Varied
+
+# Both kinds of spectral norm move these in train mode, as batch norm moves its statistics.
+_SPECTRAL_BUFFERS = {"_u", "weight_u"}
 
 
 def make_gaussian(
@@ -28,6 +32,7 @@ def make_gaussian(
     freeze_rest: bool = False,
     subspace: int | Mapping[str, int] | None = None,
     seed: int = 0,
+    output: Output = "auto",
     device: Any = None,
 ) -> nn.Module:
     """A copy of `model` whose trainable parameters are Gaussian. It is called in the same way.
@@ -43,13 +48,17 @@ def make_gaussian(
         subspace: Train this many Gaussian coordinates in place of all the weights. A dict gives each part of the
             model that it names so many, and leaves the other parts whole.
         seed: Of the subspace's projection.
+        output: Whether a single score is a "logit" or a "probability", where that cannot be told.
         device: Where the copy goes; by default, where `model` is.
 
     Raises:
         VoidCertificateError: For a layer or parameter that would void the certificate, by name.
     """
+    if output not in get_args(Output):
+        raise InputError(f"output is {output!r}, but must be one of {listing(get_args(Output))}.")
     _refuse_unsuitable(model)
-    result = convert(model, plan_parameters(model, prior_std, subspace, freeze_rest), seed, freeze_rest)
+    _warn_of_closures(model)
+    result = convert(model, plan_parameters(model, prior_std, subspace, freeze_rest), seed, output, freeze_rest)
     return result if device is None else result.to(device)
 
 
@@ -64,8 +73,20 @@ def _refuse_unsuitable(model: nn.Module) -> None:
     refuse_batch_statistics(model)
 
 
+def _warn_of_closures(model: nn.Module) -> None:
+    own = {id(each) for each in (*model.modules(), *model.parameters())}
+    for name, value in state.attributes(model).items():
+        if inspect.isfunction(value) and own & set(map(id, inspect.getclosurevars(value).nonlocals.values())):
+            warnings.warn(
+                f"The function {name!r} holds a part of the original model, and every copy will go on calling that. "
+                "It will not train, and the certificate is void if the original changes. Make the function a method.",
+                DataWarning,
+                stacklevel=3,
+            )
+
+
 def convert(
-    model: nn.Module, parameters: tuple[Varied, ...], seed: int, freeze_rest: bool, quiet: bool = False
+    model: nn.Module, parameters: tuple[Varied, ...], seed: int, output: Output, freeze_rest: bool, quiet: bool = False
 ) -> nn.Module:
     result = state.copy_of(model)
     for layer in result.modules():
@@ -80,12 +101,12 @@ def convert(
 
     observer, twins, owners = Observer(), twins_of(result), {owner for owner, _, _ in places(result)}
     for path, layer in result.named_modules():
-        if getattr(layer, "track_running_stats", False):
-            layer.register_forward_pre_hook(_stay_in_eval_mode)
+        if getattr(layer, "track_running_stats", False) or _SPECTRAL_BUFFERS & layer._buffers.keys():
+            layer.register_forward_pre_hook(_stay_in_eval_mode, prepend=True)
         if layer is result or layer in owners:
             dense = twins[path] if isinstance(twins.get(path), GaussianLinear) else None
             vars(layer)["forward"] = NoisyForward(layer, dense, observer if layer is result else None)
-    attach(result, Conversion(template, parameters, seed, observer))
+    attach(result, Conversion(template, parameters, seed, output, observer))
     return result
 
 
@@ -99,15 +120,17 @@ def _replace_parameters(model: nn.Module, parameters: tuple[Varied, ...], seed: 
     for each in parameters:
         values = named[each.name]
         parts[id(values)] = (
-            GaussianParameter(values, each.prior_std)
+            GaussianParameter(values, each.prior_std, each.name)
             if each.coordinates is None
-            else ProjectedParameter(values, each.prior_std, each.coordinates, seed, each.name)
+            else ProjectedParameter(values, each.prior_std, each.name, each.coordinates, seed)
         )
     for owner in list(model.modules()):
         for name, own in list(owner._parameters.items()):
             if id(own) in parts:
                 del owner._parameters[name]
                 owner._modules[name] = parts[id(own)]
+                if isinstance(owner, nn.Embedding | nn.EmbeddingBag):
+                    parts[id(own)].padding = owner.padding_idx
     put_to_rest(model)
 
 

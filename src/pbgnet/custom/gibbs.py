@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils import data
 
 from pbgnet import bounds, notices, progress
 from pbgnet.claims.predictors import VOTE
 from pbgnet.custom.bound_rows import input_digests
 from pbgnet.custom.calls import Inputs, leaves, slicer, without_labels
-from pbgnet.custom.outputs import decide
 from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.custom.preparation import Prepared, prepare
 from pbgnet.custom.probes import PROBE_KEY, OneSidedScore, settle_call
@@ -40,6 +40,8 @@ _MOST_DRAWN_WEIGHTS = 10_000_000_000
 _FEWEST_SHARED_TERMS = 1000
 # A few rows cost little more than one, beside drawing the weights.
 _ROWS_IN_A_SHARED_TERM = 16
+# Fewer rows to predict may well all be of one class.
+_ROWS_OF_BOTH_CLASSES = 32
 
 
 def certify(
@@ -116,7 +118,7 @@ class Sampling:
         return bounds.Measurement(risk, kl, self.rows.units, self.terms, baseline_risk=baseline, grouped=grouped)
 
     def _losses(self, scores: Tensor, positions: np.ndarray, caution: float) -> np.ndarray:
-        classes, unsure = decide(scores, caution)
+        classes, unsure = self.runner.decide(scores, caution)
         return (classes != self.prepared.survey.labels[positions]) | unsure
 
     def _by_row(self, caution: float) -> float:
@@ -166,11 +168,13 @@ def predict(
     first = next((leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)), None)
     if first is None or not gaussian_parameters(model):
         raise InputError("predict takes a model from make_gaussian, and tensors that have the rows first.")
-    runner = Runner(converted_within(model) or model, device, wrapper=model)
+    runner = _runner_for(model, device)
     take, positions = slicer(batch), np.arange(len(first))
     try:
         settle_call(runner, take, len(first), constants)
-    except OneSidedScore as doubt:  # these few rows may all be of one class
+    except OneSidedScore as doubt:
+        if len(first) >= _ROWS_OF_BOTH_CLASSES:
+            raise
         notices.warn(str(doubt))
     by_row, votes = row_runner(runner, take, len(first)), []
     row_keys = words(
@@ -184,3 +188,14 @@ def predict(
             parts.append(by_row.scores(take, which, keys[which]) if by_row else runner.scores(take, which))
         votes.append(predicted(torch.cat(parts)))
     return functional.one_hot(torch.stack(votes)).sum(0).argmax(1).to(first.device)
+
+
+def _runner_for(model: nn.Module, device: Any) -> Runner:
+    converted = converted_within(model)
+    if converted is None or converted is model:
+        return Runner(model, device)
+    # torch's own wrappers, for compiling and for several devices, leave the function as it is.
+    if converted is getattr(model, "_orig_mod", None) or isinstance(model, nn.DataParallel | DistributedDataParallel):
+        return _runner_for(next(model.children()), device)
+    notices.warn("The certificate covers the model that make_gaussian returned, and not what is wrapped around it.")
+    return Runner(converted, device, wrapper=model)

@@ -88,7 +88,7 @@ def conversion_for(run: Run, module: nn.Module) -> nn.Module:
             each.coordinates and each.coordinates[0] * each.coordinates[1] > shapes[each.name]
         ):
             raise _misfit(run, f"it has no parameter {each.name!r} of the right size")
-    return convert(module, run.parameters, run.projection_seed, freeze_rest=True, quiet=True)
+    return convert(module, run.parameters, run.projection_seed, run.output, freeze_rest=True, quiet=True)
 
 
 def _fill(module: nn.Module, tensors: dict[str, Tensor], prefix: str, run: Run) -> None:
@@ -112,7 +112,9 @@ def is_draw(network: nn.Module, model: nn.Module, key: int) -> bool:
     due = runner.network.state_dict()
     for name, values in network.state_dict().items():
         if isinstance(values, Tensor) and state.digest(values) != state.digest(due[name]):
-            last_digit = torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0
+            if (drawn := runner.network.state_dict(keep_vars=True)[name]) not in set(runner.weights.values()):
+                return False
+            last_digit = torch.finfo(drawn.dtype).eps
             if not torch.allclose(values, due[name], rtol=last_digit, atol=1e-14 * float(due[name].abs().max())):
                 return False
     return True

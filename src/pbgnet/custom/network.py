@@ -15,7 +15,6 @@ from pbgnet.bounds.theorems import DrawTerms
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import OVERALL, list_questions
 from pbgnet.claims.risks import Outcomes, confusion
-from pbgnet.custom.outputs import decide
 from pbgnet.custom.preparation import Prepared, prepare
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError
@@ -93,6 +92,7 @@ def seconds_a_pass(prepared: Prepared) -> float:
 
 
 def measure_draw(prepared: Prepared, index: int, caution: float = 1.0) -> Draw:
+    prepared.runner.rebuilds = True  # beside a pass it costs nothing
     key = int(words(prepared.key("deployment"), index)[0])
     return Draw(index, key, prepared.runner.load(key, with_ratio=True), measure_network(prepared, caution))
 
@@ -104,7 +104,7 @@ def measure_network(prepared: Prepared, caution: float) -> Outcomes:
         for positions in rows.in_order(rows.batch_size):
             scores.append(prepared.runner.scores(rows.inputs, positions))
             advance(len(positions))
-    return Outcomes(prepared.survey.labels, *decide(torch.cat(scores), caution), rows.groups)
+    return Outcomes(prepared.survey.labels, *prepared.runner.decide(torch.cat(scores), caution), rows.groups)
 
 
 def claims_of(prepared: Prepared, terms: DrawTerms, draw: Draw, questions: list[Any]) -> list[bounds.Claim]:

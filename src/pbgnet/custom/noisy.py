@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch.utils.module_tracker import ModuleTracker
 
 from pbgnet.custom.calls import Observer
 from pbgnet.custom.parameters import GaussianParameter, places
+from pbgnet.custom.plan import is_plain_layer
 from pbgnet.nn.layers import GaussianLayer
 from pbgnet.nn.noise import TrainingNoise
 
@@ -72,9 +73,11 @@ class NoisyForward:
         module = self.module
         if self.observer is not None and torch.is_grad_enabled():
             self.observer.saw(inspect.signature(self.__wrapped__), args, kwargs, module.training)
+        if is_plain_layer(module) and args:
+            args = (args[0].to(cast(Tensor, module.weight).dtype), *args[1:])
         # Noise on the outputs is that of real weights only if each row passes through the layer once.
         if self.dense is not None and module.training and len(args) == 1 and args[0].ndim == 2:
-            return TrainingNoise()(self.dense, args[0].to(self.dense.weight.mean.dtype))
+            return TrainingNoise()(self.dense, args[0])
         if id(module) in _drawn_modules.get():
             return self.__wrapped__(*args, **kwargs)
         with drawn(module, _fresh_draw):

@@ -14,10 +14,16 @@ class GaussianParameter(GaussianTensor):
     """Each of the parameter's values is a coordinate.
 
     It is a submodule of the parameter's owner, under the parameter's name. The owner's attribute stays a tensor.
+
+    Attributes:
+        name: The parameter's, in the ordinary module's `named_parameters`.
+        padding: A row that no draw changes, as an embedding's padding must stay zero.
     """
 
-    def __init__(self, values: Tensor, std: float) -> None:
+    def __init__(self, values: Tensor, std: float, name: str) -> None:
         super().__init__(values, std, learn_variance=True)
+        self.name = name
+        self.padding: int | None = None
         self.latest: Tensor | None = None
 
     @property
@@ -31,6 +37,12 @@ class GaussianParameter(GaussianTensor):
         return self.mean
 
     def values(self, coordinates: Tensor) -> Tensor:
+        values = self._expanded(coordinates)
+        if self.padding is None:
+            return values
+        return values.select_scatter(self.center[self.padding].to(values), 0, self.padding)
+
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         return coordinates
 
     def forward(self, x: Tensor) -> Tensor:
@@ -51,8 +63,8 @@ class ProjectedParameter(GaussianParameter):
     left: Tensor | None
     right: Tensor | None
 
-    def __init__(self, values: Tensor, std: float, shape: tuple[int, int], seed: int, name: str) -> None:
-        super().__init__(values.new_zeros(shape), std)
+    def __init__(self, values: Tensor, std: float, name: str, shape: tuple[int, int], seed: int) -> None:
+        super().__init__(values.new_zeros(shape), std, name)
         self.base = nn.Parameter(values.detach(), requires_grad=False)
         for side, whole, kept in zip(("left", "right"), matrix_shape(values), shape, strict=True):
             factor = None
@@ -69,7 +81,7 @@ class ProjectedParameter(GaussianParameter):
     def at_rest(self) -> Tensor:
         return self.base
 
-    def values(self, coordinates: Tensor) -> Tensor:
+    def _expanded(self, coordinates: Tensor) -> Tensor:
         shift = coordinates if self.left is None else self.left.to(coordinates) @ coordinates
         shift = shift if self.right is None else shift @ self.right.to(coordinates).T
         return self.base.to(shift.device) + shift.view(self.base.shape)
@@ -90,4 +102,4 @@ def places(model: nn.Module) -> Iterator[tuple[nn.Module, str, GaussianParameter
 
 def gaussian_parameters(model: nn.Module) -> dict[str, GaussianParameter]:
     """Each one once, under the name that the ordinary parameter had."""
-    return {name: part for name, part in model.named_modules() if isinstance(part, GaussianParameter)}
+    return {part.name: part for part in model.modules() if isinstance(part, GaussianParameter)}

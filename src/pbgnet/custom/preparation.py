@@ -1,9 +1,10 @@
 """All that comes before a measurement: the guards, the rows' survey, and the key of the noise."""
 
 import json
+import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from torch import nn
 from torch.utils import data
 
-from pbgnet import __version__
+from pbgnet import __version__, notices
 from pbgnet.claims.risks import baseline_risk
 from pbgnet.custom.bound_rows import BoundRows, Survey
 from pbgnet.custom.probes import PROBE_KEY, check_attributes, settle_call, try_call
@@ -51,13 +52,16 @@ class Prepared:
     def run(self, warnings: list[str], draw: KeptDraw | None = None, confusion: Any = ()) -> Run:
         """The record that a file keeps beside the certificate."""
         conversion, kind = conversion_of(self.runner.model), type(self.runner.network)
+        # A checkpoint may have brought other widths than the conversion had.
+        widths = {name: math.exp(part.prior_log_std) for name, part in self.runner.parts.items()}
         return Run(
             release=__version__,
             date=datetime.now(UTC).date().isoformat(),
             module=kind.__qualname__,
             weights=self.runner.weight_count,
             coordinates=self.runner.coordinates,
-            parameters=conversion.parameters,
+            parameters=tuple(replace(each, prior_std=widths[each.name]) for each in conversion.parameters),
+            output=conversion.output,
             projection_seed=conversion.seed,
             posterior=self.digest,
             call=self.runner.call,
@@ -93,6 +97,11 @@ def prepare(
     if strict and outputs > MAX_CLASSES:
         raise InputError(
             f"The model has {outputs:,} classes, and a table of claims at most {MAX_CLASSES:,}. Use certify."
+        )
+    if runner.call.reading == "either":
+        notices.warn(
+            "Every score lies between 0 and 1, but the model could give others, so it may be a logit or a probability. "
+            "A row counts as right only if it is right as both. Say which it is, with make_gaussian(…, output=…)."
         )
     check_attributes(runner, rows.inputs, rows.n)
     seed = secrets.randbits(48) if seed is None else int(seed)

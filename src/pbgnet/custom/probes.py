@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,18 @@ from pbgnet.custom import state
 from pbgnet.custom.calls import Arguments, Take, plain_arguments, with_constants
 from pbgnet.custom.noisy import drawn
 from pbgnet.custom.outputs import allowance, are_probabilities
-from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner, at_least_two
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.sample.keys import derive_key
+from pbgnet.sample.names import listing
+from pbgnet.storage.module_file import Call
 
 _PROBED_ROWS = 32
 _ROWS_TRIED_ALONE = 8
 # A logit keeps one sign through this many random turns of the weights' signs with a probability of about 2⁻³⁹.
 _SIGN_TURNS = 40
+_OTHER_DRAWS = 4
 PROBE_KEY = derive_key(0, "probe")
 
 
@@ -38,9 +41,12 @@ def settle_call(
     Unless it is `strict`, a model that cannot be called so is called with the batch alone, with a warning.
     """
     runner.load(PROBE_KEY)
-    trained = conversion_of(runner.model).observer.arguments if runner.caller is runner.network else None
-    plain = plain_arguments(inspect.signature(runner.caller.forward), take(at_least_two(np.arange(1))))
+    trained = conversion_of(runner.model).observer.arguments if runner.wrapper is None else None
+    signature, batch = inspect.signature(runner.caller.forward), take(at_least_two(np.arange(1)))
+    plain = plain_arguments(signature, batch)
     try:
+        if trained is not None and isinstance(batch, list):
+            _refuse_unclear_order(trained, signature)
         return try_call(runner, with_constants(plain if trained is None else trained, constants or {}), take, rows)
     except InputError as error:
         if strict or trained is None or trained == plain:
@@ -53,34 +59,50 @@ def settle_call(
         return outputs
 
 
+def _refuse_unclear_order(trained: Arguments, signature: inspect.Signature) -> None:
+    names = [each.name for each in trained if each.kind == "rows" and each.name in signature.parameters]
+    if names != [name for name in signature.parameters if name in names]:
+        raise InputError(
+            f"Training names the inputs {listing(names)} in another order than `forward` has them, so it is unclear "
+            "which of a batch's is which. Write them in that order, in the call and the batch, or use dict batches."
+        )
+
+
 def try_call(runner: Runner, arguments: Arguments, take: Take, rows: int) -> int:
     probe = probed_rows(rows)
-    try:
-        runner.use(arguments)
-        together = runner.scores(take, probe)
-    except InputError:
-        raise
-    except Exception:
-        together = _with_cast_inputs(runner, arguments, take, probe)
+    together = _first_scores(runner, arguments, take, probe)
     _check_rows_stay_apart(runner, take, probe, together)
+    runner.rebuilds = _keeps_state(runner, take, probe)
     if together.shape[1] == 1:
-        probability = _gives_probability(runner, take, rows)
-        runner.use(arguments, cast=runner.call.cast, probability=probability)
+        runner.call = replace(runner.call, reading=_reading(runner, take, rows))
     return together.shape[1]
 
 
-def _with_cast_inputs(runner: Runner, arguments: Arguments, take: Take, probe: np.ndarray) -> Tensor:
-    """Training loops often cast a data set's float64 by hand."""
-    runner.use(arguments, cast=True)
-    try:
-        return runner.scores(take, probe)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"In eval mode, the call {runner.call} fails on a batch: {type(error).__name__}: {error}. Let the loader "
-            "give the inputs just as the model takes them."
-        ) from error
+def _first_scores(runner: Runner, arguments: Arguments, take: Take, probe: np.ndarray) -> Tensor:
+    """Training loops often cast a data set's numbers by hand, so a call that fails is tried with a cast."""
+    errors = []
+    for cast in ("none", "floats", "all"):
+        runner.call = Call(arguments, cast)
+        try:
+            return runner.scores(take, probe)
+        except InputError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    raise InputError(
+        f"In eval mode, the call {runner.call} fails on a batch: {type(errors[1]).__name__}: {errors[1]}. Let the "
+        "loader give the inputs just as the model takes them."
+    ) from errors[1]
+
+
+def _keeps_state(runner: Runner, take: Take, probe: np.ndarray) -> bool:
+    """Whether a network that has run with other weights scores otherwise than a new one."""
+    found = []
+    for runner.rebuilds, key in ((False, PROBE_KEY ^ 1), (True, PROBE_KEY ^ 1)):
+        runner.load(key)
+        found.append(runner.scores(take, probe).nan_to_num())
+    runner.load(PROBE_KEY)
+    return not torch.equal(*found)
 
 
 def _check_rows_stay_apart(runner: Runner, take: Take, probe: np.ndarray, together: Tensor) -> None:
@@ -90,7 +112,7 @@ def _check_rows_stay_apart(runner: Runner, take: Take, probe: np.ndarray, togeth
         raise VoidCertificateError(
             "With its weights fixed, the model scores a row differently in a batch than alone, even in eval mode. "
             "Remove whatever is random or mixes rows, in the model or the collate_fn, such as a batch mean or "
-            "padding that is not masked."
+            "padding that is not masked. A collate_fn must not sort its rows: pack them with enforce_sorted=False."
         )
 
 
@@ -100,19 +122,35 @@ def _agree(a: Tensor, b: Tensor) -> bool:
     return bool((((a.double() - b.double()).abs() <= allowance(a)) | (a == b) | (a.isnan() & b.isnan())).all())
 
 
-def _gives_probability(runner: Runner, take: Take, rows: int) -> bool:
+def _reading(runner: Runner, take: Take, rows: int) -> Any:
+    if (told := conversion_of(runner.model).output) != "auto":
+        return told
     probe = probed_rows(rows)
-    scores = turned_scores(runner, lambda: runner.scores(take, probe))
-    if are_probabilities(scores):
+    turned = turned_scores(runner, lambda: runner.scores(take, probe))
+    if are_probabilities(turned):
+        return "probability"
+    batches = np.array_split(np.arange(rows), -(-rows // _PROBED_ROWS))
+    if not _has_both_signs(turned) and not _has_both_signs(
+        torch.cat([turned, *(runner.scores(take, b) for b in batches)])
+    ):
+        raise OneSidedScore(
+            "The model's one score never changes its sign, so it is no logit, and it is no probability either. "
+            "Let it return a logit, which is above zero for class 1, or the probability of class 1."
+        )
+    # A mixture of probabilities leaves [0, 1] once its weights are turned, and not with any that it really has.
+    within = all(are_probabilities(runner.scores(take, batch)) for batch in (probe, *batches))
+    return "either" if within and _stays_within(runner, take, probe) else "logit"
+
+
+def _stays_within(runner: Runner, take: Take, probe: np.ndarray) -> bool:
+    try:
+        for number in range(_OTHER_DRAWS):
+            runner.load(derive_key(PROBE_KEY, str(number)))
+            if not are_probabilities(runner.scores(take, probe)):
+                return False
         return True
-    if not _has_both_signs(scores):
-        batches = np.array_split(np.arange(rows), -(-rows // _PROBED_ROWS))
-        if not _has_both_signs(torch.cat([scores, *(runner.scores(take, batch) for batch in batches)])):
-            raise OneSidedScore(
-                "The model's one score never changes its sign, so it is no logit, and it is no probability either. "
-                "Let it return a logit, which is above zero for class 1, or the probability of class 1."
-            )
-    return False
+    finally:
+        runner.load(PROBE_KEY)
 
 
 class OneSidedScore(InputError):
@@ -129,10 +167,12 @@ def turned_scores(runner: Runner, run: Callable[[], Tensor]) -> Tensor:
             break
         turned = [values.neg_() for values in parameters if rng.random() < 0.5]
         try:
+            runner.forget()
             found = torch.cat([found, run()])
         finally:
             for values in turned:
                 values.neg_()
+            runner.forget()
     return found
 
 
@@ -146,7 +186,8 @@ def check_attributes(runner: Runner, take: Take, rows: int) -> None:
     The runner holds none of the state that the model has gained, so its certificate is true in any case. It would
     not be about the model that the user has.
     """
-    model = runner.model
+    model, probe = runner.model, probed_rows(rows)
+    expected = runner.scores(take, probe)
     then, now, used = (state.attributes(each) for each in (ordinary(model), model, runner.network))
     before = state.digests(then)
     scratch = state.differences(before, state.digests(used))  # what `forward` itself writes, such as an activation
@@ -154,10 +195,10 @@ def check_attributes(runner: Runner, take: Take, rows: int) -> None:
 
     shared = {id(tensor): tensor for tensor in state.registered_tensors(model).values()}
     current = state.copy_of(model, shared if next(model.parameters()).device == runner.device else {})
-    names = {part: name for name, part in gaussian_parameters(current.to(runner.device).eval()).items()}
-    probe = probed_rows(rows)
-    with drawn(current, lambda part: runner.weights[names[part]]):
-        if _agree(runner.scores(take, probe), runner.scores(take, probe, current)):
+    current.to(runner.device).train()  # which clears any cache
+    current.eval()
+    with drawn(current, lambda part: runner.weights[part.name]):
+        if _agree(expected, runner.scores(take, probe, current)):
             return
     changed = [name for name in now if repr(now[name]) != repr(then.get(name)) and not callable(now[name])]
     state.refuse_changes(changed or ["a layer, a hook or a method"])

@@ -14,7 +14,7 @@ from pbgnet.custom.calls import Observer
 from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.errors import InputError
 from pbgnet.records import Digest, Record, parse, to_json
-from pbgnet.storage.module_file import Argument, Varied
+from pbgnet.storage.module_file import Argument, Output, Varied
 
 # The entry has one size and holds floats, so that code which averages or casts a whole state_dict still works.
 _ENTRY_BYTES = 4096
@@ -36,6 +36,7 @@ class Conversion:
     template: nn.Module
     parameters: tuple[Varied, ...]
     seed: int
+    output: Output
     observer: Observer
     frozen: dict[str, str] = field(default_factory=dict)
     seal: str = ""
@@ -76,7 +77,9 @@ def ordinary(model: nn.Module) -> nn.Module:
     for name, empty in state.registered_tensors(conversion.template).items():
         values = tensors[name].detach()
         filled[id(empty)] = nn.Parameter(values, empty.requires_grad) if isinstance(empty, nn.Parameter) else values
-    return state.copy_of(conversion.template, filled).eval()
+    network = state.copy_of(conversion.template, filled)
+    network.eval()
+    return network
 
 
 def check_frozen(model: nn.Module) -> dict[str, str]:

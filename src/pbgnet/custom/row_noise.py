@@ -1,6 +1,7 @@
 """Running a model with fresh weights for each row, where that is exact and quick."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbgnet.custom import state
 from pbgnet.custom.calls import Take
 from pbgnet.custom.runner import Runner, at_least_two
 from pbgnet.custom.twins import twins_of
@@ -45,12 +45,11 @@ class RowRunner:
     def __init__(self, runner: Runner, twins: dict[str, GaussianLayer]) -> None:
         self.runner = copy.copy(runner)
         self.runner.device, self.runner.dtype = torch.device(float64_device(runner.device)), torch.float64
-        self.runner.use(runner.call.arguments, cast=True, probability=runner.call.probability)
-        network = state.copy_of(runner.network)
-        self.runner.caller = state.copy_of(runner.caller, {id(runner.network): network})
-        self.runner.caller.to(self.runner.device, torch.float64)
+        self.runner.call = replace(runner.call, cast="all" if runner.call.cast == "all" else "floats")
+        self.runner.build({})
+        self.runner.caller.to(dtype=torch.float64)
         for path, twin in twins.items():
-            layer: Any = network.get_submodule(path)
+            layer: Any = self.runner.network.get_submodule(path)
             layer.forward = partial(self._run_layer, frozen(twin, self.runner.device))
             for name, values in list(layer.named_parameters(recurse=False)):
                 layer._parameters[name] = torch.zeros_like(values).as_subclass(_Unreadable)

@@ -1,5 +1,6 @@
 """Running the user's own module, with ordinary weights that are drawn from the posterior."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pbgnet.custom import state
-from pbgnet.custom.calls import Arguments, Inputs, Take, bind, map_tensors
-from pbgnet.custom.outputs import are_probabilities, as_scores
+from pbgnet.custom.calls import Inputs, Take, bind, map_tensors
+from pbgnet.custom.outputs import Decisions, are_probabilities, as_scores, decide
 from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.custom.record import ordinary
 from pbgnet.errors import InputError
@@ -24,16 +25,30 @@ class Runner:
         network: The user's own class, in its own dtype and in eval mode. `load` gives it its weights.
         caller: What is called: the network, or the user's wrapper with the network inside.
         call: How it is called, and how its scores are read.
+        rebuilds: Whether each draw gets a new network, as one that caches a function of its weights must.
     """
 
     def __init__(self, model: nn.Module, device: Any = None, wrapper: nn.Module | None = None) -> None:
-        self.model, self.parts = model, gaussian_parameters(model)
+        self.model, self.parts, self.wrapper = model, gaussian_parameters(model), wrapper
         first = next(iter(self.parts.values())).mean
         self.device, self.dtype = torch.device(first.device if device is None else device), first.dtype
-        self.network = state.copy_of(ordinary(model)).to(self.device)
-        self.caller = state.copy_of(wrapper or model, {id(model): self.network}).to(self.device).eval()
+        self.call, self.rebuilds = Call(()), True
+        self.build({})
         self.weights = {name: values for name, values in self.network.named_parameters() if name in self.parts}
-        self.call = Call(())
+
+    def build(self, parameters: Mapping[str, Tensor]) -> None:
+        """A network that has never run. It has the given `parameters`, and copies of the rest."""
+        blank = ordinary(self.model)
+        given = {id(values): parameters[name] for name, values in blank.named_parameters() if name in parameters}
+        self.network = self.caller = state.copy_of(blank, given).to(self.device)
+        if self.wrapper is not None:
+            self.caller = state.copy_of(self.wrapper, {id(self.model): self.network}).to(self.device)
+            self.caller.eval()
+
+    def forget(self) -> None:
+        """Drop whatever the network has kept from its calls."""
+        if self.rebuilds:
+            self.build(dict(self.network.named_parameters()))
 
     @property
     def coordinates(self) -> int:
@@ -49,6 +64,7 @@ class Runner:
 
         The draw is made in float64, and the network is what that rounds to.
         """
+        self.forget()
         log_ratio = 0.0
         for position, (name, part) in enumerate(self.parts.items()):
             mean, log_std = part.mean.cpu(), part.log_std.cpu().double()
@@ -57,19 +73,18 @@ class Runner:
             self.weights[name].copy_(part.values(coordinates))
             if with_ratio:
                 prior_log_std = part.prior_log_std.cpu().double()
-                under_prior = (coordinates - part.prior_mean.cpu()) / prior_log_std.exp()
+                # Not from the coordinates themselves, in which a large mean can swallow a small noise.
+                under_prior = (mean.double() - part.prior_mean.cpu() + log_std.exp() * normal) / prior_log_std.exp()
                 log_ratio += float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
         return log_ratio
-
-    def use(self, arguments: Arguments, *, cast: bool = False, probability: bool = False) -> None:
-        self.call = Call(arguments, cast, probability)
 
     def raw_scores(self, inputs: Inputs, rows: int | None = None, module: nn.Module | None = None) -> Tensor:
         """The model's own scores for a batch, or those of another `module` that is called in the same way."""
 
         def moved(value: Any) -> Any:
-            floating = self.call.cast and value.data.is_floating_point()
-            return value.to(self.device, self.dtype) if floating else value.to(self.device)
+            cast = self.call.cast == "all" or (self.call.cast == "floats" and value.data.is_floating_point())
+            # A copy, since a model may change its input in place.
+            return value.to(device=self.device, dtype=self.dtype if cast else None, copy=True)
 
         args, kwargs = bind(self.call.arguments, map_tensors(moved, inputs))
         with torch.no_grad():
@@ -79,9 +94,18 @@ class Runner:
         """Scores for these rows. A single one is above zero for the second class."""
         batch = at_least_two(positions)
         scores = self.raw_scores(take(batch), len(batch), module)[: len(positions)]
-        if self.call.probability and not are_probabilities(scores):
-            raise InputError("The model's score looked like a probability, but has left [0, 1]. Let it return a logit.")
-        return scores - 0.5 if self.call.probability else scores
+        if self.call.reading != "probability":
+            return scores
+        if not are_probabilities(scores):
+            raise InputError("The model's score was taken for a probability, but has left [0, 1]. Return a logit.")
+        return scores - 0.5
+
+    def decide(self, scores: Tensor, caution: float) -> Decisions:
+        found = decide(scores, caution)
+        if self.call.reading != "either":
+            return found
+        other = decide(scores - 0.5, caution)
+        return found._replace(unsure=found.unsure | other.unsure | (found.classes != other.classes))
 
 
 def at_least_two(positions: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from pbgnet.errors import InputError
 from pbgnet.learning.objectives import MOST_CATONI_C
 from pbgnet.learning.pretraining import margins
 from pbgnet.nn.layers import total_kl
+from pbgnet.storage.module_file import Call
 
 # As a fraction of the typical margin: sharp enough to follow the error, and smooth enough to give a gradient.
 _TEMPERATURE = 0.15
@@ -94,7 +95,7 @@ def _note_call(model: nn.Module) -> bool:
         conversion.observer.accept(latest[0])
         if conversion.probability is None and converted is model:
             conversion.probability = _rehearse_call(model, *latest)
-    return bool(conversion.probability)
+    return bool(conversion.probability) if conversion.output == "auto" else conversion.output == "probability"
 
 
 def _rehearse_call(model: nn.Module, arguments: Arguments, inputs: list[Any]) -> bool:
@@ -103,7 +104,7 @@ def _rehearse_call(model: nn.Module, arguments: Arguments, inputs: list[Any]) ->
     shapes = [leaf.shape if isinstance(leaf, Tensor) else () for leaf in leaves(inputs)]
     rows = shapes[0][0] if shapes and shapes[0] else 0
     runner.load(PROBE_KEY)
-    runner.use(arguments)
+    runner.call = Call(arguments)
     scored = _output_rows(runner, inputs)
     # A batch can be taken apart only where it is plain that its rows come first.
     if not rows or scored not in (None, rows) or any(shape[:1] != (rows,) or shape[1:2] == (rows,) for shape in shapes):
@@ -113,7 +114,7 @@ def _rehearse_call(model: nn.Module, arguments: Arguments, inputs: list[Any]) ->
     except OneSidedScore as doubt:  # other batches may have the other sign
         notices.warn(str(doubt))
     check_attributes(runner, slicer(inputs), rows)
-    return runner.call.probability
+    return runner.call.reading == "probability"
 
 
 def _output_rows(runner: Runner, inputs: list[Any]) -> int | None:

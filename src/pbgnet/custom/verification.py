@@ -112,6 +112,7 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
     draw = network.measure_draw(prepared, run.draw.index, _CAUTION)
     measured, stored = [draw.outcomes], saved.network.state_dict()
     if any(digest(values) != digest(stored[name]) for name, values in runner.weights.items()):
+        runner.forget()
         runner.network.load_state_dict(stored)  # its last digits differ from the draw's here, so both must hold
         measured.append(network.measure_network(prepared, _CAUTION))
     paid, note = (

@@ -119,7 +119,7 @@ def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
     for name, figures in zip(paper.MODELS, paper.PUBLISHED.get(task, ((),) * 4), strict=True):
         build = _fixed(partial(paper.paper_model, name), full_grid=full_grid, preprocessor=preprocessor)
         published = dict(zip(("train_error", "test_error", "bound"), figures, strict=False))
-        source = {"source": "Letarte et al. 2019", "checked": False} if figures else {}
+        source = {"source": "Letarte et al. 2019", "checked": True} if figures else {}
         rows.append(Experiment(task, name, _named(task), build, 1, published | source, "full" if full_grid else ""))
     return rows
 
@@ -127,6 +127,11 @@ def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
 def _bound(value: float, source: str, checked: bool = False) -> dict[str, Any]:
     """`checked` says whether the figure was compared with its primary source."""
     return {"bound": value, "source": source, "checked": checked}
+
+
+def _record(value: float, source: str) -> dict[str, Any]:
+    """The best published bound on one deterministic network."""
+    return {"prediction_bound": value, "source": source, "checked": True}
 
 
 def _single_tasks() -> list[Experiment]:
@@ -137,7 +142,9 @@ def _single_tasks() -> list[Experiment]:
         PBGNetClassifier,
     )
     no_data: dict[str, Any] = {"prior": "random", "preprocessor": None}
-    long_cnn: dict[str, Any] = {"backbone": "cnn", "prior_fraction": 0.7, "prior_epochs": 25}
+    edges = _fixed(sign, hidden_layer_sizes=(), backbone="hog", deploy="network", **no_data)
+    cnn = partial(_fixed, sign, backbone="cnn", prior_fraction=0.7)
+    lotfi, viallard = "Lotfi et al. 2022", "Viallard et al. 2023"
     ortiz = "Pérez-Ortiz et al. 2021"
     few_digits, few_shoes = _few_rows("mnist38", 3000), _few_rows("fashion57", 500)
     return [
@@ -181,20 +188,15 @@ def _single_tasks() -> list[Experiment]:
             "fixed edge filters",
             digits,
             _fixed(sign, hidden_layer_sizes=(), backbone="hog", **no_data),
-            published=_bound(0.116, "Lotfi et al. 2022"),
         ),
+        Experiment("mnist10-cnn", "CNN backbone", digits, _fixed(sign, backbone="cnn")),
+        Experiment("fashion10-cnn", "CNN backbone", clothes, _fixed(sign, backbone="cnn")),
+        Experiment("mnist10-no-data", "fixed edge filters", digits, edges, published=_record(0.116, lotfi)),
+        Experiment("fashion10-no-data", "fixed edge filters", clothes, edges, published=_record(0.328, lotfi)),
+        Experiment("mnist10-learned", "CNN backbone", digits, cnn(prior_epochs=40), published=_record(0.011, viallard)),
         Experiment(
-            "mnist10-cnn", "CNN backbone", digits, _fixed(sign, backbone="cnn"), published=_bound(0.0155, ortiz)
+            "fashion10-learned", "CNN backbone", clothes, cnn(prior_epochs=25), published=_record(0.102, viallard)
         ),
-        Experiment(
-            "fashion10-cnn",
-            "CNN backbone",
-            clothes,
-            _fixed(sign, backbone="cnn"),
-            published=_bound(0.158, "pacbayes-cert, a dense network", checked=True),
-        ),
-        Experiment("mnist10-learned", "CNN backbone", digits, _fixed(sign, **long_cnn)),
-        Experiment("fashion10-learned", "CNN backbone", clothes, _fixed(sign, **long_cnn)),
         *_defaults("transfer-prior", few_digits, 1),
         Experiment("transfer-prior", "prior from other digits", few_digits, _from_other_digits),
         *_defaults("transfer-backbone", few_shoes, 1),
@@ -213,6 +215,7 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
         return [replace(row, published=_bound(dense[3][2], "Letarte et al. 2019, dense")) if dense else row]
     if task in GROUPS["tables"]:
         rivals = {DEFAULT: _fixed(PBGNetClassifier), BY_HAND: _fixed(ByHand)}
+        rivals["random prior"] = _fixed(PBGNetClassifier, prior="random")
         return [Experiment(task, name, _whole("tables", task), model, 3) for name, model in rivals.items()]
     if task in GROUPS["text"]:
         readers = {DEFAULT: _fixed(PBGNetClassifier), "MiniLM": _fixed(PBGNetClassifier, backbone=SENTENCE_ENCODER)}

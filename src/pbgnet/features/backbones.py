@@ -13,6 +13,7 @@ from torch import nn
 from pbgnet import notices, progress
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.features.step import Step
+from pbgnet.features.waves import wave_basis
 from pbgnet.nn.backbones import GradientHistograms, SmallCNN, refuse_batch_statistics, weights_digest
 from pbgnet.nn.building import arrays_of, restore
 from pbgnet.nn.pretrained import Pretrained, SquarePretrained
@@ -87,11 +88,16 @@ class CnnBackbone(Backbone):
 class HogBackbone(Backbone):
     built_in = True
 
-    def __init__(self) -> None:
+    def __init__(self, waves: bool) -> None:
         super().__init__(GradientHistograms())
+        self.waves = waves
+
+    def features(self, X: np.ndarray, device: str) -> np.ndarray:
+        histograms = super().features(X, device)
+        return (histograms @ wave_basis().T).astype(np.float32) if self.waves else histograms
 
     def record(self) -> HogRecord:
-        return HogRecord()
+        return HogRecord(waves=self.waves)
 
 
 class OutsideBackbone(Backbone):
@@ -142,14 +148,18 @@ class OwnBackbone(OutsideBackbone):
 
 @dataclass(frozen=True)
 class GivenBackbone:
-    """The recipe for a backbone that is not trained here: "hog", a pretrained model's name, or a module."""
+    """The recipe for a backbone that is not trained here: "hog", a pretrained model's name, or a module.
+
+    With `alone`, no preprocessing follows that could find its features' principal components.
+    """
 
     backbone: Any
+    alone: bool
 
     def fit(self, prior: PriorSample) -> Backbone:
         if isinstance(self.backbone, nn.Module):
             return _own(self.backbone, prior.take(slice(_ROWS_FOR_RANGE)))
-        return HogBackbone() if self.backbone == "hog" else _pretrained(str(self.backbone), prior.take())
+        return HogBackbone(self.alone) if self.backbone == "hog" else _pretrained(str(self.backbone), prior.take())
 
 
 def _pretrained(name: str, images: np.ndarray) -> PretrainedBackbone:
@@ -186,7 +196,7 @@ def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: 
             cnn = restore(SmallCNN(image_shape(row_shape), torch.Generator()), arrays)
             return CnnBackbone(cnn.eval().requires_grad_(False))
         case HogRecord():
-            return HogBackbone()
+            return HogBackbone(record.waves)
         case PretrainedRecord():
             kind = Pretrained if record.preprocessing == "own" else SquarePretrained
             backbone: OutsideBackbone = PretrainedBackbone(

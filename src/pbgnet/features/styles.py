@@ -25,6 +25,8 @@ _MOST_ROTATED_WHOLE = 192
 _COMPONENTS = 64
 # but only if they hold this share of unseen rows' variance. Otherwise the signal may lie outside them.
 _LEAST_VARIANCE_KEPT = 0.7
+# As a share of the largest spread. A fainter component is flattened as if it had that.
+_FAINTEST_COMPONENT = 0.02
 # A range that is this many times the middle half of the values is set by outliers or a heavy tail,
 _WILD_RANGE = 12.0
 # and is cut to this many such halves beyond each quartile. What lies further out gets a ramp of its own.
@@ -52,18 +54,23 @@ class Style(NamedTuple):
     """How to encode: the recipe for an `Encoder`.
 
     Attributes:
-        scaling: "none"; "overall" (one factor for all columns); "standard"; "range"; "robust", which is
+        scaling: "none"; "overall" (one factor for all columns); "centered", which keeps the columns' own sizes;
+            "standard"; "range"; "robust", which is
             "range" brought to unit variance; or "order", which only fills missing cells, for trees.
         bins: Give each numeric column ramps between its quantiles, so that a linear model can bend.
         rotate: Use principal components. Few of them carry most of the variance, so a posterior
             needs to narrow few weights, and pays less KL.
         codes: Give a numeric column with few distinct values an indicator for each, as it may hold codes.
+        flatten: Divide each component by this power of its spread, so that faint ones cost less KL to use.
+        row_norm: A typical row's length, beside the constant 1 that the bias reads.
     """
 
     scaling: str = "range"
     bins: bool = False
     rotate: bool = False
     codes: bool = False
+    flatten: float = 0.0
+    row_norm: float = _ROW_NORM
 
     def fit(self, prior: PriorSample) -> Encoder:
         row, most = prior.take(slice(1)), _MOST_FITTED_ROWS
@@ -105,7 +112,10 @@ def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style
 
     cells = np.asarray(dense(prior_cells), np.float64)
     cells = cells.clip(-1e150, 1e150)
-    encoder = _encoder(_column_features(cells, categories or [None] * cells.shape[1], style))
+    if style.scaling == "centered":
+        encoder = affine_encoder(np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
+    else:
+        encoder = _encoder(_column_features(cells, categories or [None] * cells.shape[1], style))
     if style.scaling == "order":
         return encoder
     values = encoder.features(cells)
@@ -118,7 +128,11 @@ def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style
     encoder = replace(encoder, center=values.mean(0))
     values -= values.mean(0)
     basis = _principal_axes(values) if style.rotate else None
-    return replace(encoder, basis=basis, scale=_scale_to_norm(values, len(values)))
+    if basis is not None and style.flatten:
+        spread = (values @ basis).std(0)
+        basis = basis * (spread + _FAINTEST_COMPONENT * spread.max() + 1e-100) ** -style.flatten
+        values = values @ basis
+    return replace(encoder, basis=basis, scale=_scale_to_norm(values, len(values)) * (style.row_norm / _ROW_NORM))
 
 
 def _is_indicator(encoder: Encoder) -> np.ndarray:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import Any
 
 import pandas as pd
+from scipy import sparse
 
 from pbgnet.families import Architecture
 from pbgnet.features.styles import Style
@@ -21,6 +23,12 @@ _COLUMNS = Style()
 _COMPONENTS = Style(rotate=True)
 _AS_THEY_ARE = Style("none")
 _BINNED = Style(bins=True, rotate=True)
+# Fixed hidden units are nearly linear, and their bends lie in faint components.
+_BENDS = Style("centered", rotate=True, flatten=0.5)
+# Where the columns move together, the classes may differ in what is left.
+_FAINT_COMPONENTS = Style(rotate=True, flatten=0.5)
+# A table's two classes are often unequal, and shorter rows make a random prior's bias cheaper to move.
+_TWO_CLASS_ROW_NORM = 2.5
 
 # The share of the rows for a learned prior. More would improve it a little, and leave fewer rows for the bound.
 _LEARNED_FRACTION = 0.4
@@ -42,6 +50,12 @@ _UNITS_PER_CLASS = 3
 _FEWEST_ROWS_TO_BIN = 1000
 # With fewer rows, a random prior's search costs more δ than it gains.
 _FEWEST_ROWS_TO_SEARCH = 100
+# With more columns, random directions find no bends that are worth their noise.
+_MOST_NARROW_COLUMNS = 100
+# The fixed hidden units' outputs are held for all the rows, which at this many takes 150 MB.
+_MOST_ROWS_FOR_FIXED_HIDDEN = 50_000
+# With fewer, a bend costs more KL than it saves, and the candidate only costs δ.
+_FEWEST_ROWS_FOR_FIXED_HIDDEN = 1000
 # Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
 _MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
 
@@ -103,8 +117,10 @@ def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) 
         yield PriorPlan(head, "learned", s.prior_scale, members=tuple(m.outputs for m in record.members)), data
         return
     shapes = _shapes(s, count, n, outputs)
+    if len(shapes) > 1 and s.prior == "random" and _is_narrow_table(s, preparer.sample.X):
+        shapes = _table_shapes(n, outputs)
     for hidden, style in shapes:
-        data = preparer.prepare(s, count, style)
+        data = preparer.prepare(s, count, style, fixed_hidden=style.scaling == _BENDS.scaling)
         width = data.bound_rows.width
         if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
             continue
@@ -129,6 +145,17 @@ def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[tuple[tu
         return [((), _COMPONENTS)]
     width = max(_width(_RANDOM_WIDTHS, n), _UNITS_PER_CLASS * outputs)
     return [((), _COMPONENTS), ((), _BINNED), ((), _COLUMNS), ((width,), _COMPONENTS)]
+
+
+def _is_narrow_table(s: Settings, X: Any) -> bool:
+    plain = s.backbone is None and s.preprocessor == "auto" and not sparse.issparse(X)
+    return plain and X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS and len(X) <= _MOST_ROWS_FOR_FIXED_HIDDEN
+
+
+def _table_shapes(n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
+    """On a table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
+    styles = [_COMPONENTS, _FAINT_COMPONENTS, _BINNED, _COLUMNS] + [_BENDS] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
+    return [((), style._replace(row_norm=_TWO_CLASS_ROW_NORM) if outputs == 1 else style) for style in styles]
 
 
 def _width(widths: dict[int, int], rows: int) -> int:

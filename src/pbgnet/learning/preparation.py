@@ -17,12 +17,15 @@ from pbgnet.features.tables import InferColumns, ReadCells
 from pbgnet.features.transformers import FitScaler, FitTransformer, is_affine
 from pbgnet.learning.cnn import TrainCnn
 from pbgnet.learning.ensemble.recipe import TrainEnsemble
+from pbgnet.learning.fixed_hidden import FixedHiddenLayer
 from pbgnet.learning.overlap import SAMPLED_ROWS, short_digests
 from pbgnet.learning.rows import BoundRows, PriorRows, Rows, worth_caching
 from pbgnet.learning.settings import TREES, Settings
 from pbgnet.sample.columns import number_columns
 from pbgnet.sample.rows import take_rows
 from pbgnet.sample.sample import BoundSample, Sample
+
+_FIXED_HIDDEN = "principal components of fixed hidden units"
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,22 +84,34 @@ class Preparer:
     def __init__(self, sample: Sample, seed: int, *, merge_twins: bool) -> None:
         self.sample, self.seed, self.merge_twins = sample, seed, merge_twins
         self._splits: dict[tuple[int, tuple[Recipe, ...]], SplitCells] = {}
+        self._stages: dict[tuple[int, tuple[Recipe, ...]], Stage] = {}
 
-    def prepare(self, s: Settings, prior_rows: int, wanted: Style) -> Prepared:
+    def prepare(self, s: Settings, prior_rows: int, wanted: Style, *, fixed_hidden: bool = False) -> Prepared:
         """`wanted` is the encoding to use if the settings leave it open."""
         steps, last = _step_recipes(s, self.sample.X, self.seed, prior_rows), _encoder_recipe(s, self.sample.X, wanted)
+        steps += (FixedHiddenLayer(self.seed),) * fixed_hidden
         if (prior_rows, steps) not in self._splits:
-            stage = Stage((), self.sample, self.sample)
-            for recipe in steps:
-                stage = stage.then(recipe, stage.sample.split(self.seed, prior_rows)[0], s.device)
+            stage = self._stage(prior_rows, steps, s.device)
             self._splits[prior_rows, steps] = SplitCells(self.sample.X, stage, self.seed, prior_rows, s.device)
         split = self._splits[prior_rows, steps]
         if last not in split.prepared:
             encoder = last.fit(split.prior)
             twins = (other for other in split.prepared.values() if other.features.encoder.same_as(encoder))
             twin = next(twins, None) if self.merge_twins else None
-            split.prepared[last] = twin or split.through(encoder, _describe(encoder, last, split.steps[-1]))
+            split.prepared[last] = twin or split.through(
+                encoder, _FIXED_HIDDEN if fixed_hidden else _describe(encoder, last, split.steps[-1])
+            )
         return split.prepared[last]
+
+    def _stage(self, prior_rows: int, steps: tuple[Recipe, ...], device: str) -> Stage:
+        if not steps:
+            return Stage((), self.sample, self.sample)
+        if (prior_rows, steps) not in self._stages:
+            below = self._stage(prior_rows, steps[:-1], device)
+            self._stages[prior_rows, steps] = below.then(
+                steps[-1], below.sample.split(self.seed, prior_rows)[0], device
+            )
+        return self._stages[prior_rows, steps]
 
 
 def _step_recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Recipe, ...]:
@@ -112,7 +127,9 @@ def _step_recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Reci
                 "This backbone reads a dense array, such as images, and goes with no other transformer. For a table, "
                 "give 'trees' or a sentence encoder's name."
             )
-        return ReadCells(), TrainCnn(s.prior_epochs, seed, s.device) if s.trains_cnn else GivenBackbone(s.backbone)
+        if s.trains_cnn:
+            return ReadCells(), TrainCnn(s.prior_epochs, seed, s.device)
+        return ReadCells(), GivenBackbone(s.backbone, alone=s.backbone == "hog" and s.preprocessor is None)
     if own and not _is_scaler(s, X):
         return (FitTransformer(s.preprocessor),)
     declared = tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbgnet.features.step import Step
+from pbgnet.features.waves import wave_basis
 from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.layers import (
     Activate,
@@ -70,8 +71,9 @@ def backbone_layers(backbone: Step | None, row_shape: tuple[int, ...]) -> tuple[
     match backbone.record():
         case CnnRecord():
             return _cnn({name: a.astype(np.float64) for name, a in backbone.arrays().items()}, image_shape(row_shape))
-        case HogRecord():
-            return _hog(image_shape(row_shape))
+        case HogRecord(waves=waves):
+            rotation = (Dense(basis := wave_basis(), np.zeros(len(basis))),) if waves else ()
+            return *_hog(image_shape(row_shape)), *rotation
     return ()
 
 

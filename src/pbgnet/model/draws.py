@@ -60,7 +60,8 @@ class Drawer:
                 )
                 normal = _normal(words(words(self.key, index), 2 * k + p), (copies, *mean.shape))
                 values = mean + np.exp(log_std) * normal
-                under_prior = (values - prior_mean) / np.exp(prior_log_std)
+                # Not from the values themselves, in which a large mean can swallow a small noise.
+                under_prior = (mean - prior_mean + np.exp(log_std) * normal) / np.exp(prior_log_std)
                 log_ratio += float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
                 drawn[part].append(values.reshape(-1, *mean.shape[1:]))
         # Its outputs are in units of the weights' noise, and would all look certain as log-odds.

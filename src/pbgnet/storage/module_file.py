@@ -21,6 +21,8 @@ from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, 
 VERSION = 1
 KEY = "pbgnet-module"
 
+Output = Literal["auto", "logit", "probability"]
+
 
 @dataclass(frozen=True)
 class Varied(Record):
@@ -53,16 +55,17 @@ class Call(Record):
     """How a model is called and read.
 
     Attributes:
-        cast: Whether the inputs' floats get the model's dtype.
-        probability: Whether its one score is the probability of class 1, and not a logit.
+        cast: Which of the inputs get the model's dtype.
+        reading: What a single score is. One that may be "either" is a logit, whose row counts as wrong unless it
+            would be right as the probability of class 1 too.
     """
 
     arguments: tuple[Argument, ...]
-    cast: StrictBool = False
-    probability: StrictBool = False
+    cast: Literal["none", "floats", "all"] = "none"
+    reading: Literal["logit", "probability", "either"] = "logit"
 
     def __str__(self) -> str:
-        return f"model({', '.join(map(str, self.arguments))})" + " > 0.5" * self.probability
+        return f"model({', '.join(map(str, self.arguments))})" + " > 0.5" * (self.reading == "probability")
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Run(Record):
     coordinates: PositiveCount
     parameters: Annotated[tuple[Varied, ...], Field(min_length=1)]
     projection_seed: int
+    output: Output
     posterior: Digest
     call: Call
     seed: int

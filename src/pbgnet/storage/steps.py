@@ -67,7 +67,10 @@ class CnnRecord(StepRecord):
 
 @dataclass(frozen=True)
 class HogRecord(StepRecord):
+    """With `waves`, the histograms are rotated by `features/waves.py`."""
+
     kind: Literal["hog"] = "hog"
+    waves: StrictBool = False
 
     @property
     def width(self) -> int:

@@ -47,7 +47,7 @@ def _averaging(side: int) -> np.ndarray:
     return inside / inside.sum(1, keepdims=True)
 
 
-def hog_features(images: np.ndarray) -> np.ndarray:
+def hog_features(images: np.ndarray, waves: bool) -> np.ndarray:
     """(n, C, H, W) → (n, 200): edge strength in each direction, pooled under Gaussian windows."""
     grey = np.pad(images.mean(1), [(0, 0), (1, 1), (1, 1)])
     across, down = grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2], grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1]
@@ -59,9 +59,20 @@ def hog_features(images: np.ndarray) -> np.ndarray:
         pooled.append(vertical @ (np.square(along * along) / damping) @ horizontal.T)
     features = np.sqrt(np.stack(pooled, 1)).reshape(len(images), -1)
     features -= features.mean(1, keepdims=True)
-    return 4 * features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
+    features = 4 * features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
+    return _as_waves(features) if waves else features
 
 
 def _windows(side: int) -> np.ndarray:
     positions = (np.arange(side) + 0.5) * (_WINDOWS + 1) / side
     return np.exp(-2 * np.square(positions - np.arange(1, _WINDOWS + 1)[:, None]))
+
+
+def _as_waves(histograms: np.ndarray) -> np.ndarray:
+    """Cosines across and down the windows, and cosines and then sines around the directions."""
+    turns, places = np.arange(_DIRECTIONS) * 2 * math.pi / _DIRECTIONS, (np.arange(_WINDOWS) + 0.5) * math.pi / _WINDOWS
+    around = [*(np.cos(k * turns) for k in range(5)), *(np.sin(k * turns) for k in range(1, 4))]
+    along = [np.cos(k * places) for k in range(_WINDOWS)]
+    circle, line = (np.array([wave / np.linalg.norm(wave) for wave in waves]) for waves in (around, along))
+    bins = line @ histograms.reshape(-1, _DIRECTIONS, _WINDOWS, _WINDOWS) @ line.T
+    return (circle @ bins.reshape(len(bins), _DIRECTIONS, -1)).reshape(len(bins), -1)

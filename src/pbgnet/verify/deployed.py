@@ -49,7 +49,7 @@ def check_origin(
                 np.exp(own.log_std),
             )
             gap = np.max([gap, (np.abs(own.mean + std * normal - stored) / (np.abs(own.mean) + std)).max()])
-            under_prior = np.square(stored - priors.mean) / priors.variance
+            under_prior = np.square(own.mean - priors.mean + std * normal) / priors.variance
             log_ratio += float(((under_prior - np.square(normal)) / 2 + priors.log_std - own.log_std).sum())
     weights = sum(array.size for layer in arrays for array in layer)
     paid, note = (

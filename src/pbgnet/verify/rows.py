@@ -27,13 +27,13 @@ _MOST_ROWS_AT_ONCE = 8192  # larger batches are no faster
 
 
 class _BuiltIn(NamedTuple):
-    features: Callable[[np.ndarray, dict[str, np.ndarray]], np.ndarray]
+    features: Callable[[np.ndarray, Any, dict[str, np.ndarray]], np.ndarray]
     numbers_per_pixel: int
 
 
 _BUILT_IN: dict[type, _BuiltIn] = {
-    CnnRecord: _BuiltIn(cnn_features, 64),
-    HogRecord: _BuiltIn(lambda images, tensors: hog_features(images), 8),
+    CnnRecord: _BuiltIn(lambda images, record, tensors: cnn_features(images, tensors), 64),
+    HogRecord: _BuiltIn(lambda images, record, tensors: hog_features(images, record.waves), 8),
 }
 
 
@@ -72,7 +72,7 @@ class Inputs:
         self, file: ModelFile, header: Header, X: Any, backbone: BackboneFunction | None, *, single: bool = False
     ) -> None:
         self.tensors, self.encoder, self.width = file.tensors, file.arrays("encoder"), header.network.sizes[0]
-        self.backbone, self.built_in = backbone, _BUILT_IN.get(type(header.backbone))
+        self.backbone, self.record, self.built_in = backbone, header.backbone, _BUILT_IN.get(type(header.backbone))
         self.file, self.ensemble = file, header.backbone if isinstance(header.backbone, EnsembleRecord) else None
         self.rows = (
             table_cells(X, header.schema.columns, _embedding(file, header)) if isinstance(X, pd.DataFrame) else X
@@ -103,7 +103,7 @@ class Inputs:
         cells = self.rows[positions]
         if self.built_in is not None:
             images = np.nan_to_num(cells).astype(np.float32).astype(np.float64)
-            cells = self.built_in.features(images if images.ndim == 4 else images[:, None], self.tensors)
+            cells = self.built_in.features(images if images.ndim == 4 else images[:, None], self.record, self.tensors)
         elif self.ensemble is not None:
             cells = ensemble_scores(self.file, self.ensemble, flat(cells))
         elif self.backbone is not None:
