@@ -35,7 +35,7 @@ def test_defaults_certify_a_table_with_categories_and_gaps(prior):
 def test_auto_finds_hidden_layers_where_they_are_needed(prior):
     X = np.random.default_rng(0).normal(size=(2000, 2))
     model = PBGNetClassifier(prior=prior, random_state=0).fit(X, X[:, 0] * X[:, 1] > 0)  # not additive
-    assert model.certificate_.bound < 0.4 and (prior == "learned" or len(model.architecture_.sizes) == 3)
+    assert model.certificate_.bound < 0.15
 
 
 def test_columns_are_matched_by_name_and_odd_cells_drop_no_row():

@@ -64,7 +64,8 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     rows = [
         runner.summarise(e, [runner.run_split(e, 0, data_dir, tmp_path, None)]) for e in catalog.experiments("vehicle")
     ]
-    ours, theirs = (row["prediction_bound"] for row in rows)
+    ours, theirs, no_data = (row["prediction_bound"] for row in rows)
+    assert no_data > ours
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
 
 

@@ -113,8 +113,8 @@ def _defaults(task: str, load: Loader, splits: int) -> list[Experiment]:
 
 
 def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
-    # The paper standardises its tables, and leaves pixels as they are.
-    preprocessor = None if task.startswith("mnist") else "standard"
+    # Cells in [0, 1] stay as they are. The paper standardises ads too, but by all its rows, which a bound must not.
+    preprocessor = None if task.startswith("mnist") or task == "ads" else "standard"
     rows = []
     for name, figures in zip(paper.MODELS, paper.PUBLISHED.get(task, ((),) * 4), strict=True):
         build = _fixed(partial(paper.paper_model, name), full_grid=full_grid, preprocessor=preprocessor)

@@ -48,6 +48,8 @@ _HEAD_DECAY = 1 / 16
 _PAPER_EPOCHS = 20
 _PAPER_BATCH_SIZE = 32
 _PAPER_RATE = 0.01
+# It starts from weights about as large as their noise. From a tenth of that, bounds are a third looser.
+_PAPER_SCALE = 1.0
 
 
 def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Network | None = None) -> Network:
@@ -64,20 +66,26 @@ def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Netwo
     if plan.members:
         _blend(network, plan, prior_rows)
         return network
-    ordinary = plan.source == "learned" and plan.pretraining == "auto"
-    # Ordinary training starts from weights of the usual size.
-    scale = math.sqrt(plan.architecture.sizes[-2]) if ordinary else plan.random_scale
-    network.set_random_prior(seed, scale, centered=plan.recipe == "langford-caruana")
+    network.set_random_prior(seed, _starting_scale(plan), centered=plan.recipe == "langford-caruana")
     if plan.source == "random":
         return network
     seed = derive_key(seed, "prior")
-    if ordinary:
+    if plan.pretraining == "auto":
         stds = _learn_log_loss(network, plan, prior_rows, seed)
     else:
         stds = _learn_linear_loss(network, plan, prior_rows, seed)
     for layer, std in zip(network.stack, stds, strict=True):
         network.set_prior(layer, *_means(layer), std)
     return network
+
+
+def _starting_scale(plan: PriorPlan) -> float:
+    """The noise over the size of the initial weights."""
+    if plan.source == "random":
+        return plan.random_scale
+    if plan.pretraining == "auto":
+        return math.sqrt(plan.architecture.sizes[-2])  # weights of the usual size
+    return plan.scale or min(plan.random_scale, _PAPER_SCALE)
 
 
 def _means(layer: GaussianLayer) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,60 @@
+"""A random prior's untrained hidden layer, on a table that needs it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pbgnet import PBGNetClassifier, load, refit, save
+from pbgnet.export import export_onnx
+from pbgnet.learning.fixed_hidden import FixedHiddenLayer
+from pbgnet.verify import verify
+
+SETTINGS = {"prior": "random", "epochs": 40, "random_state": 0}
+
+
+def crossed(n, seed=0):
+    """The class is the sign of a product, which no sum over the columns can tell."""
+    rng = np.random.default_rng(seed)
+    u, v = rng.normal(size=(2, n))
+    X = pd.DataFrame({"u": np.where(rng.random(n) < 0.02, np.nan, u), "v": v, "kind": rng.choice(["a", "b"], n)})
+    return X, np.where(u * v > 0, "same", "other")
+
+
+@pytest.mark.parametrize("deploy", ["posterior", "network"])
+def test_it_wins_saves_verifies_refits_and_exports(tmp_path, deploy):
+    (X, y), (new, truth) = crossed(1200), crossed(4000, seed=1)
+    model = PBGNetClassifier(deploy=deploy, **SETTINGS).fit(X, y)
+    assert model.features_.backbone.record().title == "fixed hidden units"
+    assert model.gibbs_risk(new, truth) < model.certificate_.bound < 0.3
+    save(model, tmp_path / "m.pbg")
+    assert verify(tmp_path / "m.pbg", X, y).failures == [] and refit(tmp_path / "m.pbg", X, y).same
+    assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
+    runtime = pytest.importorskip("onnxruntime")
+    exported = export_onnx(model, X, y, tmp_path / "m.onnx")
+    (labels,) = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label"], exported.inputs(new))
+    assert labels.tolist() == exported.predict(new).tolist()
+
+
+def test_no_bound_row_shapes_it(monkeypatch):
+    layers, fit = [], FixedHiddenLayer.fit
+    monkeypatch.setattr(FixedHiddenLayer, "fit", lambda *given: layers.append(fit(*given)) or layers[-1])
+    (X, y), (other, _) = crossed(1200), crossed(1200, seed=1)
+    quick = SETTINGS | {"epochs": 1}
+    bound = np.isin(np.arange(len(X)), PBGNetClassifier(**quick).fit(X, y).bound_rows_)
+    for replaced in (bound, ~bound):
+        PBGNetClassifier(**quick).fit(pd.concat([X[~replaced], other[replaced]]).sort_index(), y)
+    first, new_bound_rows, new_prior_rows = (layer.members[0].arrays["layers.0.bias"] for layer in layers)
+    assert np.array_equal(first, new_bound_rows) and not np.array_equal(first, new_prior_rows)
+
+
+def test_a_text_beside_it_and_a_transfer_from_it(tmp_path):
+    (X, y), (later, later_y) = crossed(1200), crossed(300, seed=1)
+    words = np.random.default_rng(0).choice(["late", "parcel", "never", "came", "thanks", "again"], (1200, 8))
+    words[:, 0] = y
+    for rows, labels, settings in (
+        (X.assign(note=[" ".join(row) for row in words]), y, SETTINGS),
+        (later, later_y, {"prior": PBGNetClassifier(**SETTINGS).fit(X, y), "random_state": 0}),
+    ):
+        model = PBGNetClassifier(**settings).fit(rows, labels)
+        save(model, tmp_path / "m.pbg")
+        assert model.score(rows, labels) > 0.85 and verify(tmp_path / "m.pbg", rows, labels).failures == []
