@@ -5,7 +5,10 @@ python benchmarks/speed.py [--peer CHECKOUT] [--data-dir DIR]
 
 import argparse
 import math
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from unittest.mock import MagicMock
 
@@ -29,32 +32,61 @@ def random_layer(rows, width, units):
     return (torch.rand(rows, width) * 2 - 1).requires_grad_(), weight.requires_grad_()
 
 
+def passes(mean, weight):
+    """The forward pass alone, and both passes."""
+    upstream, fixed = torch.ones(len(mean), len(weight)), (mean.detach(), weight.detach())
+    return lambda: expected_sign(*fixed), lambda: torch.autograd.grad(
+        expected_sign(mean, weight), (mean, weight), upstream
+    )
+
+
 def kernel():
     square = torch.rand(1024, 1024)
+    # NumPy's threads spin on after a product, so it does not take turns with the others.
+    (numpy_matmul,) = medians(lambda: square.numpy() @ square.numpy())
+    time.sleep(1)
     for rows in (1024, 64):
         mean, weight = random_layer(rows, 100, 100)
-        plan, upstream = make_plan(mean.detach(), weight.detach() / 10, torch.zeros(100), 1e-6), torch.ones(rows, 100)
+        plan = make_plan(mean.detach(), weight.detach() / 10, torch.zeros(100), 1e-6)
         flops = 7 * 100 * len(plan.rows) * int(plan.nodes.sum())
-        matmul, forward, both = medians(
-            lambda: square @ square,
-            lambda mean=mean, weight=weight: expected_sign(mean, weight),
-            lambda mean=mean, weight=weight, upstream=upstream: torch.autograd.grad(
-                expected_sign(mean, weight), (mean, weight), upstream
-            ),
-        )
-        ours, theirs = flops / forward / 1e9, 2 * 1024**3 / matmul / 1e9
+        torch_matmul, forward = medians(lambda: square @ square, passes(mean, weight)[0])
+        ours, by_torch, by_numpy = flops / forward / 1e9, *(2 * 1024**3 / t / 1e9 for t in (torch_matmul, numpy_matmul))
         report(
-            f"Forward kernel, 100×100, {rows} rows, share of matmul's flop rate",
-            f"{ours / theirs:.0%}",
-            f"{ours:.0f} and {theirs:.0f} Gflop/s",
+            f"Forward kernel, 100×100, {rows:,} rows, share of the faster matmul's flop rate",
+            f"{ours / max(by_torch, by_numpy):.0%}",
+            f"{ours:.0f} Gflop/s; torch {by_torch:.0f}, NumPy {by_numpy:.0f}",
         )
-        report("Forward plus backward, over forward", f"{both / forward:.1f}×", f"{ms(both)} and {ms(forward)}")
+    mean, weight = random_layer(2048, 100, 100)
+    forward, both = medians(*passes(mean, (2 * torch.randn_like(weight)).requires_grad_()))
+    report(
+        "Forward plus backward over forward, 2,048 rows, weights of standard deviation 2",
+        f"{both / forward:.1f}×",
+        f"{ms(both)} and {ms(forward)}",
+    )
     narrow, wide = random_layer(1024, 100, 100), random_layer(1024, 1000, 100)
     short, long = medians(lambda: expected_sign(*narrow), lambda: expected_sign(*wide))
     report(
         "A unit of width 1,000 over width 100, at equal ‖a‖₂",
         f"{long / short:.1f}×",
         f"{ms(long)} and {ms(short)} for 100 units",
+    )
+
+
+def first_demo():
+    def seconds(cache):
+        start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+        subprocess.run([sys.executable, "-m", "pbgnet", "demo"], env=environment, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    pairs = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            pairs.append((seconds(cache), seconds(cache)))
+    first, second = np.median(pairs, axis=0)
+    report(
+        "A first `pbgnet demo`, compiling included, over a second",
+        f"{first / second:.1f}×",
+        f"{first:.1f} s and {second:.1f} s",
     )
 
 
@@ -164,6 +196,7 @@ if __name__ == "__main__":
     print_machine()
     print("| Measure | Ratio | From |\n|---|---|---|")
     kernel()
+    first_demo()
     training_steps(authors)
     if authors and arguments.data_dir:
         time_to_bound(authors, arguments.data_dir)

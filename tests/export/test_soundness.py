@@ -89,7 +89,7 @@ def test_many_trees_average_to_the_exact_output_and_kl():
 def test_the_certificate_recomputes_from_the_bound_rows(table, fit, tmp_path, hidden):
     X, y = table(classes=3)
     scales = [{"prior_scale": scale} for scale in (0.1, 0.2, 0.4)]
-    model = fit(X, y, hidden, delta=0.1, deploy="posterior", candidates=scales, prior_epochs=100)
+    model = fit(X, y, hidden, delta=0.1, deploy="posterior", candidates=scales, prior="random", epochs=100)
     exported = export_onnx(model, X, y, tmp_path / "net.onnx")
     c, rows, wrong = exported.certificate, model.bound_rows_, exported.predict(X) != y
     assert wrong.sum() > wrong[rows].sum() == c.errors > 0

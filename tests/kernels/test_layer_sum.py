@@ -163,3 +163,20 @@ assert (expected_sign(mean, weight) - expected_sign(mean, weight, "enumerate")).
 """
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0
+
+
+@pytest.mark.parametrize("scale", [1.0, 12.0])  # the cosines go in at once, and four at a time
+def test_kept_products_give_the_gradients_of_recomputed_ones(monkeypatch, scale):
+    parts = layer(150, 60, 4, scale)
+    kept = with_gradients(*parts)
+    monkeypatch.setattr(numba_kernel, "_MOST_KEPT_BYTES", 0)
+    for found, again, twin in zip(kept, with_gradients(*parts), with_gradients(*parts, backend="torch"), strict=True):
+        assert torch.equal(found, again)
+        torch.testing.assert_close(found, twin, rtol=0, atol=1e-10)
+
+
+def test_a_second_backward_pass_agrees_with_the_first():
+    mean, weight, _ = layer(40, 9, 3)
+    total = expected_sign(mean, weight.requires_grad_()).sum()
+    first, second = (torch.autograd.grad(total, weight, retain_graph=True)[0] for _ in range(2))
+    assert torch.equal(first, second) and first.abs().sum() > 0

@@ -1,7 +1,8 @@
+import mpmath
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import special, stats
 
 from pbgnet.kernels import noise
 from pbgnet.kernels.adam import AdamState
@@ -22,6 +23,22 @@ def test_keyed_noise_is_standard_normal_and_uncorrelated():
     values = noise.normal(words(7, np.arange(20_000)), 8).numpy()
     assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
     assert np.abs(np.corrcoef(np.hstack([values[1:], values[:-1]]).T) - np.eye(16)).max() < 0.03
+
+
+def test_the_normal_numbers_are_those_that_the_file_format_specifies():
+    keys = words(7, np.arange(50))
+    top = np.array([words(key, np.arange(20_000)) >> np.uint64(12) for key in keys])
+    uniform = (top + 0.5) * 2.0**-51 - 1
+    assert np.array_equal(noise.uniform(keys, 20_000), uniform)
+    np.testing.assert_allclose(noise.normal(keys, 20_000), 2**0.5 * special.erfinv(uniform), rtol=0, atol=1e-14)
+
+
+def test_the_table_holds_at_the_edge_of_its_farthest_cells():
+    for octave in range(52):
+        with mpmath.workdps(50):
+            exact = mpmath.sqrt(2) * mpmath.erfinv(1 - mpmath.mpf(2) ** (octave - 52))
+        terms = noise.quantile_table()[64 * octave]
+        assert np.polynomial.Polynomial(terms)(-(2.0 ** (octave - 52)) / 128) == pytest.approx(float(exact), abs=1e-14)
 
 
 def test_every_order_of_the_rows_is_equally_likely():

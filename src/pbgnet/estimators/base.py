@@ -138,7 +138,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class, by the rule that `certificate_.prediction_bound` covers."""
-        found = self._predict(X)
+        found = self._predict(X, classes_only=True)
         return self.classes_[found.classes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -157,11 +157,14 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         scores = self._predict(X).scores
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
 
-    def _predict(self, X: Any, predictor: str | None = None, *, careful: bool = False) -> Predictions:
+    def _predict(
+        self, X: Any, predictor: str | None = None, *, careful: bool = False, classes_only: bool = False
+    ) -> Predictions:
         check_is_fitted(self)
         X, device = check_rows(X), check_device(self.device)
         with self._working():
-            return self.model_.predict(X, self.model_.predictor(predictor, device), device, careful=careful)
+            rule = self.model_.predictor(predictor, device)
+            return self.model_.predict(X, rule.for_classes() if classes_only else rule, device, careful=careful)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -108,7 +108,11 @@ def layer_sum(
             f"These weights are not finite, or so large beside their noise that the sum needs over "
             f"{MAX_NODES:,} nodes. Scale them down, or lower the learning rate."
         )
-    return _Quadrature.apply(mean, a, b, plan, backend == "auto" and mean.device.type == "cpu")
+    use_numba = backend == "auto" and mean.is_cpu
+    if use_numba and not (torch.is_grad_enabled() and (mean.requires_grad or a.requires_grad or b.requires_grad)):
+        means, weights, biases = _arrays(mean, a, b)
+        return torch.from_numpy(numba_kernel.forward(means, weights, biases, plan))
+    return _Quadrature.apply(mean, a, b, plan, use_numba)
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
@@ -123,7 +127,8 @@ class _Quadrature(torch.autograd.Function):
         if not use_numba:
             return torch_kernel.forward(mean, a, b, plan)
         means, weights, biases = _arrays(mean, a, b)
-        return torch.from_numpy(numba_kernel.forward(means, weights, biases, plan))
+        output, ctx.kept = numba_kernel.forward_and_keep(means, weights, biases, plan)
+        return torch.from_numpy(output)
 
     @staticmethod
     @once_differentiable
@@ -132,8 +137,9 @@ class _Quadrature(torch.autograd.Function):
         if not ctx.use_numba:
             return *torch_kernel.backward(mean, a, b, ctx.plan, grad), None, None
         means, weights, biases, upstream = _arrays(mean, a, b, grad)
+        kept, ctx.kept = ctx.kept, None  # or a loss that the caller holds on to would hold it too
         return (
-            *map(torch.from_numpy, numba_kernel.backward(means, weights, biases, ctx.plan, upstream)),
+            *map(torch.from_numpy, numba_kernel.backward(means, weights, biases, ctx.plan, upstream, kept)),
             None,
             None,
         )

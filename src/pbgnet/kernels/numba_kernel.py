@@ -1,171 +1,90 @@
-"""The quadrature on a CPU, forward and backward, with rows as the vector lanes.
+"""The quadrature on a CPU, forward and backward, with rows as the vector lanes."""
 
-Each factor is written cos·(1 + i·m·tan). The cosines are the same for every row, so a factor costs three
-instructions and not five. They are multiplied back in after every four factors, before anything overflows.
-"""
-
-import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import prange
 
+from pbgnet.kernels.packing import gather_outputs, pack, unpack
 from pbgnet.kernels.plan import Plan
+from pbgnet.kernels.products import TILE, fill_tile, product, start_rotation, workspace
 from pbgnet.kernels.runtime import compiled, compiled_parallel, run_parts, thread_count
-from pbgnet.kernels.simd import VECTOR_BYTES, Vector, fma, lane_count, lane_sum, load, negated, splat, store
+from pbgnet.kernels.simd import (
+    add_folded,
+    aligned_zeros,
+    fma,
+    lane_count,
+    lane_sum,
+    load,
+    splat,
+    store,
+    take_sum,
+)
 
 Array = np.ndarray
 
-_TILE = 16  # nodes whose tangents are tabled at once
 _FACTORS_WORTH_A_THREAD = 100_000
+# Beyond this, the backward pass computes the products again.
+_MOST_KEPT_BYTES = 1 << 26
+
+
+class Kept(NamedTuple):
+    """What a forward pass leaves."""
+
+    packed: Array
+    products: Array  # each node's real and imaginary vector for each block; empty if they were not kept
+    first_nodes: Array  # how many nodes the units before each have
 
 
 def forward(mean: Array, a: Array, b: Array, plan: Plan) -> Array:
-    packed = _pack(mean, plan.rows, 4)
-    sums = np.zeros((len(a), len(packed) * packed.shape[2]), mean.dtype)
-    parts, unit_parts = _divide(packed, plan)
-    run_parts(_forward_part, _forward_parts, parts, unit_parts, packed, a, b, plan.step, plan.nodes, sums)
-    return _gather_outputs(sums, plan.rows, plan.settled)
+    return forward_and_keep(mean, a, b, plan, keep=False)[0]
 
 
-def backward(mean: Array, a: Array, b: Array, plan: Plan, grad: Array) -> tuple[Array, Array, Array]:
-    packed = _pack(mean, plan.rows, 4)
-    upstream = _pack(grad * (plan.settled == 0), plan.rows, 1)
-    parts, unit_parts = _divide(packed, plan)
+def forward_and_keep(mean: Array, a: Array, b: Array, plan: Plan, keep: bool = True) -> tuple[Array, Kept]:
+    """The sums, and what spares `backward` from repeating this work."""
+    kept, sums, work = _prepare(mean, plan.rows, plan.nodes, _MOST_KEPT_BYTES if keep else 0)
+    parts, unit_parts = _divide(len(kept.packed), len(a), work)
+    run_parts(_forward_part, _forward_parts, parts, unit_parts, kept, a, b, plan.step, plan.nodes, sums)
+    return gather_outputs(sums, plan.rows, plan.settled), kept
+
+
+def backward(
+    mean: Array, a: Array, b: Array, plan: Plan, grad: Array, kept: Kept | None = None
+) -> tuple[Array, Array, Array]:
+    kept = kept or _prepare(mean, plan.rows, plan.nodes, 0)[0]
+    packed, upstream = kept.packed, pack(grad * (plan.settled == 0), plan.rows, 1)
+    parts, unit_parts = _divide(len(packed), len(a), packed.size * int(plan.nodes.sum()))
     # Each part adds into a slice of its own, so the result does not depend on how threads are scheduled.
-    grad_packed = np.zeros((unit_parts, *packed.shape), mean.dtype)
+    grad_packed = aligned_zeros(packed, unit_parts * packed.size).reshape(unit_parts, *packed.shape)
     grad_weights = np.zeros((parts // unit_parts, len(a), packed.shape[1] + 1), mean.dtype)
-    arguments = (packed, a, b, plan.step, plan.nodes, upstream, grad_packed, grad_weights)
+    arguments = (kept, a, b, plan.step, plan.nodes, upstream, grad_packed, grad_weights)
     run_parts(_backward_part, _backward_parts, parts, unit_parts, *arguments)
-    total = grad_weights.sum(0)
-    return _unpack(grad_packed, plan.rows, *mean.shape), total[:, : mean.shape[1]], total[:, -1]
+    total = grad_weights[0] if len(grad_weights) == 1 else grad_weights.sum(0)
+    return unpack(grad_packed, plan.rows, *mean.shape), total[:, : mean.shape[1]], total[:, -1]
 
 
-def _divide(packed: Array, plan: Plan) -> tuple[int, int]:
+def _divide(blocks: int, units: int, factors: int) -> tuple[int, int]:
     """How many parts to run, and into how many of them the units (and not the rows) are cut."""
-    threads = min(thread_count(), 1 + packed.size * int(plan.nodes.sum()) // _FACTORS_WORTH_A_THREAD)
-    if len(packed) >= 8 * threads:
+    threads = min(thread_count(), 1 + factors // _FACTORS_WORTH_A_THREAD)
+    if blocks >= 8 * threads:
         return threads, 1
-    unit_parts = max(1, min(threads, len(plan.nodes)))
-    return unit_parts * max(1, min(threads // unit_parts, len(packed))), unit_parts
+    unit_parts = max(1, min(threads, units))
+    return unit_parts * max(1, min(threads // unit_parts, blocks)), unit_parts
 
 
 @compiled
-def _aligned_zeros(like: Array, size: int) -> Array:
-    """A vector load that straddles two cache lines costs double."""
-    spare = np.zeros(size + VECTOR_BYTES, like.dtype)
-    start = (-np.intp(spare.ctypes.data) % 64) // spare.itemsize
-    return spare[start : start + size]
-
-
-@compiled
-def _pack(values: Array, rows: Array, multiple: int) -> Array:
-    """The chosen rows as (block, column, lane), with the columns padded to a multiple."""
-    lanes, columns = lane_count(values), values.shape[1]
-    blocks, width = -(-len(rows) // lanes), -(-columns // multiple) * multiple
-    packed = _aligned_zeros(values, blocks * width * lanes).reshape((blocks, width, lanes))
-    for position in range(len(rows)):
-        block, lane, row = position // lanes, position % lanes, rows[position]
-        for i in range(columns):
-            packed[block, i, lane] = values[row, i]
-    return packed
-
-
-@compiled
-def _unpack(parts: Array, rows: Array, n: int, columns: int) -> Array:
-    lanes = lane_count(parts)
-    values = np.zeros((n, columns), parts.dtype)
-    for part in range(len(parts)):
-        for position in range(len(rows)):
-            block, lane, row = position // lanes, position % lanes, rows[position]
-            for i in range(columns):
-                values[row, i] += parts[part, block, i, lane]
-    return values
-
-
-@compiled
-def _gather_outputs(sums: Array, rows: Array, settled: Array) -> Array:
-    outputs = settled.copy()
-    for position in range(len(rows)):
-        row = rows[position]
-        for j in range(len(sums)):
-            if settled[row, j] == 0:
-                value = sums[j, position]
-                outputs[row, j] = 1 if value > 1 else -1 if value < -1 else value
-    return outputs
-
-
-@compiled
-def _start_rotation(a: Array, step: float, rotation: Array) -> None:
-    """Rows 0 and 1 get cos and sin of a·h/2, the first node's angles; rows 2 and 3 those of a·h.
-
-    The plan keeps |a·h/2| below π. A Taylor series at a quarter of the angle vectorises; libm does not.
-    """
-    cos, sin, cos_step, sin_step = rotation[0], rotation[1], rotation[2], rotation[3]
-    for i in range(len(a)):
-        x = a[i] * step / 8
-        c = s = 1.0
-        for order in range(16, 0, -2):
-            c = 1 - c * (x * x) * (1 / (order * (order - 1)))
-            s = 1 - s * (x * x) * (1 / (order * (order + 1)))
-        s *= x
-        for _ in range(2):
-            c, s = 1 - 2 * s * s, 2 * s * c
-        cos[i], sin[i] = c, s
-    for i in range(len(a)):
-        cos_step[i], sin_step[i] = 1 - 2 * sin[i] * sin[i], 2 * sin[i] * cos[i]
-
-
-@compiled
-def _fill_tile(first: int, count: int, b: float, step: float, rotation: Array, table: Array) -> None:
-    """Table `count` nodes. A row is: the tangents, each group's product of cosines, the weighted exp(ibu)."""
-    cos, sin, cos_step, sin_step = rotation[0], rotation[1], rotation[2], rotation[3]
-    width, groups = len(cos), len(cos) // 4
-    # Four tangents must multiply without overflow; moving a cosine this little is below rounding.
-    least = 1e-9 if table.itemsize == 4 else 1e-30
-    safe_cos = rotation[4]
-    for k in range(count):
-        row = table[k]
-        for i in range(width):
-            safe_cos[i] = cos[i] if abs(cos[i]) > least else least
-            row[i] = table.dtype.type(sin[i]) / table.dtype.type(safe_cos[i])
-        for i in range(width):
-            c, s = cos[i], sin[i]
-            cos[i], sin[i] = c * cos_step[i] - s * sin_step[i], s * cos_step[i] + c * sin_step[i]
-        c0, c1, c2, c3 = safe_cos, safe_cos[groups:], safe_cos[2 * groups :], safe_cos[3 * groups :]
-        scales = row[width:]
-        for g in range(groups):
-            scales[g] = c0[g] * c1[g] * c2[g] * c3[g]
-        u = (first + k + 0.5) * step
-        weight = 2 / math.pi * math.exp(-u * u / 2) / (first + k + 0.5)
-        row[width + groups], row[width + groups + 1] = weight * math.cos(b * u), weight * math.sin(b * u)
-
-
-def _product(packed: Array, block: int, table: Array, k: int) -> tuple[Vector, Vector]:
-    """One node's weighted characteristic function, for one block of rows."""
-    lanes, width = lane_count(packed), packed.shape[1]
-    groups, start = width // 4, block * width * lanes
-    re, im = splat(table, table[k, width + groups]), splat(table, table[k, width + groups + 1])
-    # Adding this costs nothing, and keeps a vanishing product away from slow denormals.
-    floor = splat(table, 1e-18 if table.itemsize == 4 else 1e-150)
-    for g in range(np.uintp(groups)):
-        for quarter in range(4):
-            i = np.uintp(g) + np.uintp(quarter * groups)
-            x = load(packed, start + np.intp(i) * lanes) * splat(table, table[np.uintp(k), i])
-            re, im = fma(negated(im), x, re), fma(re, x, im)
-        scale = splat(table, table[np.uintp(k), np.uintp(width) + np.uintp(g)])
-        re, im = fma(re, scale, floor), fma(im, scale, floor)
-    return re, im
-
-
-_product = compiled(_product, inline="always")
-
-
-@compiled
-def _workspace(packed: Array) -> tuple[Array, Array]:
-    width = packed.shape[1]
-    rotation = np.zeros((5, width))
-    rotation[0], rotation[2] = 1, 1  # padding columns are factors of one
-    return rotation, np.empty((_TILE, width + width // 4 + 2), packed.dtype)
+def _prepare(mean: Array, rows: Array, nodes: Array, most_bytes: int) -> tuple[Kept, Array, int]:
+    """The packed rows with room for their products, zeros for the sums, and the number of factors."""
+    packed = pack(mean, rows, 4)
+    blocks, _, lanes = packed.shape
+    first_nodes, total = np.empty_like(nodes), 0
+    for j in range(len(nodes)):
+        first_nodes[j] = total
+        total += nodes[j]
+    size = 2 * total * blocks * lanes
+    products = np.empty(size if size * mean.itemsize <= most_bytes else 0, mean.dtype)
+    sums = aligned_zeros(mean, blocks * len(nodes) * lanes).reshape((blocks, len(nodes), lanes))
+    return Kept(packed, products, first_nodes), sums, total * packed.size
 
 
 @compiled
@@ -174,30 +93,44 @@ def _blocks_of(part: int, parts: int, unit_parts: int, blocks: int) -> tuple[int
     return blocks * row_part // row_parts, blocks * (row_part + 1) // row_parts
 
 
+def _kept_at(kept: Kept, j: int, first: int, count: int, block: int) -> int:
+    """Where the products of a tile's nodes start, for one block."""
+    blocks, _, lanes = kept.packed.shape
+    return 2 * lanes * ((kept.first_nodes[j] + first) * blocks + block * count)
+
+
+_kept_at = compiled(_kept_at, inline="always")
+
+
 @compiled
 def _forward_part(
     part: int,
     parts: int,
     unit_parts: int,
-    packed: Array,
+    kept: Kept,
     a: Array,
     b: Array,
     step: Array,
     nodes: Array,
     sums: Array,
 ) -> None:
+    packed, products, _ = kept
     lanes = lane_count(packed)
-    rotation, table = _workspace(packed)
+    rotation, table = workspace(packed)
     first_block, end_block = _blocks_of(part, parts, unit_parts, len(packed))
     for j in range(part % unit_parts, len(a), unit_parts):
-        _start_rotation(a[j], step[j], rotation)
-        for first in range(0, nodes[j], _TILE):
-            count = min(_TILE, nodes[j] - first)
-            _fill_tile(first, count, b[j], step[j], rotation, table)
+        start_rotation(a[j], step[j], rotation)
+        for first in range(0, nodes[j], TILE):
+            count = min(TILE, nodes[j] - first)
+            fill_tile(first, count, b[j], step[j], rotation, table)
             for block in range(first_block, end_block):
-                at = j * sums.shape[1] + block * lanes
+                at, start = (block * len(a) + j) * lanes, _kept_at(kept, j, first, count, block)
                 for k in range(count):
-                    store(sums, at, load(sums, at) + _product(packed, block, table, k)[1])
+                    re, im = product(packed, block, table, k)
+                    store(sums, at, load(sums, at) + im)
+                    if len(products):
+                        store(products, start + 2 * k * lanes, re)
+                        store(products, start + (2 * k + 1) * lanes, im)
 
 
 @compiled
@@ -205,7 +138,7 @@ def _backward_part(
     part: int,
     parts: int,
     unit_parts: int,
-    packed: Array,
+    kept: Kept,
     a: Array,
     b: Array,
     step: Array,
@@ -220,34 +153,42 @@ def _backward_part(
 
     The divisor's modulus is at least one, so a zero factor needs no special case.
     """
+    packed, known, _ = kept
     lanes, width = lane_count(packed), packed.shape[1]
-    rotation, table = _workspace(packed)
-    products = _aligned_zeros(packed, 2 * _TILE * lanes)
-    slopes, im_totals = np.empty((width, _TILE, 2), packed.dtype), np.empty(_TILE)
+    rotation, table = workspace(packed)
+    products = aligned_zeros(packed, 2 * TILE * lanes)
+    # Sums over the rows stay in a register's lanes until a tile ends, since adding lanes together is slow.
+    by_weights = aligned_zeros(packed, width * lanes // 4).reshape((width, lanes // 4))
+    totals = aligned_zeros(packed, 2 * TILE * lanes)
+    slopes = np.empty((width, TILE, 2), packed.dtype)
     zero, one = splat(packed, 0), splat(packed, 1)
     grad_mean = grad_packed[part % unit_parts]
     first_block, end_block = _blocks_of(part, parts, unit_parts, len(packed))
     for j in range(part % unit_parts, len(a), unit_parts):
         grad_weight = grad_weights[part // unit_parts, j]
-        _start_rotation(a[j], step[j], rotation)
-        for first in range(0, nodes[j], _TILE):
-            count = min(_TILE, nodes[j] - first)
-            _fill_tile(first, count, b[j], step[j], rotation, table)
+        start_rotation(a[j], step[j], rotation)
+        for first in range(0, nodes[j], TILE):
+            count = min(TILE, nodes[j] - first)
+            fill_tile(first, count, b[j], step[j], rotation, table)
             for k in range(count):
                 u = packed.dtype.type((first + k + 0.5) * step[j])
+                store(totals, 2 * k * lanes, zero)
+                store(totals, (2 * k + 1) * lanes, zero)
                 for i in range(width):
                     t = table[k, i]
                     slopes[i, k, 0], slopes[i, k, 1] = t, u + u * t * t
-            im_totals[:] = 0
             for block in range(first_block, end_block):
+                weight, start = load(upstream, (block * len(a) + j) * lanes), _kept_at(kept, j, first, count, block)
                 for k in range(count):
-                    re, im = _product(packed, block, table, k)
-                    weight = load(upstream, (block * len(a) + j) * lanes)
-                    re, im = re * weight, im * weight
-                    store(products, 2 * k * lanes, re)
-                    store(products, (2 * k + 1) * lanes, im)
-                    grad_weight[width] += (first + k + 0.5) * step[j] * lane_sum(re)
-                    im_totals[k] += lane_sum(im)
+                    at = 2 * k * lanes
+                    if len(known):
+                        re, im = load(known, start + at), load(known, start + at + lanes)
+                    else:
+                        re, im = product(packed, block, table, k)
+                    store(products, at, re * weight)
+                    store(products, at + lanes, im * weight)
+                    store(totals, at, fma(re, weight, load(totals, at)))
+                    store(totals, at + lanes, fma(im, weight, load(totals, at + lanes)))
                 for i in range(width):
                     at = (block * width + i) * lanes
                     by_mean, by_weight = load(grad_mean, at), zero
@@ -258,26 +199,30 @@ def _backward_part(
                         by_mean = fma(q, t, by_mean)
                         by_weight = fma(q, splat(slopes, slopes[np.uintp(i), np.uintp(k), 1]), by_weight)
                     store(grad_mean, at, by_mean)
-                    grad_weight[i] += lane_sum(by_weight * load(packed, at))
+                    add_folded(by_weights, i * (lanes // 4), by_weight * load(packed, at))
+            for i in range(width):
+                grad_weight[i] += take_sum(by_weights, i * (lanes // 4))
             for k in range(count):
-                shared = packed.dtype.type((first + k + 0.5) * step[j] * im_totals[k])
+                u = packed.dtype.type((first + k + 0.5) * step[j])
+                grad_weight[width] += u * lane_sum(load(totals, 2 * k * lanes))
+                shared = u * lane_sum(load(totals, (2 * k + 1) * lanes))
                 for i in range(width):
                     grad_weight[i] -= shared * table[k, i]
 
 
 @compiled_parallel
 def _forward_parts(
-    parts: int, unit_parts: int, packed: Array, a: Array, b: Array, step: Array, nodes: Array, sums: Array
+    parts: int, unit_parts: int, kept: Kept, a: Array, b: Array, step: Array, nodes: Array, sums: Array
 ) -> None:
     for part in prange(parts):
-        _forward_part(np.intp(part), parts, unit_parts, packed, a, b, step, nodes, sums)
+        _forward_part(np.intp(part), parts, unit_parts, kept, a, b, step, nodes, sums)
 
 
 @compiled_parallel
 def _backward_parts(
     parts: int,
     unit_parts: int,
-    packed: Array,
+    kept: Kept,
     a: Array,
     b: Array,
     step: Array,
@@ -287,4 +232,4 @@ def _backward_parts(
     grad_weights: Array,
 ) -> None:
     for part in prange(parts):
-        _backward_part(np.intp(part), parts, unit_parts, packed, a, b, step, nodes, upstream, grad_packed, grad_weights)
+        _backward_part(np.intp(part), parts, unit_parts, kept, a, b, step, nodes, upstream, grad_packed, grad_weights)

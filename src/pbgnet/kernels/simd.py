@@ -9,10 +9,13 @@ import operator
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
+
+from pbgnet.kernels.runtime import compiled
 
 _FEATURES = getattr(numba.config, "CPU_FEATURES", None)
 _FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
@@ -85,17 +88,52 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), generate
 
 
+def _folded(builder: Any, vector: Any, lanes: int) -> Any:
+    """Add its halves together, until so many lanes are left."""
+    while (half := vector.type.count // 2) >= lanes:
+        low, high = list(range(half)), list(range(half, 2 * half))
+        vector = builder.fadd(_shuffle(builder, vector, low), _shuffle(builder, vector, high))
+    return vector
+
+
 @intrinsic
 def lane_sum(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total, half = values[0], vector.lanes // 2
-        while half:
-            low, high = list(range(half)), list(range(half, 2 * half))
-            total = builder.fadd(_shuffle(builder, total, low), _shuffle(builder, total, high))
-            half //= 2
-        return builder.extract_element(total, ir.IntType(32)(0))
+        return builder.extract_element(_folded(builder, values[0], 1), ir.IntType(32)(0))
 
     return vector.dtype(vector), generate
+
+
+def _register_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    """The address and type of one register's worth of the array, which is a quarter of a vector."""
+    kind = ir.VectorType(context.get_value_type(array_type.dtype), Vector(array_type.dtype).lanes // 4)
+    return builder.bitcast(_address(context, builder, array_type, array, index), kind.as_pointer()), kind
+
+
+@intrinsic
+def add_folded(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add the vector's four registers to the register's worth that starts at element `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, kind = _register_address(context, builder, array, *values[:2])
+        total = builder.fadd(builder.load(address, align=1), _folded(builder, values[2], kind.count))
+        builder.store(total, address, align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), generate
+
+
+@intrinsic
+def take_sum(typing: Any, array: Any, index: Any) -> Any:
+    """The sum of what `add_folded` put there, which is then cleared."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, kind = _register_address(context, builder, array, *values)
+        total = _folded(builder, builder.load(address, align=1), 1)
+        builder.store(ir.Constant(kind, None), address, align=1)
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return array.dtype(array, types.intp), generate
 
 
 @intrinsic
@@ -111,10 +149,18 @@ def negated(typing: Any, vector: Any) -> Any:
     return vector(vector), lambda context, builder, signature, values: builder.fneg(values[0])
 
 
-def _define_operator(python_operator: Any, instruction: str) -> None:
+@compiled
+def aligned_zeros(like: np.ndarray, size: int) -> np.ndarray:
+    """A vector load that straddles two cache lines costs double."""
+    spare = np.zeros(size + VECTOR_BYTES, like.dtype)
+    start = (-np.intp(spare.ctypes.data) % 64) // spare.itemsize
+    return spare[start : start + size]
+
+
+def _define_operator(python_operator: Any, instruction: str, flags: tuple[str, ...] = ()) -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, signature, values: getattr(builder, instruction)(*values)
+        return a(a, b), lambda context, builder, signature, values: getattr(builder, instruction)(*values, flags=flags)
 
     @overload(python_operator)
     def _(a: Any, b: Any) -> Any:
@@ -126,4 +172,5 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+# Only gradients divide. These flags allow a reciprocal and a Newton step, which beat a 512-bit division but no other.
+_define_operator(operator.truediv, "fdiv", ("arcp", "ninf") if "+avx512f" in _FEATURES else ())

@@ -1,5 +1,6 @@
 """The predictors that run a whole distribution of networks, in torch."""
 
+import copy
 from abc import abstractmethod
 from typing import Any
 
@@ -67,8 +68,16 @@ class PriorsOwn(Deterministic):
 class Vote(NetworkPredictor):
     """Each row's networks are keyed by its values alone, so that its vote repeats in any batch."""
 
+    stops_when_decided = False
+
+    def for_classes(self) -> "Vote":
+        quicker = copy.copy(self)
+        quicker.stops_when_decided = True
+        return quicker
+
     def _scores(self, x: Tensor, identities: Any) -> Tensor:
-        return self.network.vote_shares(x, words(derive_key(self.seed, "vote"), row_digests(identities)))
+        keys = words(derive_key(self.seed, "vote"), row_digests(identities))
+        return self.network.vote_shares(x, keys, self.stops_when_decided)
 
 
 BY_NAME: dict[str, type[NetworkPredictor]] = {

@@ -65,6 +65,10 @@ class Predictor(ABC):
         """Like `classify`, where it does not matter which rows are unsure."""
         return self.classify(cells, identities)
 
+    def for_classes(self) -> "Predictor":
+        """One that gives the same classes, but may save work on the scores."""
+        return self
+
     @property
     def runs_backbone(self) -> bool:
         """Whether it runs the backbone itself, and so takes the rows before it as its cells."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from pbgnet.nn.noise import Noise, RowNoise, SharedNoise, TrainingNoise, no_nois
 from pbgnet.sample.keys import words
 
 VOTES = 51  # odd, so that two classes never tie
+# No vote is decided before half is counted, and most are soon after.
+_VOTES_BEFORE_A_LOOK = (26, 28, 31, 35, 41, VOTES)
 
 
 def _sign(values: Tensor) -> Tensor:
@@ -110,11 +113,25 @@ class GaussianNetwork(Network):
             for layer in self.stack
         )
 
-    def vote_shares(self, x: Tensor, row_keys: np.ndarray) -> Tensor:
-        """Each class's share of a vote among networks drawn from the row's key."""
-        draw, classes = self.sampler(x), max(2, self.outputs)
-        votes = [predicted(draw(RowNoise(words(row_keys, vote)))) for vote in range(VOTES)]
-        return functional.one_hot(torch.stack(votes), classes).sum(0).to(x.dtype) / VOTES
+    def vote_shares(self, x: Tensor, row_keys: np.ndarray, stop_when_decided: bool = False) -> Tensor:
+        """Each class's share of a vote among networks drawn from the row's key.
+
+        With `stop_when_decided`, a row's count ends once the votes that are left cannot change its winner.
+        """
+        ends = _VOTES_BEFORE_A_LOOK if stop_when_decided else (VOTES,)
+        counts = self._count_votes(x, row_keys, range(ends[0]))
+        for counted, end in pairwise(ends):
+            first, second = counts.topk(2).values.T
+            (rows,) = torch.where(first - second <= VOTES - counted)
+            if len(rows):
+                keys = row_keys[rows.cpu().numpy()]
+                counts[rows] += self._count_votes(x.index_select(0, rows), keys, range(counted, end))
+        return counts.to(x.dtype) / VOTES
+
+    def _count_votes(self, x: Tensor, row_keys: np.ndarray, voters: range) -> Tensor:
+        draw = self.sampler(x)
+        votes = [predicted(draw(RowNoise(words(row_keys, voter)))) for voter in voters]
+        return functional.one_hot(torch.stack(votes), max(2, self.outputs)).sum(0)
 
     def deterministic_scores(self, x: Tensor) -> Tensor:
         """The network at its mean weights."""

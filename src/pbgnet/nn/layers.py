@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from pbgnet.kernels import drawn_convolution
 
 
 class GaussianTensor(nn.Module):
@@ -166,6 +169,23 @@ class GaussianConv2d(GaussianLayer):
             len(x), -1, height, breadth
         )
         return output if bias is None else output + bias[:, :, None, None]
+
+    def has_kernel_for(self, x: Tensor) -> bool:
+        plain = x.is_cpu and x.dtype == self.weight.mean.dtype and x.dtype in (torch.float32, torch.float64)
+        return (
+            plain and self.groups == 1 and x.shape[1:-2] == self.weight.mean.shape[1:2] and not torch.is_grad_enabled()
+        )
+
+    def drawn_by_row(self, x: Tensor, keys: np.ndarray) -> Tensor:
+        """What `apply_weights` gives with each row's weights drawn from its key, by a faster kernel."""
+        mean, std = self.weight.mean.flatten(1), self.weight.log_std.exp().expand_as(self.weight.mean).flatten(1)
+        no_bias = mean.new_zeros(len(mean))
+        mean = torch.column_stack([mean, no_bias if self.bias is None else self.bias.mean])
+        std = torch.column_stack([std, no_bias if self.bias is None else no_bias + self.bias.log_std.exp()])
+        geometry = self._margins(), _pair(self.stride), _pair(self.dilation)
+        where = drawn_convolution.windows(x.shape[1:], self.weight.mean.shape[2:], *geometry)
+        images = x.detach().contiguous().numpy()
+        return torch.from_numpy(drawn_convolution.convolve(images, keys, mean.numpy(), std.numpy(), where))
 
     def _extents(self) -> list[int]:
         return [(k - 1) * d + 1 for k, d in zip(self.weight.mean.shape[2:], _pair(self.dilation), strict=True)]

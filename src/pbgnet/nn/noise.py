@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pbgnet.kernels import noise
-from pbgnet.nn.layers import GaussianLayer, GaussianLinear
+from pbgnet.nn.layers import GaussianConv2d, GaussianLayer, GaussianLinear
 from pbgnet.sample.keys import words
 
 Noise = Callable[[GaussianLayer, Tensor], Tensor]
@@ -55,6 +55,8 @@ class RowNoise:
     def __call__(self, layer: GaussianLayer, x: Tensor) -> Tensor:
         if isinstance(layer, GaussianLinear):
             return self.outputs(layer, *layer.moments(x))
+        if isinstance(layer, GaussianConv2d) and layer.has_kernel_for(x):
+            return layer.drawn_by_row(x, words(self.keys, layer.position))
         return layer.apply_weights(x, *layer.draw(self.normal(layer, layer.weight_count, x)))
 
 

@@ -63,16 +63,17 @@ def risk_and_gradients(
         plan = plan_from_arrays(_product(averages, a.T) + b, a, b, tol)
         if plan.nodes.max() > MAX_NODES:
             return None
-        sums.append((layer, unit_scale, (averages, a, b, plan)))
-        averages = numba_kernel.forward(averages, a, b, plan)
+        outputs, kept = numba_kernel.forward_and_keep(averages, a, b, plan)
+        sums.append((layer, unit_scale, (averages, a, b, plan, kept)))
+        averages = outputs
 
     upstream = ((0.5 - labels.numpy()[:, None]) / len(rows)).astype(rows.dtype)
     risk = 0.5 + float((upstream * averages).sum())
 
     by_means: list[Array] = []
     by_log_stds: list[Array] = []
-    for layer, unit_scale, (inputs, a, b, plan) in reversed(sums):
-        upstream, by_a, by_b = numba_kernel.backward(inputs, a, b, plan, upstream)
+    for layer, unit_scale, (inputs, a, b, plan, kept) in reversed(sums):
+        upstream, by_a, by_b = numba_kernel.backward(inputs, a, b, plan, upstream, kept)
         by_means[:0] = by_a * unit_scale[:, None], by_b * unit_scale
         if learned:
             by_spread = -((by_a * a).sum(1) + by_b * b) * unit_scale**2
