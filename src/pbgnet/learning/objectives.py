@@ -47,11 +47,15 @@ class LinearLoss(PenalisedLoss):
     """The Gibbs risk with L2, for a network whose variances are fixed."""
 
     def __init__(self, network: Network, generator: torch.Generator, weight_decay: float = 0.0) -> None:
-        self.network, self.generator, self.weight_decay = network, generator, weight_decay
+        self.risk_and_gradients, self.generator, self.weight_decay = (
+            network.gradient_function(),
+            generator,
+            weight_decay,
+        )
         self.states = [AdamState(parameter) for parameter in network.trained_parameters()]
 
     def _value_and_gradients(self, x: Tensor, labels: Tensor, done: float) -> tuple[float, Sequence[Tensor]]:
-        return self.network.risk_and_gradients(x, labels, self.generator)
+        return self.risk_and_gradients(x, labels, self.generator)
 
 
 class Bound:
@@ -81,6 +85,7 @@ class Bound:
         self.spread_parts = [part for part in self.parts if part.learns_variance]
         self.means = [AdamState(part.mean, part.prior_mean) for part in self.parts]
         self.spreads = [AdamState(part.log_std) for part in self.spread_parts]
+        self.risk_and_gradients = network.gradient_function()
         self.steps, self.risk = 0, 0.0
 
     def _reweight(self) -> None:
@@ -95,7 +100,7 @@ class Bound:
         self.kl_weight = 1 / (min(c, MOST_CATONI_C) * self.n)
 
     def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
-        risk, grads = self.network.risk_and_gradients(x, labels, self.generator)
+        risk, grads = self.risk_and_gradients(x, labels, self.generator)
         self.risk += (risk - self.risk) / min(self.steps + 1, _STEPS_BETWEEN_REWEIGHTING)
         if self.steps % _STEPS_BETWEEN_REWEIGHTING == 0:
             self._reweight()

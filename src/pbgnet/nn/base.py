@@ -14,6 +14,7 @@ from pbgnet.nn.noise import RowNoise, standard_normal
 from pbgnet.sample.keys import derive_key, words
 
 Sampler = Callable[[RowNoise], Tensor]
+GradientFunction = Callable[[Tensor, Tensor, torch.Generator], tuple[float, Sequence[Tensor]]]
 
 INITIAL_WEIGHTS = "initial weights"
 
@@ -61,6 +62,10 @@ class Network(nn.Module):
         """The mean of `training_risk`, and its gradient in each of `trained_parameters`."""
         risk = self.training_risk(x, labels, generator).mean()
         return risk.item(), torch.autograd.grad(risk, self.trained_parameters())
+
+    def gradient_function(self) -> GradientFunction:
+        """`risk_and_gradients`, for a run of steps in which the parameters change only in place."""
+        return self.risk_and_gradients
 
     def sampler(self, x: Tensor) -> Sampler:
         """A function that draws each row's scores from a network of its own. Draws share what work they can."""

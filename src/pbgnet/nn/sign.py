@@ -15,7 +15,7 @@ from pbgnet.kernels.layer_sum import METHODS, layer_sum
 from pbgnet.kernels.plan import error_bound
 from pbgnet.limits import MAX_DRAWN_WEIGHTS
 from pbgnet.nn import sign_gradients
-from pbgnet.nn.base import Network, Sampler, error_probability, signed, two_columns
+from pbgnet.nn.base import GradientFunction, Network, Sampler, error_probability, signed, two_columns
 from pbgnet.nn.layers import GaussianLayer, GaussianLinear, GaussianTensor
 from pbgnet.nn.noise import RowNoise, standard_normal
 
@@ -122,9 +122,19 @@ class SignNetwork(Network):
     def risk_and_gradients(
         self, x: Tensor, labels: Tensor, generator: torch.Generator
     ) -> tuple[float, Sequence[Tensor]]:
-        by_hand = self.sizes[-1] == 1 and self.method == "exact" and x.is_cpu and not x.is_sparse
-        found = sign_gradients.risk_and_gradients(self.stack, x, labels, _GRADIENT_TOLERANCE) if by_hand else None
-        return found or super().risk_and_gradients(x, labels, generator)
+        return self.gradient_function()(x, labels, generator)
+
+    def gradient_function(self) -> GradientFunction:
+        by_autograd = super().risk_and_gradients
+        if not (self.exact and self.method == "exact" and self.stack[0].weight.mean.is_cpu):
+            return by_autograd
+        layers = [sign_gradients.Layer.of(layer) for layer in self.stack]
+
+        def by_hand(x: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[float, Sequence[Tensor]]:
+            found = None if x.is_sparse else sign_gradients.risk_and_gradients(layers, x, labels, _GRADIENT_TOLERANCE)
+            return found or by_autograd(x, labels, generator)
+
+        return by_hand
 
     def sampler(self, x: Tensor) -> Sampler:
         *hidden, last = self.stack

@@ -18,33 +18,43 @@ from pbgnet.nn.layers import GaussianLayer
 Array = np.ndarray
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
+    """Views of a layer's parameters. They follow changes that are made in place."""
+
+    weight: Array
+    bias: Array
+    weight_log_std: Array
+    bias_log_std: Array
+
+    @classmethod
+    def of(cls, layer: GaussianLayer) -> "Layer":
+        weight, bias = layer.weight, layer.bias
+        assert bias is not None
+        return cls(*(each.detach().numpy() for each in (weight.mean, bias.mean, weight.log_std, bias.log_std)))
+
+
+class _Moments(NamedTuple):
     weight: Array
     bias: Array
     weight_variance: Array
     bias_variance: Array
 
-    @classmethod
-    def of(cls, layer: GaussianLayer) -> "_Layer":
-        weight, bias = layer.weight, layer.bias
-        assert bias is not None
-        with np.errstate(over="ignore"):
-            variances = np.exp(2 * weight.log_std.detach().numpy()), np.exp(2 * bias.log_std.detach().numpy())
-        return cls(weight.mean.detach().numpy(), bias.mean.detach().numpy(), *variances)
+
+def _moments(layers: list[Layer]) -> list[_Moments]:
+    with np.errstate(over="ignore"):
+        return [_Moments(k.weight, k.bias, np.exp(2 * k.weight_log_std), np.exp(2 * k.bias_log_std)) for k in layers]
 
 
 def _product(a: Array, b: Array) -> Array:
     return torch.mm(torch.from_numpy(a), torch.from_numpy(b)).numpy()
 
 
-def risk_and_gradients(
-    layers: list[GaussianLayer], x: Tensor, labels: Tensor, tol: float
-) -> tuple[float, list[Tensor]] | None:
+def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: float) -> tuple[float, list[Tensor]] | None:
     """The mean of (1 − yF(x))/2, and its gradients in the order of `Network.trained_parameters`.
 
     None if the weights are beyond the quadrature, which the general path then deals with.
     """
-    first, *rest = map(_Layer.of, layers)
+    first, *rest = _moments(layers)
     rows, learned = x.detach().numpy(), first.weight_variance.ndim > 0
     if learned:
         squares = rows * rows
@@ -67,7 +77,7 @@ def risk_and_gradients(
         sums.append((layer, unit_scale, (averages, a, b, plan, kept)))
         averages = outputs
 
-    upstream = ((0.5 - labels.numpy()[:, None]) / len(rows)).astype(rows.dtype)
+    upstream = np.array([[0.5 / len(rows)], [-0.5 / len(rows)]], rows.dtype)[labels.numpy()]
     risk = 0.5 + float((upstream * averages).sum())
 
     by_means: list[Array] = []
@@ -79,8 +89,8 @@ def risk_and_gradients(
             by_spread = -((by_a * a).sum(1) + by_b * b) * unit_scale**2
             by_log_stds[:0] = by_spread[:, None] * layer.weight_variance, by_spread * layer.bias_variance
 
-    # The clip keeps the exponential out of slow denormals.
-    by_sum = upstream * np.exp(-np.square(ratio.clip(-6, 6))) * (2 / math.sqrt(math.pi) * scale)
+    # The cap keeps the exponential out of slow denormals.
+    by_sum = upstream * np.exp(-np.minimum(ratio * ratio, 36)) * (2 / math.sqrt(math.pi) * scale)
     by_means[:0] = _product(by_sum.T, rows), by_sum.sum(0)
     if learned:
         by_spread = -2 * by_sum * ratio * scale
