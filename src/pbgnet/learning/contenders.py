@@ -24,9 +24,9 @@ _COMPONENTS = Style(rotate=True)
 _AS_THEY_ARE = Style("none")
 _BINNED = Style(bins=True, rotate=True)
 # Fixed hidden units are nearly linear, and their bends lie in faint components.
-_BENDS = Style("centered", rotate=True, flatten=0.5)
+_BENDS = Style("centered", rotate=True, flatten=0.4)
 # Where the columns move together, the classes may differ in what is left.
-_FAINT_COMPONENTS = Style(rotate=True, flatten=0.5)
+_EVENED_COMPONENTS = Style(rotate=True, flatten=0.3)
 # A table's two classes are often unequal, and shorter rows make a random prior's bias cheaper to move.
 _TWO_CLASS_ROW_NORM = 2.5
 
@@ -55,7 +55,7 @@ _MOST_NARROW_COLUMNS = 100
 # The fixed hidden units' outputs are held for all the rows, which at this many takes 150 MB.
 _MOST_ROWS_FOR_FIXED_HIDDEN = 50_000
 # With fewer, a bend costs more KL than it saves, and the candidate only costs δ.
-_FEWEST_ROWS_FOR_FIXED_HIDDEN = 1000
+_FEWEST_ROWS_FOR_FIXED_HIDDEN = 250
 # Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
 _MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
 
@@ -154,7 +154,7 @@ def _is_narrow_table(s: Settings, X: Any) -> bool:
 
 def _table_shapes(n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
     """On a table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
-    styles = [_COMPONENTS, _FAINT_COMPONENTS, _BINNED, _COLUMNS] + [_BENDS] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
+    styles = [_EVENED_COMPONENTS, _BINNED, _COLUMNS] + [_BENDS] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
     return [((), style._replace(row_norm=_TWO_CLASS_ROW_NORM) if outputs == 1 else style) for style in styles]
 
 
