@@ -63,6 +63,7 @@ class Style(NamedTuple):
         codes: Give a numeric column with few distinct values an indicator for each, as it may hold codes.
         flatten: Divide each component by this power of its spread, so that faint ones cost less KL to use.
         row_norm: A typical row's length, beside the constant 1 that the bias reads.
+        least_variance_kept: Many features are not rotated unless the leading components hold this share.
     """
 
     scaling: str = "range"
@@ -71,6 +72,7 @@ class Style(NamedTuple):
     codes: bool = False
     flatten: float = 0.0
     row_norm: float = _ROW_NORM
+    least_variance_kept: float = _LEAST_VARIANCE_KEPT
 
     def fit(self, prior: PriorSample) -> Encoder:
         row, most = prior.take(slice(1)), _MOST_FITTED_ROWS
@@ -127,7 +129,7 @@ def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style
         return replace(_stretched(encoder, 1 / spread), center=values.mean(0) / spread)
     encoder = replace(encoder, center=values.mean(0))
     values -= values.mean(0)
-    basis = _principal_axes(values) if style.rotate else None
+    basis = _principal_axes(values, style.least_variance_kept) if style.rotate else None
     if basis is not None and style.flatten:
         spread = (values @ basis).std(0)
         basis = basis * (spread + _FAINTEST_COMPONENT * spread.max() + 1e-100) ** -style.flatten
@@ -247,7 +249,7 @@ def _edges(ordered: np.ndarray) -> np.ndarray:
     return edges[np.append(True, np.diff(edges) > 1e-100)]
 
 
-def _principal_axes(centered: np.ndarray) -> np.ndarray | None:
+def _principal_axes(centered: np.ndarray, least_kept: float) -> np.ndarray | None:
     """All axes of a narrow table. Of a wide one the leading axes, if they hold most of unseen rows' variance."""
     if centered.shape[1] <= _MOST_ROTATED_WHOLE:
         return np.linalg.eigh(centered.T @ centered)[1][:, ::-1].copy()
@@ -260,4 +262,4 @@ def _principal_axes(centered: np.ndarray) -> np.ndarray | None:
 
     fitted, unseen = np.split(centered, [len(centered) * 4 // 5])
     kept = np.square(unseen @ leading(fitted)).sum()
-    return leading(centered) if kept > _LEAST_VARIANCE_KEPT * np.square(unseen).sum() else None
+    return leading(centered) if kept > least_kept * np.square(unseen).sum() else None

@@ -24,7 +24,7 @@ _COMPONENTS = Style(rotate=True)
 _AS_THEY_ARE = Style("none")
 _BINNED = Style(bins=True, rotate=True)
 # Fixed hidden units are nearly linear, and their bends lie in faint components.
-_BENDS = Style("centered", rotate=True, flatten=0.4)
+_BENDS = Style("centered", rotate=True, flatten=0.4, least_variance_kept=0.0)
 # Where the columns move together, the classes may differ in what is left.
 _EVENED_COMPONENTS = Style(rotate=True, flatten=0.3)
 # A table's two classes are often unequal, and shorter rows make a random prior's bias cheaper to move.

@@ -5,12 +5,14 @@ import math
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import Tensor
 
 from pbgnet.bounds import seeger_bound
 from pbgnet.kernels.noise import torch_generator
 from pbgnet.learning.loop import Length, Schedule, train
-from pbgnet.learning.objectives import Bound, LinearLoss
+from pbgnet.learning.objectives import Bound, LinearLoss, PenalisedLoss
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
+from pbgnet.learning.pretraining import log_loss, means
 from pbgnet.learning.rows import BoundRows
 from pbgnet.nn.base import Network
 from pbgnet.storage.header import Checkpoint
@@ -37,6 +39,11 @@ _DEEP_FROM_LEARNED = Length(epochs=10, fewest_steps=100, most_steps=600), 0.01
 # Early stopping ends it sooner. The rate is the family's.
 _ON_LINEAR_LOSS = Length(epochs=50, fewest_steps=400, most_steps=8000)
 
+# The convex start: its part of the steps, and its rate and L2 penalty in units of the prior's standard deviation.
+_CONVEX_PART, _CONVEX_RATE, _CONVEX_DECAY = 0.2, 1.0, 0.1
+# A margin of one standard deviation counts as these log-odds.
+_LOG_ODDS_OF_NOISE = 1.5
+
 
 @dataclass
 class Posterior:
@@ -59,6 +66,20 @@ def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float
         length, rate = _DEEP_FROM_LEARNED if deep else _LINEAR_FROM_LEARNED
     steps = length.steps(rows, batch_size, plan.epochs)
     return Schedule(math.ceil(steps * effort), batch_size, plan.learning_rate or rate)
+
+
+def start_from_convex_fit(network: Network, rows: BoundRows, schedule: Schedule, seed: int) -> None:
+    """Fit a linear model's means to the log loss. On the bound alone, it can give up a whole cluster for good."""
+    (layer,) = network.stack
+    std = math.exp(layer.weight.prior_log_std)
+
+    def loss(x: Tensor, labels: Tensor, done: float) -> Tensor:
+        mean, noise = layer.moments(x)
+        return log_loss(_LOG_ODDS_OF_NOISE * mean / noise.detach(), labels)
+
+    objective = PenalisedLoss(loss, means(network), _CONVEX_DECAY / (len(rows) * std**2))
+    steps = math.ceil(schedule.steps * _CONVEX_PART)
+    train(objective, rows, Schedule(steps, schedule.batch_size, _CONVEX_RATE * std), seed, "Finding a start")
 
 
 def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: int) -> Posterior:

@@ -16,7 +16,13 @@ from pbgnet.learning.jobs import run_jobs
 from pbgnet.learning.measurement import default_passes, measure
 from pbgnet.learning.objectives import RAMP, Bound
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
-from pbgnet.learning.posteriors import Posterior, schedule_for, train_on_bound, train_on_linear_loss
+from pbgnet.learning.posteriors import (
+    Posterior,
+    schedule_for,
+    start_from_convex_fit,
+    train_on_bound,
+    train_on_linear_loss,
+)
 from pbgnet.learning.priors import build_prior
 from pbgnet.learning.published import METHODS
 from pbgnet.learning.rows import BoundRows
@@ -153,6 +159,8 @@ def _try(
     if prior_plan.recipe in METHODS:
         options = [METHODS[prior_plan.recipe].train(network, rows, schedule, delta, seed)]
     else:
+        if prior_plan.source == "random" and len(network.stack) == 1:
+            start_from_convex_fit(network, rows, schedule, seed)
         generator = torch_generator(seed, "noise", rows.device)
         objective = Bound(
             network, rows.half.unit_count, delta, generator, ramp=RAMP if prior_plan.source == "random" else 0
