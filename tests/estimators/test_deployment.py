@@ -248,3 +248,10 @@ def test_a_noise_too_small_to_add_to_its_mean_earns_no_negative_density_ratio():
     model = GaussianNetClassifier((4,), prior="random", prior_scale=1e-18, deploy="network", learn_variance=False)
     c = model.set_params(learning_rate=1e-30, **QUICK).fit(X, y).certificate_
     assert c.claim().evidence.log_ratio == pytest.approx(c.kl, abs=1e-6)
+
+
+def test_a_sampled_risk_above_a_float32_backbone_pays_for_one_turned_term():
+    images = np.random.default_rng(0).random((60, 1, 8, 8))
+    model = GaussianNetClassifier((), prior="random", backbone="hog", epochs=1, passes=2, random_state=0)
+    evidence = model.fit(images, np.arange(60) % 2).certificate_.gibbs_claim.evidence
+    assert evidence.feature_error > 1 / evidence.terms

@@ -7,6 +7,7 @@ import pytest
 from pbgnet import PBGNetClassifier, load, refit, save
 from pbgnet.export import export_onnx
 from pbgnet.learning.fixed_hidden import FixedHiddenLayer
+from pbgnet.sample.sample import Sample
 from pbgnet.verify import verify
 
 SETTINGS = {"prior": "random", "epochs": 40, "random_state": 0}
@@ -58,3 +59,11 @@ def test_a_text_beside_it_and_a_transfer_from_it(tmp_path):
         model = PBGNetClassifier(**settings).fit(rows, labels)
         save(model, tmp_path / "m.pbg")
         assert model.score(rows, labels) > 0.85 and verify(tmp_path / "m.pbg", rows, labels).failures == []
+
+
+def test_its_bends_do_not_give_the_prior_rows_away():
+    X = np.random.default_rng(0).normal(size=(12, 3))
+    (layer,) = FixedHiddenLayer(0).fit(Sample(X, np.arange(12) % 2, np.arange(2)).split(0, 11)[0]).members
+    weight, bias = layer.arrays["layers.0.weight"][0], layer.arrays["layers.0.bias"][0]
+    at_rows = layer.encoder.transform(X) @ weight.T + bias
+    assert (np.abs(at_rows).min(0) < 1e-4).mean() < 0.05

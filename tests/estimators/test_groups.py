@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
+from pbgnet.learning import contenders
 from pbgnet.learning.ensemble.folds import Lesson
 from pbgnet.report import write_report
 from pbgnet.sample.sample import Sample
@@ -77,6 +78,22 @@ def test_more_rows_in_the_bound_groups_change_no_prior_and_no_bound():
     again = PBGNetClassifier(**QUICK).fit(X.iloc[rows], Y[rows], groups="patient")
     assert np.array_equal(again.predict_proba(X), model.predict_proba(X))
     assert again.certificate_.prediction_bound == pytest.approx(model.certificate_.prediction_bound)
+
+
+@pytest.mark.parametrize("fractions", [(None,), (0.2, 0.3)])
+def test_more_rows_in_the_bound_groups_change_no_candidate(monkeypatch, fractions):
+    monkeypatch.setattr(contenders, "_MOST_ROWS_FOR_FIXED_HIDDEN", 2 * len(Y))
+    settings = {"prior": "random", "candidates": [{"prior_fraction": each} for each in fractions], **QUICK}
+    model = PBGNetClassifier(**settings).fit(X, Y, groups="patient")
+    rows = np.r_[np.arange(len(Y)), np.tile(model.bound_rows_[-100:], 2 * len(Y) // 100)]
+    again = PBGNetClassifier(**settings).fit(X.iloc[rows], Y[rows], groups="patient")
+    assert [row.network for row in again.model_.fit.search] == [row.network for row in model.model_.fit.search]
+
+
+def test_one_splits_groups_may_not_decide_anothers_share():
+    model = PBGNetClassifier(candidates=[{"prior_fraction": 0.05}, {"prior_fraction": 0.1}], **QUICK)
+    with pytest.raises(InputError, match="one prior_fraction"):
+        model.fit(X, Y, groups="patient")
 
 
 def test_folds_keep_groups_whole():

@@ -67,6 +67,8 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     ours, theirs, no_data = (row["prediction_bound"] for row in rows)
     assert no_data > ours
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
+    display.save_ratio_plot(rows, tmp_path / "ratios.png")
+    assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_no_kind_of_claim_fails_more_often_than_delta_allows():

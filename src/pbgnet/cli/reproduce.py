@@ -18,7 +18,7 @@ def reproduce(
         list[str] | None,
         typer.Argument(
             metavar="[TASK]...",
-            help="Tasks, or the groups paper (the default), others, gaussian, cnn, transfer, tables, text.",
+            help="Tasks, or the groups paper (the default), records, others, gaussian, cnn, transfer, tables, text.",
         ),
     ] = None,
     data_dir: Annotated[
@@ -68,7 +68,9 @@ def reproduce(
         raise InputError("No task could run. Give --data-dir a folder with the data sets.")
     runner.write_json({"results": rows, "skipped": skipped}, out / "results.json")
     display.save_plot(rows, out / "results.png")
-    common.note(f"Wrote {out / 'results.json'} and {out / 'results.png'}.")
+    if display.rival_pairs(rows):
+        display.save_ratio_plot(rows, out / "by-hand.png")
+    common.note(f"Wrote {out / 'results.json'}, and the plots beside it.")
     if as_json:
         common.print_json({"results": rows, "skipped": skipped})
     else:

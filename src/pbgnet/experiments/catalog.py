@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -145,7 +145,6 @@ def _single_tasks() -> list[Experiment]:
     edges = _fixed(sign, hidden_layer_sizes=(), backbone="hog", deploy="network", **no_data)
     cnn = partial(_fixed, sign, backbone="cnn", prior_fraction=0.7)
     lotfi, viallard = "Lotfi et al. 2022", "Viallard et al. 2023"
-    ortiz = "Pérez-Ortiz et al. 2021"
     few_digits, few_shoes = _few_rows("mnist38", 3000), _few_rows("fashion57", 500)
     return [
         Experiment(
@@ -174,14 +173,12 @@ def _single_tasks() -> list[Experiment]:
             "dense, 32 ReLU units",
             digits,
             _fixed(gaussian, hidden_layer_sizes=(32,), epochs=50, **no_data),
-            published=_bound(0.3155, ortiz),
         ),
         Experiment(
             "mnist10-random",
             "Gaussian convolutions",
             digits,
             _fixed(gaussian, conv_channels=(8, 16), epochs=20, **no_data),
-            published=_bound(0.2165, ortiz),
         ),
         Experiment(
             "mnist10-random",
@@ -210,9 +207,7 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
         return single
     if task.endswith("-cnn") and _PAIR.fullmatch(task):
         base = task.removesuffix("-cnn")
-        row = Experiment(task, "CNN backbone", _named(base, images=True), _fixed(PBGNetClassifier, backbone="cnn"))
-        dense = paper.PUBLISHED.get(base)
-        return [replace(row, published=_bound(dense[3][2], "Letarte et al. 2019, dense")) if dense else row]
+        return [Experiment(task, "CNN backbone", _named(base, images=True), _fixed(PBGNetClassifier, backbone="cnn"))]
     if task in GROUPS["tables"]:
         rivals = {DEFAULT: _fixed(PBGNetClassifier), BY_HAND: _fixed(ByHand)}
         rivals["random prior"] = _fixed(PBGNetClassifier, prior="random")

@@ -35,15 +35,18 @@ def markdown_table(lines: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in ruled)
 
 
-def _comparison(rows: list[dict[str, Any]]) -> str:
+def rival_pairs(rows: list[dict[str, Any]]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """The default beside its rival, for the tasks that have both."""
     by_name = {(row["task"], row["model"]): row for row in rows}
-    pairs = [
+    return [
         (row, by_name[task, BY_HAND])
         for (task, name), row in by_name.items()
         if name == DEFAULT and (task, BY_HAND) in by_name
     ]
-    if not pairs:
+
+
+def _comparison(rows: list[dict[str, Any]]) -> str:
+    if not (pairs := rival_pairs(rows)):
         return ""
     lines = [["Task", "Default", "By hand", "Ratio", "Default, s", "By hand, s"]]
     ratios = [ours["prediction_bound"] / theirs["prediction_bound"] for ours, theirs in pairs]
@@ -85,3 +88,17 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
     figure.legend(loc="outside upper center", ncols=3, fontsize=8, frameon=False)
     with atomic_write(path) as stream:
         figure.savefig(stream, format="png", dpi=130)
+
+
+def save_ratio_plot(rows: list[dict[str, Any]], path: Path) -> None:
+    """The default's bound over its rival's, for each task."""
+    ratios = sorted((a["prediction_bound"] / b["prediction_bound"], a["task"]) for a, b in rival_pairs(rows))
+    figure = Figure(figsize=(6, 1 + 0.22 * len(ratios)), layout="constrained")
+    ax = figure.subplots()
+    colors = ["#2e7d4f" if ratio < 1 else "#b4531a" for ratio, _ in ratios]
+    ax.barh([task for _, task in ratios], [ratio - 1 for ratio, _ in ratios], left=1, color=colors)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.invert_yaxis()
+    ax.set_xlabel("the default's bound over the one made by hand")
+    with atomic_write(path) as stream:
+        figure.savefig(stream, format="png", dpi=110)

@@ -132,7 +132,7 @@ def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style
     basis = _principal_axes(values, style.least_variance_kept) if style.rotate else None
     if basis is not None and style.flatten:
         spread = (values @ basis).std(0)
-        basis = basis * (spread + _FAINTEST_COMPONENT * spread.max() + 1e-100) ** -style.flatten
+        basis = basis * (spread / (spread.max() or 1) + _FAINTEST_COMPONENT) ** -style.flatten
         values = values @ basis
     return replace(encoder, basis=basis, scale=_scale_to_norm(values, len(values)) * (style.row_norm / _ROW_NORM))
 

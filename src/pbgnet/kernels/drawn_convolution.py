@@ -47,6 +47,8 @@ def convolve(images: Array, keys: Array, mean: Array, std: Array, where: Windows
 
     A key's stream gives every channel's weights in order, and then the biases.
     """
+    if len(keys) != len(images) or where.corners.size == 0:
+        raise ValueError("Each image needs one key, and must be no smaller than the kernel.")
     output = np.empty((len(images), len(mean), where.corners.size), images.dtype)
     rows, positions = (
         images.reshape(len(images), len(where.pixels)),

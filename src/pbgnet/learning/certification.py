@@ -73,7 +73,8 @@ def certify_winner(
     weights = Weights(plan.architecture, winner.posterior.network)
     seed = frozen_seed(run.seed, weights, data.features, run.fingerprint, len(data.prior_rows))
     measured = measure(winner.posterior.network, data.bound_rows, seed, budget.passes)
-    measured = replace(measured, feature_error=_BACKBONE_ERROR if data.features.rough else 0.0)
+    if data.features.rough:  # rounding may also turn one sampled term, which among few counts for more
+        measured = replace(measured, feature_error=_BACKBONE_ERROR + (1 / measured.terms if measured.terms else 0))
 
     options = []
     if built is not None and built[0].data.features.steps == data.features.steps:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from scipy import sparse
 
+from pbgnet.errors import InputError
 from pbgnet.families import Architecture
 from pbgnet.features.styles import Style
 from pbgnet.learning.plans import PosteriorPlan, PriorPlan
@@ -108,7 +109,13 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
 
 def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) -> Iterator[tuple[PriorPlan, Prepared]]:
     n, table = preparer.sample.unit_count, isinstance(preparer.sample.X, pd.DataFrame)
-    count = preparer.sample.rows_in(preparer.seed, prior_row_count(s, n, table))
+    units = prior_row_count(s, n, table)
+    count = preparer.sample.rows_in(preparer.seed, units)
+    if not may_prune and preparer.sample.groups is not None and s.blends(table) and not s.blends(table, units):
+        raise InputError(
+            f"A candidate has only {units} prior groups, so their sizes would decide how many priors share δ. Give all "
+            "the candidates one prior_fraction, or name their hidden_layer_sizes."
+        )
     if s.blends(table, count):
         data = preparer.prepare(s, count, _AS_THEY_ARE)
         record = data.features.backbone.record()
@@ -117,7 +124,11 @@ def _own_priors(s: Settings, preparer: Preparer, outputs: int, may_prune: bool) 
         yield PriorPlan(head, "learned", s.prior_scale, members=tuple(m.outputs for m in record.members)), data
         return
     shapes = _shapes(s, count, n, outputs)
-    if len(shapes) > 1 and s.prior == "random" and _is_narrow_table(s, preparer.sample.X):
+    # With groups, the total of the rows depends on the bound groups, so it is estimated from the prior rows.
+    rows: float = n
+    if preparer.sample.groups is not None:
+        rows = n * count / max(1, units) if may_prune else math.inf
+    if len(shapes) > 1 and s.prior == "random" and _is_narrow_table(s, preparer.sample.X, rows):
         shapes = _table_shapes(n, outputs)
     for hidden, style in shapes:
         data = preparer.prepare(s, count, style, fixed_hidden=style.scaling == _BENDS.scaling)
@@ -147,9 +158,9 @@ def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[tuple[tu
     return [((), _COMPONENTS), ((), _BINNED), ((), _COLUMNS), ((width,), _COMPONENTS)]
 
 
-def _is_narrow_table(s: Settings, X: Any) -> bool:
+def _is_narrow_table(s: Settings, X: Any, rows: float) -> bool:
     plain = s.backbone is None and s.preprocessor == "auto" and not sparse.issparse(X)
-    return plain and X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS and len(X) <= _MOST_ROWS_FOR_FIXED_HIDDEN
+    return plain and X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS and rows <= _MOST_ROWS_FOR_FIXED_HIDDEN
 
 
 def _table_shapes(n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:

@@ -17,7 +17,7 @@ _UNITS = 384
 
 @dataclass(frozen=True)
 class FixedHiddenLayer:
-    """The recipe: ReLU units in random directions, each of which bends at a prior row. It reads no label, nor text."""
+    """The recipe: ReLU units in random directions, which bend where the prior rows lie. It reads no label, nor text."""
 
     seed: int
 
@@ -28,6 +28,8 @@ class FixedHiddenLayer:
         encoder = fit_encoder(cells, prior.categories, Style())
         rows, rng = encoder.transform(cells), np.random.default_rng(derive_key(self.seed, "fixed hidden layer"))
         weight = rng.standard_normal((_UNITS, rows.shape[1]), np.float32)
-        bias = -(weight * rows[np.arange(_UNITS) % len(rows)]).sum(1)
+        # Only a mean and a spread go in. From bends at the rows themselves, a model file would give the rows away.
+        sums = rows @ weight.T
+        bias = (sums.std(0) * rng.standard_normal(_UNITS) - sums.mean(0)).astype(np.float32)
         record = NetworksRecord("fixed hidden units", (rows.shape[1], _UNITS), copies=1, cut=True)
         return Ensemble((Member(record, encoder, {"layers.0.weight": weight[None], "layers.0.bias": bias[None]}),))
