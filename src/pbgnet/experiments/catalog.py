@@ -143,7 +143,7 @@ def _single_tasks() -> list[Experiment]:
     )
     no_data: dict[str, Any] = {"prior": "random", "preprocessor": None}
     edges = _fixed(sign, hidden_layer_sizes=(), backbone="hog", deploy="network", **no_data)
-    cnn = partial(_fixed, sign, backbone="cnn", prior_fraction=0.7)
+    cnn = _fixed(sign, backbone="cnn", prior_fraction=0.7, prior_epochs=25)
     lotfi, viallard = "Lotfi et al. 2022", "Viallard et al. 2023"
     few_digits, few_shoes = _few_rows("mnist38", 3000), _few_rows("fashion57", 500)
     return [
@@ -190,10 +190,8 @@ def _single_tasks() -> list[Experiment]:
         Experiment("fashion10-cnn", "CNN backbone", clothes, _fixed(sign, backbone="cnn")),
         Experiment("mnist10-no-data", "fixed edge filters", digits, edges, published=_record(0.116, lotfi)),
         Experiment("fashion10-no-data", "fixed edge filters", clothes, edges, published=_record(0.328, lotfi)),
-        Experiment("mnist10-learned", "CNN backbone", digits, cnn(prior_epochs=40), published=_record(0.011, viallard)),
-        Experiment(
-            "fashion10-learned", "CNN backbone", clothes, cnn(prior_epochs=25), published=_record(0.102, viallard)
-        ),
+        Experiment("mnist10-learned", "CNN backbone", digits, cnn, published=_record(0.011, viallard)),
+        Experiment("fashion10-learned", "CNN backbone", clothes, cnn, published=_record(0.102, viallard)),
         *_defaults("transfer-prior", few_digits, 1),
         Experiment("transfer-prior", "prior from other digits", few_digits, _from_other_digits),
         *_defaults("transfer-backbone", few_shoes, 1),
