@@ -1,7 +1,5 @@
 """The quadrature on a CPU, forward and backward, with rows as the vector lanes."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import prange
 
@@ -28,12 +26,9 @@ _FACTORS_WORTH_A_THREAD = 100_000
 _MOST_KEPT_BYTES = 1 << 26
 
 
-class Kept(NamedTuple):
-    """What a forward pass leaves."""
-
-    packed: Array
-    products: Array  # each node's real and imaginary vector for each block; empty if they were not kept
-    first_nodes: Array  # how many nodes the units before each have
+# What a forward pass leaves: the packed rows; each node's real and imaginary vector for each block, or nothing; and
+# how many nodes the units before each have. Numba passes a plain tuple faster than a named one.
+Kept = tuple[Array, Array, Array]
 
 
 def forward(mean: Array, a: Array, b: Array, plan: Plan) -> Array:
@@ -43,7 +38,7 @@ def forward(mean: Array, a: Array, b: Array, plan: Plan) -> Array:
 def forward_and_keep(mean: Array, a: Array, b: Array, plan: Plan, keep: bool = True) -> tuple[Array, Kept]:
     """The sums, and what spares `backward` from repeating this work."""
     kept, sums, work = _prepare(mean, plan.rows, plan.nodes, _MOST_KEPT_BYTES if keep else 0)
-    parts, unit_parts = _divide(len(kept.packed), len(a), work)
+    parts, unit_parts = _divide(len(kept[0]), len(a), work)
     run_parts(_forward_part, _forward_parts, parts, unit_parts, kept, a, b, plan.step, plan.nodes, sums)
     return gather_outputs(sums, plan.rows, plan.settled), kept
 
@@ -52,7 +47,7 @@ def backward(
     mean: Array, a: Array, b: Array, plan: Plan, grad: Array, kept: Kept | None = None
 ) -> tuple[Array, Array, Array]:
     kept = kept or _prepare(mean, plan.rows, plan.nodes, 0)[0]
-    packed, upstream = kept.packed, pack(grad * (plan.settled == 0), plan.rows, 1)
+    packed, upstream = kept[0], pack(grad * (plan.settled == 0), plan.rows, 1)
     parts, unit_parts = _divide(len(packed), len(a), packed.size * int(plan.nodes.sum()))
     # Each part adds into a slice of its own, so the result does not depend on how threads are scheduled.
     grad_packed = aligned_zeros(packed, unit_parts * packed.size).reshape(unit_parts, *packed.shape)
@@ -84,7 +79,7 @@ def _prepare(mean: Array, rows: Array, nodes: Array, most_bytes: int) -> tuple[K
     size = 2 * total * blocks * lanes
     products = np.empty(size if size * mean.itemsize <= most_bytes else 0, mean.dtype)
     sums = aligned_zeros(mean, blocks * len(nodes) * lanes).reshape((blocks, len(nodes), lanes))
-    return Kept(packed, products, first_nodes), sums, total * packed.size
+    return (packed, products, first_nodes), sums, total * packed.size
 
 
 @compiled
@@ -95,8 +90,9 @@ def _blocks_of(part: int, parts: int, unit_parts: int, blocks: int) -> tuple[int
 
 def _kept_at(kept: Kept, j: int, first: int, count: int, block: int) -> int:
     """Where the products of a tile's nodes start, for one block."""
-    blocks, _, lanes = kept.packed.shape
-    return 2 * lanes * ((kept.first_nodes[j] + first) * blocks + block * count)
+    packed, _, first_nodes = kept
+    blocks, _, lanes = packed.shape
+    return 2 * lanes * ((first_nodes[j] + first) * blocks + block * count)
 
 
 _kept_at = compiled(_kept_at, inline="always")

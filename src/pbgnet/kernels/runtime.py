@@ -69,11 +69,14 @@ def run_parts(one_part: Any, all_parts: Any, parts: int, *arguments: Any) -> Non
         one_part(0, 1, *arguments)
         return
     layer = _layer or _start_threads()
-    before = numba.get_num_threads()
-    numba.set_num_threads(thread_count())
+    # Setting the number takes as long as a small job's start does.
+    before, wanted = numba.get_num_threads(), thread_count()
+    if wanted != before:
+        numba.set_num_threads(wanted)
     try:
         # Numba's fallback layer aborts the process if two threads enter it at once.
         with _launch_lock if layer == "workqueue" else nullcontext():
             all_parts(parts, *arguments)
     finally:
-        numba.set_num_threads(before)
+        if wanted != before:
+            numba.set_num_threads(before)
