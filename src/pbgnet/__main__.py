@@ -1,3 +1,3 @@
-from pbgnet.cli import main
+from pbgnet.cli import program
 
-main()
+program()

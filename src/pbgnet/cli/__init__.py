@@ -1,5 +1,6 @@
 """The `pbgnet` command. Each subcommand imports its heavy dependencies only when it runs."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -49,6 +50,15 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input exits with 2 and one message."""
     with forgiving_streams():
         _run(arguments)
+
+
+def program() -> None:
+    """`main`, as a process of its own. Collecting garbage during its imports and at its exit would only slow it."""
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def _run(arguments: list[str] | None) -> None:

@@ -5,14 +5,14 @@ then has few weights to narrow, and pays less KL. An isotropic prior is the same
 """
 
 import numpy as np
-from scipy import fft
 
 from pbgnet.storage.layout import HOG_DIRECTIONS, HOG_GRID
 
 
 def wave_basis() -> np.ndarray:
     """(waves, bins), orthonormal."""
-    cosines = fft.dct(np.eye(HOG_GRID), norm="ortho", axis=0)
-    circle = fft.rfft(np.eye(HOG_DIRECTIONS), axis=0)
+    cosines = np.cos(np.pi * np.outer(np.arange(HOG_GRID), np.arange(HOG_GRID) + 0.5) / HOG_GRID)
+    circle = np.fft.rfft(np.eye(HOG_DIRECTIONS), axis=0)
     around = np.concatenate([circle.real, -circle.imag[1:-1]])
-    return np.kron(around / np.linalg.norm(around, axis=1, keepdims=True), np.kron(cosines, cosines))
+    waves = np.kron(around, np.kron(cosines, cosines))
+    return waves / np.linalg.norm(waves, axis=1, keepdims=True)

@@ -19,6 +19,7 @@ from pbgnet.storage.members import VOTE_FLOOR, AnyMember, ForestRecord, Networks
 from pbgnet.storage.steps import EnsembleRecord
 
 _NUMBERS_AT_ONCE = 1 << 18  # small enough for a processor's cache
+_WALKS_AT_ONCE = 1 << 15  # likewise, for pairs of a row and a tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +36,28 @@ class Forest(Layer):
     outputs: int
 
     def __call__(self, x: Array) -> Array:
-        rows, cells = len(x), x.astype(np.float32).ravel()
-        # Tree by tree, so that neighbours read the same nodes.
-        node, row = np.repeat(self.roots, rows), np.tile(np.arange(rows, dtype=np.int32), len(self.roots))
-        sums = np.zeros(rows * self.outputs)
-        while len(node):
-            feature, value = self.feature.take(node), self.value.take(node)
-            if len(leaves := np.flatnonzero(feature < 0)):
-                sums += np.bincount(row[leaves] * self.outputs + ~feature[leaves], value[leaves], len(sums))
-                splits = np.flatnonzero(feature >= 0)
-                node, row, feature, value = (each.take(splits) for each in (node, row, feature, value))
-            node = np.where(cells.take(row * x.shape[1] + feature) <= value, node + 1, self.right.take(node))
+        (rows, width), cells = x.shape, x.astype(np.float32).ravel()
+        sums, trees = np.zeros(rows * self.outputs), max(1, _WALKS_AT_ONCE // max(1, rows))
+        for first in range(0, len(self.roots), trees):
+            roots = self.roots[first : first + trees].astype(np.intp)
+            leaf, start = self._walk(np.repeat(roots, rows), np.tile(np.arange(rows) * width, len(roots)), cells)
+            sums += np.bincount(start // width * self.outputs + ~self.feature[leaf], self.value[leaf], len(sums))
         return sums.reshape(rows, self.outputs)
+
+    def _walk(self, node: Array, start: Array, cells: Array) -> tuple[Array, Array]:
+        """Take each row, whose cells begin at `start`, from its `node` to a leaf. They arrive in another order."""
+        leaves, starts = [node[:0]], [start[:0]]
+        while len(node):
+            feature = self.feature.take(node)
+            if (arrived := feature < 0).any():
+                done, splits = np.flatnonzero(arrived), np.flatnonzero(~arrived)
+                leaves.append(node.take(done))
+                starts.append(start.take(done))
+                node, start, feature = node.take(splits), start.take(splits), feature.take(splits)
+            right = self.right.take(node)
+            # Arithmetic, since `np.where` is slow on a condition that cannot be foreseen.
+            node = right + (cells.take(start + feature) <= self.value.take(node)) * (node + 1 - right)
+        return np.concatenate(leaves), np.concatenate(starts)
 
     @cached_property
     def _rounding(self) -> float:
