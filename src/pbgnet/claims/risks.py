@@ -153,9 +153,13 @@ def confusion(outcomes: Outcomes) -> tuple[tuple[int, int, int], ...]:
     return tuple(zip((pairs // width).tolist(), (pairs % width).tolist(), rows.tolist(), strict=True))
 
 
+def group_shares(groups: np.ndarray) -> np.ndarray:
+    """Each row's share of its group."""
+    return 1 / np.bincount(groups)[groups]
+
+
 def baseline_risk(labels: np.ndarray, groups: np.ndarray | None) -> float:
     """The error of always guessing the commonest class."""
     if groups is None:
         return 1 - int(np.bincount(labels).max()) / len(labels)
-    sizes = np.bincount(groups)
-    return max(0.0, 1 - float(np.bincount(labels, 1 / sizes[groups]).max()) / int(np.count_nonzero(sizes)))
+    return max(0.0, 1 - float(np.bincount(labels, group_shares(groups)).max()) / len(np.unique(groups)))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils import data
 
 from pbgnet import notices, progress
+from pbgnet.claims.risks import group_shares
 from pbgnet.custom.calls import Inputs, Take, leaves, split_batch
 from pbgnet.custom.outputs import class_indices
 from pbgnet.errors import InputError, VoidCertificateError
@@ -75,7 +76,7 @@ class BoundRows:
     @property
     def shares(self) -> np.ndarray:
         """Each row's weight: one, or its share of its group."""
-        return np.ones(self.n) if self.groups is None else 1 / np.bincount(self.groups)[self.groups]
+        return np.ones(self.n) if self.groups is None else group_shares(self.groups)
 
     def take(self, positions: np.ndarray) -> tuple[Inputs, Tensor]:
         if type(self.dataset) is data.TensorDataset and self.collate is data.default_collate:

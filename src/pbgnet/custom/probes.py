@@ -29,8 +29,8 @@ _OTHER_DRAWS = 4
 PROBE_KEY = derive_key(0, "probe")
 
 
-def probed_rows(rows: int) -> np.ndarray:
-    return np.linspace(0, rows - 1, min(rows, _PROBED_ROWS)).round().astype(int)
+def probed_rows(rows: int, most: int = _PROBED_ROWS) -> np.ndarray:
+    return np.linspace(0, rows - 1, min(rows, most)).round().astype(int)
 
 
 def settle_call(
@@ -98,15 +98,16 @@ def _first_scores(runner: Runner, arguments: Arguments, take: Take, probe: np.nd
 def _keeps_state(runner: Runner, take: Take, probe: np.ndarray) -> bool:
     """Whether a network that has run with other weights scores otherwise than a new one."""
     found = []
-    for runner.rebuilds, key in ((False, PROBE_KEY ^ 1), (True, PROBE_KEY ^ 1)):
-        runner.load(key)
+    for rebuilds in (False, True):
+        runner.rebuilds = rebuilds
+        runner.load(PROBE_KEY ^ 1)
         found.append(runner.scores(take, probe).nan_to_num())
     runner.load(PROBE_KEY)
     return not torch.equal(*found)
 
 
 def _check_rows_stay_apart(runner: Runner, take: Take, probe: np.ndarray, together: Tensor) -> None:
-    tried = np.linspace(0, len(probe) - 1, min(len(probe), _ROWS_TRIED_ALONE)).round().astype(int)
+    tried = probed_rows(len(probe), _ROWS_TRIED_ALONE)
     alone = torch.cat([runner.scores(take, probe[[k]]) for k in tried])
     if not _agree(together[tried], alone):
         raise VoidCertificateError(

@@ -14,7 +14,7 @@ from pbgnet.custom.runner import Runner, at_least_two
 from pbgnet.custom.twins import twins_of
 from pbgnet.errors import VoidCertificateError
 from pbgnet.nn.evaluation import float64_device, frozen
-from pbgnet.nn.layers import GaussianConv2d, GaussianLayer, GaussianLinear
+from pbgnet.nn.layers import GaussianLayer, GaussianLinear, weights_drawn_by_row
 from pbgnet.nn.noise import RowNoise
 from pbgnet.sample.keys import words
 
@@ -53,7 +53,7 @@ class RowRunner:
             layer.forward = partial(self._run_layer, frozen(twin, self.runner.device))
             for name, values in list(layer.named_parameters(recurse=False)):
                 layer._parameters[name] = torch.zeros_like(values).as_subclass(_Unreadable)
-        self.batch_size = max(4, min(512, _NUMBERS_AT_ONCE // max(1, _drawn_weights(twins))))
+        self.batch_size = max(4, min(512, _NUMBERS_AT_ONCE // max(1, weights_drawn_by_row(twins.values()))))
 
     def scores(self, take: Take, positions: np.ndarray, keys: np.ndarray) -> Tensor:
         """Each row's scores, from the network that its key draws."""
@@ -68,16 +68,12 @@ class RowRunner:
         return self._noise(twin, input.double())
 
 
-def _drawn_weights(twins: dict[str, GaussianLayer]) -> int:
-    return sum(twin.weight_count for twin in twins.values() if isinstance(twin, GaussianConv2d))
-
-
 def row_runner(runner: Runner, take: Take, rows: int) -> RowRunner | None:
     """None unless each row uses each Gaussian weight in one place only, so that it can have weights of its own."""
     twins = twins_of(runner.model)
     own_forward = any("forward" in vars(runner.network.get_submodule(path)) for path in twins)
     covered = sum(twin.weight_count for twin in twins.values()) == runner.coordinates
-    if own_forward or not covered or _drawn_weights(twins) > _MOST_WEIGHTS_A_ROW:
+    if own_forward or not covered or weights_drawn_by_row(twins.values()) > _MOST_WEIGHTS_A_ROW:
         return None
     by_row, probe = RowRunner(runner, twins), np.arange(min(rows, 3))
     try:

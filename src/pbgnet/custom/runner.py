@@ -72,10 +72,7 @@ class Runner:
             coordinates = log_std.exp().mul_(normal).add_(mean)
             self.weights[name].copy_(part.values(coordinates))
             if with_ratio:
-                prior_log_std = part.prior_log_std.cpu().double()
-                # Not from the coordinates themselves, in which a large mean can swallow a small noise.
-                under_prior = (mean.double() - part.prior_mean.cpu() + log_std.exp() * normal) / prior_log_std.exp()
-                log_ratio += float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
+                log_ratio += part.log_ratio(normal)
         return log_ratio
 
     def raw_scores(self, inputs: Inputs, rows: int | None = None, module: nn.Module | None = None) -> Tensor:

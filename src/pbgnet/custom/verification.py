@@ -14,7 +14,7 @@ from pbgnet.bounds.theorems import ROUNDING, DrawTerms
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import list_questions
-from pbgnet.claims.risks import Outcomes, Tally, confusion
+from pbgnet.claims.risks import Tally
 from pbgnet.custom import gibbs, network
 from pbgnet.custom.handover import Saved, conversion_for, load
 from pbgnet.custom.preparation import Prepared, prepare
@@ -22,8 +22,8 @@ from pbgnet.custom.record import check_frozen
 from pbgnet.custom.state import differences, digest
 from pbgnet.storage.module_file import Run
 from pbgnet.verify.arithmetic import kl_inverse, seeger
-from pbgnet.verify.risks import CHANGED
-from pbgnet.verify.theorems import BOUND_TOLERANCE, claim_name
+from pbgnet.verify.risks import CHANGED, check_confusion
+from pbgnet.verify.theorems import BOUND_TOLERANCE, VOTE_FACTOR, claim_name
 from pbgnet.verify.verdict import Check, Verdict, compare, no_less
 
 # The checker takes fewer rows for near-ties than the author did, so that its count is never the larger.
@@ -101,7 +101,7 @@ def _check_gibbs(c: bounds.Certificate, prepared: Prepared) -> list[Check]:
         no_less("empirical risk", c.empirical_risk, found.risk, 1.0, CHANGED, ROUNDING),
         no_less("risk ceiling", c.risk_ceiling, ceiling, BOUND_TOLERANCE, _UNFOLLOWED),
         no_less("bound", c.bound, bound, BOUND_TOLERANCE, _UNFOLLOWED),
-        no_less("prediction bound", c.prediction_bound, min(1.0, 1.55 * bound), BOUND_TOLERANCE, _UNFOLLOWED),
+        no_less("prediction bound", c.prediction_bound, min(1.0, VOTE_FACTOR * bound), BOUND_TOLERANCE, _UNFOLLOWED),
     ]
 
 
@@ -125,7 +125,7 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
             "draw", draw.number, f"below {first.draws}", draw.number < first.draws, note="Not all draws are paid for."
         ),
         no_less("log ratio", first.log_ratio, draw.log_ratio, paid / 2, note, paid / 2),
-        _check_confusion(run, draw.outcomes, first.near_ties),
+        check_confusion(run.confusion, draw.outcomes, first.near_ties),
     ]
     terms, due, labels = DrawTerms(c.delta, c.priors, draws=first.draws), [], list(range(prepared.classes))
     for claim, question in zip(c.claims, list_questions(labels, drawn=True), strict=False):
@@ -141,9 +141,3 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
             no_less(f"{name} bound", claim.bound, bound, BOUND_TOLERANCE, _UNFOLLOWED),
         ]
     return [*checks, _same_claims(c, due)]
-
-
-def _check_confusion(run: Run, outcomes: Outcomes, near_ties: int) -> Check:
-    recorded, found = ({cell[:2]: cell[2] for cell in cells} for cells in (run.confusion, confusion(outcomes)))
-    misplaced = sum(abs(recorded.get(pair, 0) - found.get(pair, 0)) for pair in recorded.keys() | found.keys())
-    return compare("rows misplaced in the confusion matrix", misplaced, 0, 2 * near_ties, CHANGED)

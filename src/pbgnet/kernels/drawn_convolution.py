@@ -3,6 +3,7 @@
 One row's weights are drawn and used while they are in the cache. In torch, they would all go through memory.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ class Windows(NamedTuple):
     size: int
 
 
+@lru_cache(maxsize=32)  # every draw of every batch asks again
 def windows(
     image: tuple[int, ...],
     kernel: tuple[int, ...],

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pbgnet import progress
 from pbgnet.bounds import Measurement
-from pbgnet.claims.risks import ERROR, baseline_risk
+from pbgnet.claims.risks import ERROR, baseline_risk, group_shares
 from pbgnet.learning.rows import BoundRows, Rows
 from pbgnet.model.model import Model
 from pbgnet.nn.base import Network, predicted
@@ -76,7 +76,7 @@ def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = N
 
 def unit_shares(half: Half) -> np.ndarray:
     """Each row's weight: one, or its share of its group."""
-    return 1 / np.bincount(ranks := half.ranks)[ranks]
+    return group_shares(half.ranks)
 
 
 def _expected_losses(average: Tensor, labels: Tensor) -> Tensor:

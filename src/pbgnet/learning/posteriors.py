@@ -39,8 +39,12 @@ _DEEP_FROM_LEARNED = Length(epochs=10, fewest_steps=100, most_steps=600), 0.01
 # Early stopping ends it sooner. The rate is the family's.
 _ON_LINEAR_LOSS = Length(epochs=50, fewest_steps=400, most_steps=8000)
 
-# The convex start: its part of the steps, and its rate and L2 penalty in units of the prior's standard deviation.
-_CONVEX_PART, _CONVEX_RATE, _CONVEX_DECAY = 0.2, 1.0, 0.1
+# The convex start only has to find the right basin, so it gets this part of the steps,
+_CONVEX_PART = 0.2
+# a high rate, in units of the prior's standard deviation,
+_CONVEX_RATE = 1.0
+# and a tenth of the prior's pull.
+_CONVEX_DECAY = 0.1
 # A margin of one standard deviation counts as these log-odds.
 _LOG_ODDS_OF_NOISE = 1.5
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pbgnet.nn.base import Network
 from pbgnet.nn.building import Module
-from pbgnet.nn.layers import GaussianConv2d
+from pbgnet.nn.layers import weights_drawn_by_row
 from pbgnet.sample.rows import slices
 
 _NUMBERS_AT_ONCE = 1 << 21  # 16 MB for each working array in float64
@@ -34,8 +34,7 @@ def batch_slices(rows: int, breadth: int) -> list[slice]:
 
 def working_breadth(network: Network) -> int:
     """About how many working numbers a row takes."""
-    drawn = (layer.weight_count for layer in network.stack if isinstance(layer, GaussianConv2d))
-    return 2 * (sum(drawn) + sum(len(layer.weight.mean) for layer in network.stack))
+    return 2 * (weights_drawn_by_row(network.stack) + sum(len(layer.weight.mean) for layer in network.stack))
 
 
 def torch_matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:

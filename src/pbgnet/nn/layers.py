@@ -1,7 +1,7 @@
 """Layers whose weights are Gaussian, and that know their KL to a prior."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +57,14 @@ class GaussianTensor(nn.Module):
     def draw(self, normal: Tensor) -> Tensor:
         """Real weights, from standard normal numbers."""
         return self.mean + self.log_std.exp() * normal
+
+    @torch.no_grad()
+    def log_ratio(self, normal: Tensor) -> float:
+        """ln(Q/P) of the draws that these standard normal numbers give, in float64 on the CPU."""
+        mean, log_std, prior_log_std = (each.cpu().double() for each in (self.mean, self.log_std, self.prior_log_std))
+        # Not from the drawn weights themselves, in which a large mean can swallow a small noise.
+        under_prior = (mean - self.prior_mean.cpu() + log_std.exp() * normal) / prior_log_std.exp()
+        return float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
 
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
@@ -196,6 +204,11 @@ class GaussianConv2d(GaussianLayer):
             return tuple(side for extent in self._extents()[::-1] for side in ((extent - 1) // 2, extent // 2))
         above, left = _pair(0 if self.padding == "valid" else self.padding)
         return left, left, above, above
+
+
+def weights_drawn_by_row(layers: Iterable[GaussianLayer]) -> int:
+    """A dense layer draws its outputs, so only the convolutions count."""
+    return sum(layer.weight_count for layer in layers if isinstance(layer, GaussianConv2d))
 
 
 def _pair(value: Any) -> tuple[int, int]:

@@ -200,9 +200,7 @@ class SignNetwork(Network):
                 mean, log_std = part.mean.cpu().double(), part.log_std.cpu().double()
                 normal = torch.randn(part.copies, *mean.shape, generator=generator, dtype=torch.float64)
                 drawn.append(mean + log_std.exp() * normal)
-                prior_log_std = float(part.prior_log_std)
-                under_prior = (mean - part.prior_mean.cpu() + log_std.exp() * normal) / math.exp(prior_log_std)
-                log_ratio += float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
+                log_ratio += part.log_ratio(normal)
         return DrawnSignNetwork(tuple(drawn[0::2]), tuple(drawn[1::2]), log_ratio)
 
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import ConfigDict
 
 from pbgnet.atomic import atomic_write
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.limits import MAX_MODEL_BYTES
-from pbgnet.records import PositiveCount, Record, parse, require
+from pbgnet.records import parse, require
+from pbgnet.storage.envelope import Envelope, damage
 from pbgnet.storage.format1 import Format1Header
 from pbgnet.storage.header import Header
 from pbgnet.storage.module_file import is_module_file
@@ -28,11 +28,7 @@ _TYPE_NAMES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64
 
 
 @dataclass(frozen=True)
-class _Envelope(Record):
-    __pydantic_config__ = ConfigDict(extra="ignore")  # a later format must get as far as its version
-
-    version: PositiveCount
-    checksum: Any = None
+class _Envelope(Envelope):
     model: Any = None
 
 
@@ -125,9 +121,9 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
                 f"{path} is an ONNX file, which ONNX Runtime runs. This command reads the model file that "
                 "`pbgnet fit` wrote, and that the ONNX file was exported from."
             ) from error
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
         raise ModelFileError(
-            f"{path} is damaged, or is not a pbgnet model file ({reason}). Copy it again, or fit the model again."
+            f"{path} is damaged, or is not a pbgnet model file ({damage(error)}). "
+            "Copy it again, or fit the model again."
         ) from error
     return model
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import safetensors
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import Field, StrictBool
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
@@ -17,6 +17,7 @@ from pbgnet.claims.predictors import NETWORK, VOTE
 from pbgnet.errors import ModelFileError
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, Record, Text, parse, require, to_json
+from pbgnet.storage.envelope import Envelope, damage
 
 VERSION = 1
 KEY = "pbgnet-module"
@@ -135,11 +136,7 @@ class ModuleHeader(Record):
 
 
 @dataclass(frozen=True)
-class _Envelope(Record):
-    __pydantic_config__ = ConfigDict(extra="ignore")  # a later format must get as far as its version
-
-    version: PositiveCount
-    checksum: Any = None
+class _Envelope(Envelope):
     header: Any = None
 
 
@@ -173,9 +170,8 @@ def read_module_header(path: str | os.PathLike[str]) -> ModuleHeader:
             require(_checksum(envelope.header) == envelope.checksum, "its checksum does not match")
             return parse(ModuleHeader, envelope.header, "header")
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, RecursionError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
         raise ModelFileError(
-            f"{path} is damaged, or is not from pbgnet.custom.save ({reason}). Copy it again."
+            f"{path} is damaged, or is not from pbgnet.custom.save ({damage(error)}). Copy it again."
         ) from error
     raise ModelFileError(
         f"{path} has format version {envelope.version}, which is newer than this release. Upgrade pbgnet."

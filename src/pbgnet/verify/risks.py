@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 import numpy as np
@@ -110,14 +110,15 @@ def check_counts(
         checks.append(compare(f"{name} rows", claim.n, tally.n, extra, CHANGED))
         ties = max(ties, evidence.near_ties)
     if outcomes is not None and predictor == c.rule and header.fit.confusion:
-        gaps = Counter({cell[:2]: cell[2] for cell in header.fit.confusion})
-        gaps.subtract({cell[:2]: cell[2] for cell in confusion(outcomes)})
-        checks.append(
-            compare(
-                "rows misplaced in the confusion matrix", sum(map(abs, gaps.values())), 0, 2 * (ties + allowed), CHANGED
-            )
-        )
+        checks.append(check_confusion(header.fit.confusion, outcomes, ties + allowed))
     return checks
+
+
+def check_confusion(recorded: Iterable[tuple[int, int, int]], outcomes: Outcomes, movable: int) -> Check:
+    """Each of the `movable` rows may have left one cell for another."""
+    gaps = Counter({cell[:2]: cell[2] for cell in recorded})
+    gaps.subtract({cell[:2]: cell[2] for cell in confusion(outcomes)})
+    return compare("rows misplaced in the confusion matrix", sum(map(abs, gaps.values())), 0, 2 * movable, CHANGED)
 
 
 def _sampled_errors(draw: Callable[[np.ndarray], np.ndarray], keys: np.ndarray, labels: np.ndarray) -> np.ndarray:

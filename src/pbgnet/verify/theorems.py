@@ -38,6 +38,7 @@ from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, s
 from pbgnet.verify.verdict import Check, compare, no_less
 
 BOUND_TOLERANCE = 1e-10  # above the margin that training's root finding adds
+VOTE_FACTOR = 1.55  # of 51 draws
 SHARE_TOLERANCE = 1e-12  # relative; training rounds shares down by less
 ROUNDING = 1e-9  # the allowance that docs/method.md requires
 
@@ -193,7 +194,7 @@ _CHECKERS: dict[Any, Callable[[Case], list[Check]]] = {
     Seeger: _gibbs,
     CatoniGrid: _gibbs,
     TwiceGibbs: lambda case: _multiple_of_gibbs(case, 2.0),
-    VoteOf51: lambda case: _multiple_of_gibbs(case, 1.55),
+    VoteOf51: lambda case: _multiple_of_gibbs(case, VOTE_FACTOR),
     Tandem: _tandem,
     ClopperPearson: _held_out,
     Hoeffding: _held_out,
