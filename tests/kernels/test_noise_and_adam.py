@@ -4,8 +4,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from pbgnet.kernels import noise
-from pbgnet.kernels.adam import AdamState
+from pbgnet.kernels import adam, noise
 from pbgnet.sample.keys import words
 from pbgnet.sample.sample import shuffled
 
@@ -46,11 +45,13 @@ def test_every_order_of_the_rows_is_equally_likely():
     assert len(counts) == 24 and stats.chisquare(counts).pvalue > 0.01
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_adam_follows_torchs_on_the_penalised_loss(dtype):
+@pytest.mark.parametrize(("dtype", "threads"), [(torch.float32, 1), (torch.float32, 3), (torch.float64, 1)])
+def test_adam_follows_torchs_on_the_penalised_loss(monkeypatch, dtype, threads):
+    monkeypatch.setattr(adam, "thread_count", lambda: threads)
+    monkeypatch.setattr(adam, "_FEWEST_WEIGHTS_TO_SHARE", 1)
     start, anchor = torch.linspace(-1, 2, 37, dtype=dtype), torch.linspace(1, 0, 37, dtype=dtype)
     ours, theirs = start.clone(), start.clone().requires_grad_()
-    state, optimizer = AdamState(ours, anchor), torch.optim.Adam([theirs], 0.05, eps=1e-12)
+    state, optimizer = adam.AdamState(ours, anchor), torch.optim.Adam([theirs], 0.05, eps=1e-12)
     for _ in range(30):
         state.update(ours.cos(), 0.05, 0.3)
         optimizer.zero_grad()

@@ -12,7 +12,7 @@ from pbgnet.errors import InputError
 from pbgnet.learning.measurement import measure
 from pbgnet.learning.objectives import Bound
 from pbgnet.learning.rows import Rows
-from pbgnet.nn import GaussianConv2d, GaussianNetwork, SignNetwork
+from pbgnet.nn import GaussianConv2d, GaussianNetwork, SignNetwork, sign_gradients
 from pbgnet.nn.layers import gaussian_tensors
 from pbgnet.sample.sample import Sample
 
@@ -118,8 +118,9 @@ def test_the_kl_is_torchs_own_summed():
 
 
 @pytest.mark.parametrize("learn_variance", [False, True])
-@pytest.mark.parametrize("hidden", [(), (5,), (3, 2)])
-def test_the_gradients_derived_by_hand_are_autograds(hidden, learn_variance):
+@pytest.mark.parametrize("hidden", [(), (5,), (6,), (3, 2)])
+def test_the_gradients_derived_by_hand_are_autograds(monkeypatch, hidden, learn_variance):
+    monkeypatch.setattr(sign_gradients, "thread_count", lambda: 3)  # some widths divide among them, and some do not
     network, x, labels = (
         moved(SignNetwork([3, *hidden, 1], learn_variance=learn_variance, seed=0)),
         torch.tensor(X),

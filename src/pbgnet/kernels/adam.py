@@ -4,11 +4,16 @@ import math
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor
 
-from pbgnet.kernels.runtime import compiled
+from pbgnet.kernels.runtime import compiled, compiled_parallel, run_parts, thread_count
+
+Array = np.ndarray
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-12
+# Each thread of a large product has its part of the weights in its own cache, so it updates that part too.
+_FEWEST_WEIGHTS_TO_SHARE = 30_000
 
 
 class AdamState:
@@ -26,7 +31,9 @@ class AdamState:
         self.steps += 1
         rate *= math.sqrt(1 - _BETA2**self.steps) / (1 - _BETA1**self.steps)
         if self.arrays is not None:
-            _update(*self.arrays, grad.contiguous().view(-1).numpy(), np.float32(rate), np.float32(pull))
+            arrays = (*self.arrays, grad.contiguous().view(-1).numpy())
+            parts = thread_count() if len(arrays[0]) >= _FEWEST_WEIGHTS_TO_SHARE else 1
+            run_parts(_update_part, _update_parts, parts, arrays, np.float32(rate), np.float32(pull))
             return
         value, anchor, first, second = self.tensors
         grad = grad + pull * (value - anchor)
@@ -36,15 +43,9 @@ class AdamState:
 
 
 @compiled
-def _update(
-    value: np.ndarray,
-    anchor: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    grad: np.ndarray,
-    rate: np.float32,
-    pull: np.float32,
-) -> None:
+def _update_part(part: int, parts: int, arrays: tuple[Array, ...], rate: np.float32, pull: np.float32) -> None:
+    own = slice(len(arrays[0]) * part // parts, len(arrays[0]) * (part + 1) // parts)
+    value, anchor, first, second, grad = arrays[0][own], arrays[1][own], arrays[2][own], arrays[3][own], arrays[4][own]
     single = np.float32
     for i in range(len(value)):
         g = grad[i] + pull * (value[i] - anchor[i])
@@ -55,3 +56,9 @@ def _update(
         v = single(_BETA2) * second[i] + (single(1 - _BETA2) * g * g + single(1e-36))
         first[i], second[i] = m, v
         value[i] -= rate * m / (np.sqrt(v) + single(_EPSILON))
+
+
+@compiled_parallel
+def _update_parts(parts: int, arrays: tuple[Array, ...], rate: np.float32, pull: np.float32) -> None:
+    for part in prange(parts):
+        _update_part(np.intp(part), parts, arrays, rate, pull)

@@ -83,9 +83,9 @@ def _prepare(mean: Array, rows: Array, nodes: Array, most_bytes: int) -> tuple[K
 
 
 @compiled
-def _blocks_of(part: int, parts: int, unit_parts: int, blocks: int) -> tuple[int, int]:
-    row_part, row_parts = part // unit_parts, parts // unit_parts
-    return blocks * row_part // row_parts, blocks * (row_part + 1) // row_parts
+def _share(part: int, parts: int, count: int) -> range:
+    """One part's stretch. Parts that took turns would write to the same cache lines."""
+    return range(count * part // parts, count * (part + 1) // parts)
 
 
 def _kept_at(kept: Kept, j: int, first: int, count: int, block: int) -> int:
@@ -113,13 +113,13 @@ def _forward_part(
     packed, products, _ = kept
     lanes = lane_count(packed)
     rotation, table = workspace(packed)
-    first_block, end_block = _blocks_of(part, parts, unit_parts, len(packed))
-    for j in range(part % unit_parts, len(a), unit_parts):
+    blocks = _share(part // unit_parts, parts // unit_parts, len(packed))
+    for j in _share(part % unit_parts, unit_parts, len(a)):
         start_rotation(a[j], step[j], rotation)
         for first in range(0, nodes[j], TILE):
             count = min(TILE, nodes[j] - first)
             fill_tile(first, count, b[j], step[j], rotation, table)
-            for block in range(first_block, end_block):
+            for block in blocks:
                 at, start = (block * len(a) + j) * lanes, _kept_at(kept, j, first, count, block)
                 for k in range(count):
                     re, im = product(packed, block, table, k)
@@ -159,8 +159,8 @@ def _backward_part(
     slopes = np.empty((width, TILE, 2), packed.dtype)
     zero, one = splat(packed, 0), splat(packed, 1)
     grad_mean = grad_packed[part % unit_parts]
-    first_block, end_block = _blocks_of(part, parts, unit_parts, len(packed))
-    for j in range(part % unit_parts, len(a), unit_parts):
+    blocks = _share(part // unit_parts, parts // unit_parts, len(packed))
+    for j in _share(part % unit_parts, unit_parts, len(a)):
         grad_weight = grad_weights[part // unit_parts, j]
         start_rotation(a[j], step[j], rotation)
         for first in range(0, nodes[j], TILE):
@@ -173,7 +173,7 @@ def _backward_part(
                 for i in range(width):
                     t = table[k, i]
                     slopes[i, k, 0], slopes[i, k, 1] = t, u + u * t * t
-            for block in range(first_block, end_block):
+            for block in blocks:
                 weight, start = load(upstream, (block * len(a) + j) * lanes), _kept_at(kept, j, first, count, block)
                 for k in range(count):
                     at = 2 * k * lanes

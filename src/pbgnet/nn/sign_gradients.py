@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pbgnet.kernels import numba_kernel
 from pbgnet.kernels.plan import MAX_NODES, plan_from_arrays
+from pbgnet.kernels.runtime import thread_count
 from pbgnet.nn.layers import GaussianLayer
 
 Array = np.ndarray
@@ -49,6 +50,15 @@ def _product(a: Array, b: Array) -> Array:
     return torch.mm(torch.from_numpy(a), torch.from_numpy(b)).numpy()
 
 
+def _product_by_units(a: Array, b: Array) -> Array:
+    """a·b, where a has a row for each unit. Each thread takes the units that it also updates, and has in its cache."""
+    parts = math.gcd(len(a), thread_count())
+    if parts == 1:
+        return _product(a, b)
+    left, right = a.reshape(parts, -1, len(b)), torch.from_numpy(b).expand(parts, -1, -1)
+    return torch.bmm(torch.from_numpy(left), right).numpy().reshape(len(a), -1)
+
+
 def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: float) -> tuple[float, list[Tensor]] | None:
     """The mean of (1 − yF(x))/2, and its gradients in the order of `Network.trained_parameters`.
 
@@ -58,11 +68,11 @@ def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: floa
     rows, learned = x.detach().numpy(), first.weight_variance.ndim > 0
     if learned:
         squares = rows * rows
-        variance = _product(squares, first.weight_variance.T) + first.bias_variance
+        variance = _product_by_units(first.weight_variance, squares.T).T + first.bias_variance
     else:
         variance = np.einsum("ij,ij->i", rows, rows)[:, None] * first.weight_variance + first.bias_variance
     scale = 1 / np.sqrt(2 * variance)
-    ratio = (_product(rows, first.weight.T) + first.bias) * scale
+    ratio = np.add(_product_by_units(first.weight, rows.T).T, first.bias, order="C") * scale
     averages = torch.from_numpy(ratio).erf().numpy()
 
     sums = []
@@ -91,8 +101,9 @@ def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: floa
 
     # The cap keeps the exponential out of slow denormals.
     by_sum = upstream * np.exp(-np.minimum(ratio * ratio, 36)) * (2 / math.sqrt(math.pi) * scale)
-    by_means[:0] = _product(by_sum.T, rows), by_sum.sum(0)
+    by_means[:0] = _product_by_units(by_sum.T, rows), by_sum.sum(0)
     if learned:
         by_spread = -2 * by_sum * ratio * scale
-        by_log_stds[:0] = _product(by_spread.T, squares) * first.weight_variance, by_spread.sum(0) * first.bias_variance
+        by_variance = _product_by_units(by_spread.T, squares)
+        by_log_stds[:0] = by_variance * first.weight_variance, by_spread.sum(0) * first.bias_variance
     return risk, [torch.from_numpy(grad) for grad in by_means + by_log_stds]
