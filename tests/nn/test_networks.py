@@ -120,6 +120,7 @@ def test_the_kl_is_torchs_own_summed():
 @pytest.mark.parametrize("learn_variance", [False, True])
 @pytest.mark.parametrize("hidden", [(), (5,), (6,), (3, 2)])
 def test_the_gradients_derived_by_hand_are_autograds(monkeypatch, hidden, learn_variance):
+    monkeypatch.setattr(sign_gradients, "ON_AMD", True)
     monkeypatch.setattr(sign_gradients, "thread_count", lambda: 3)  # some widths divide among them, and some do not
     network, x, labels = (
         moved(SignNetwork([3, *hidden, 1], learn_variance=learn_variance, seed=0)),

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -10,6 +11,7 @@ from torch.autograd.function import once_differentiable
 from pbgnet.errors import InputError
 from pbgnet.kernels import numba_kernel, torch_kernel
 from pbgnet.kernels.plan import MAX_NODES, Plan, error_bound, make_plan
+from pbgnet.kernels.runtime import as_arrays
 
 METHODS = ("exact", "enumerate", "sample")
 MAX_ENUMERATED_WIDTH = 20
@@ -59,14 +61,16 @@ def expected_sign(
     dtype = torch.promote_types(mean.dtype, weight.dtype)
     if dtype not in _DEFAULT_TOLERANCE:
         raise InputError(f"expected_sign works in float32 and float64, not {dtype}. Convert its inputs.")
-    if mean.numel() and not all(abs(float(end)) <= 1 for end in mean.detach().aminmax()):
+    if mean.dtype != weight.dtype:
+        mean, weight = mean.to(dtype), weight.to(dtype)
+    if not np.abs(mean.numpy(force=True)).max(initial=0) <= 1:
         raise InputError("mean holds averages of ±1 inputs, so each must lie in [−1, 1].")
     if return_error and method != "exact":
         raise InputError(f"Only method='exact' reports an error bound, not {method!r}.")
     noise = math.sqrt(weight.shape[1] + (bias is not None))
-    a = weight.to(dtype) / noise
+    a = weight / noise
     b = a.new_zeros(len(a)) if bias is None else bias.to(dtype) / noise
-    output = layer_sum(mean.to(dtype), a, b, method, **options)
+    output = layer_sum(mean, a, b, method, **options)
     if return_error:
         return output, error_bound(a, b, options.get("tol") or _DEFAULT_TOLERANCE[dtype])
     return output
@@ -100,7 +104,7 @@ def layer_sum(
     tol = _DEFAULT_TOLERANCE[mean.dtype] if tol is None else tol
     if not 0 < tol <= 0.1:
         raise InputError(f"tol is {tol!r}, but must be above 0 and at most 0.1.")
-    plan = make_plan(mean.detach(), a.detach(), b.detach(), tol)
+    plan = make_plan(mean, a, b, tol)
     if plan.nodes.max(initial=0) > MAX_NODES:
         if a.shape[1] <= MAX_ENUMERATED_WIDTH:
             return _enumerate(mean, a, b)
@@ -110,13 +114,9 @@ def layer_sum(
         )
     use_numba = backend == "auto" and mean.is_cpu
     if use_numba and not (torch.is_grad_enabled() and (mean.requires_grad or a.requires_grad or b.requires_grad)):
-        means, weights, biases = _arrays(mean, a, b)
+        means, weights, biases = as_arrays(mean, a, b)
         return torch.from_numpy(numba_kernel.forward(means, weights, biases, plan))
     return _Quadrature.apply(mean, a, b, plan, use_numba)
-
-
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 class _Quadrature(torch.autograd.Function):
@@ -126,7 +126,7 @@ class _Quadrature(torch.autograd.Function):
         ctx.plan, ctx.use_numba = plan, use_numba
         if not use_numba:
             return torch_kernel.forward(mean, a, b, plan)
-        means, weights, biases = _arrays(mean, a, b)
+        means, weights, biases = as_arrays(mean, a, b)
         output, ctx.kept = numba_kernel.forward_and_keep(means, weights, biases, plan)
         return torch.from_numpy(output)
 
@@ -136,7 +136,7 @@ class _Quadrature(torch.autograd.Function):
         mean, a, b = ctx.saved_tensors
         if not ctx.use_numba:
             return *torch_kernel.backward(mean, a, b, ctx.plan, grad), None, None
-        means, weights, biases, upstream = _arrays(mean, a, b, grad)
+        means, weights, biases, upstream = as_arrays(mean, a, b, grad)
         kept, ctx.kept = ctx.kept, None  # or a loss that the caller holds on to would hold it too
         return (
             *map(torch.from_numpy, numba_kernel.backward(means, weights, biases, ctx.plan, upstream, kept)),

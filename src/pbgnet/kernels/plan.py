@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pbgnet.kernels.runtime import compiled
+from pbgnet.kernels.runtime import as_arrays, compiled
 
 MAX_NODES = 1 << 22
 
@@ -34,8 +35,7 @@ def _cutoff(tol: float) -> float:
 
 
 def make_plan(mean: Tensor, a: Tensor, b: Tensor, tol: float) -> Plan:
-    center = torch.addmm(b, mean, a.T)
-    return plan_from_arrays(center.cpu().numpy(), a.cpu().contiguous().numpy(), b.cpu().contiguous().numpy(), tol)
+    return Plan(*_plan(*as_arrays(functional.linear(mean, a, b), a, b), _cutoff(tol)))
 
 
 def plan_from_arrays(center: np.ndarray, a: np.ndarray, b: np.ndarray, tol: float) -> Plan:

@@ -7,7 +7,11 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numba
+import numpy as np
 import torch
+from llvmlite import binding
+
+ON_AMD = binding.get_host_cpu_name().startswith("znver")
 
 _IMPORTING_PROCESS = os.getpid()
 _launch_lock = threading.Lock()
@@ -25,6 +29,11 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
 
 def compiled_parallel(function: Callable[..., Any]) -> Any:
     return compiled(function, parallel=True)
+
+
+def as_arrays(*tensors: torch.Tensor) -> list[np.ndarray]:
+    """Contiguous arrays on the CPU. Each takes one call into torch, since such calls are much of a small job's time."""
+    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
 
 
 def _forked() -> bool:

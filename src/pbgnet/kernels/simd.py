@@ -10,18 +10,17 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-from pbgnet.kernels.runtime import compiled
+from pbgnet.kernels.runtime import ON_AMD, compiled
 
 _FEATURES = getattr(numba.config, "CPU_FEATURES", None)
 _FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
-_CPU = getattr(numba.config, "CPU_NAME", None) or binding.get_host_cpu_name()
 # Intel's 512-bit division is slower than a reciprocal and a Newton step. AMD's is not, nor is a narrower one.
-_SLOW_DIVISION = "+avx512f" in _FEATURES and not _CPU.startswith("znver")
+_SLOW_DIVISION = "+avx512f" in _FEATURES and not ON_AMD
 VECTOR_BYTES = 4 * (64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16)
 
 
@@ -175,5 +174,5 @@ def _define_operator(python_operator: Any, instruction: str, flags: tuple[str, .
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.mul, "fmul")
-# Only gradients divide. These flags allow the reciprocal.
-_define_operator(operator.truediv, "fdiv", ("arcp", "ninf") if _SLOW_DIVISION else ())
+# Only gradients divide. These flags allow the reciprocal, and fuse its Newton step.
+_define_operator(operator.truediv, "fdiv", ("arcp", "ninf", "contract") if _SLOW_DIVISION else ())

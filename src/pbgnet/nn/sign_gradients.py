@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pbgnet.kernels import numba_kernel
 from pbgnet.kernels.plan import MAX_NODES, plan_from_arrays
-from pbgnet.kernels.runtime import thread_count
+from pbgnet.kernels.runtime import ON_AMD, thread_count
 from pbgnet.nn.layers import GaussianLayer
 
 Array = np.ndarray
@@ -52,7 +52,8 @@ def _product(a: Array, b: Array) -> Array:
 
 def _product_by_units(a: Array, b: Array) -> Array:
     """a·b, where a has a row for each unit. Each thread takes the units that it also updates, and has in its cache."""
-    parts = math.gcd(len(a), thread_count())
+    # On Intel's processors, torch's own division of the work is faster.
+    parts = math.gcd(len(a), thread_count()) if ON_AMD else 1
     if parts == 1:
         return _product(a, b)
     left, right = a.reshape(parts, -1, len(b)), torch.from_numpy(b).expand(parts, -1, -1)
