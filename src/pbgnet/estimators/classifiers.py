@@ -44,7 +44,8 @@ class PBGNetClassifier(CertifiedClassifier):
             above an ensemble of trees and networks. With another prior it searches, and pays in δ.
         prior: "learned" on a share of the rows, "random", or a model fitted on another task's rows.
         objective: "bound", or "linear": the linear loss with L2, chosen on a validation fifth.
-        learn_variance: Train each weight's variance. False is the paper's N(θ, I).
+        learn_variance: Train each weight's variance, and in a random prior's automatic search their
+            correlations too. False is the paper's N(θ, I).
         method: How training computes the layer sum: "exact", "enumerate", or "sample" as in the paper.
         draws: The number T of draws for method="sample".
         backbone: Frozen features under the network: "trees" or "cnn" (trained on the prior rows), "hog" (fixed

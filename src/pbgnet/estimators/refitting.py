@@ -129,7 +129,7 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     """All that no bound row may touch: the layout, and the arrays."""
     deployed = model.deployed_network
     built = deployed.record if deployed is not None and deployed.record.draw is None else None
-    of_bound_rows = (".mean", ".log_std") if built else (".mean", ".log_std", ".weight", ".bias")
+    of_bound_rows = (".mean", ".log_std", ".axes") + (() if built else (".weight", ".bias"))
     tensors = to_file(model, {}).tensors.items()
     arrays = {
         name: array for name, array in tensors if name.startswith("backbone.") or not name.endswith(of_bound_rows)

@@ -16,6 +16,7 @@ from pbgnet.learning.preparation import Prepared, Preparer
 from pbgnet.learning.published import METHODS
 from pbgnet.learning.settings import TREES, Settings
 from pbgnet.learning.transfer import Transfer, check_transfer
+from pbgnet.limits import MAX_CORRELATED_INPUTS
 from pbgnet.sample.rows import image_shape
 from pbgnet.sample.sample import Sample
 from pbgnet.storage.steps import EnsembleRecord
@@ -88,7 +89,7 @@ def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> li
         else:
             priors = _own_priors(s, preparer, outputs, may_prune)
         for prior in priors:
-            posteriors.setdefault(prior, []).append(_posterior_plan(s))
+            posteriors.setdefault(prior, []).append(_posterior_plan(s, prior[0]))
     return [Contender(plan, data, tuple(dict.fromkeys(plans))) for (plan, data), plans in posteriors.items()]
 
 
@@ -190,5 +191,10 @@ def _prior_plan(s: Settings, architecture: Architecture) -> PriorPlan:
     )
 
 
-def _posterior_plan(s: Settings) -> PosteriorPlan:
-    return PosteriorPlan(**{field.name: getattr(s, field.name) for field in fields(PosteriorPlan)})
+def _posterior_plan(s: Settings, prior: PriorPlan) -> PosteriorPlan:
+    given = {field.name: getattr(s, field.name) for field in fields(PosteriorPlan) if field.name != "correlated"}
+    # A network that the user names keeps the independent weights that the papers give it.
+    ours = s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
+    shapes = prior.architecture.weight_shapes()
+    small = len(shapes) == 1 and shapes[0][1] <= MAX_CORRELATED_INPUTS
+    return PosteriorPlan(**given, correlated=ours and small and bool(s.learn_variance) and s.objective == "bound")

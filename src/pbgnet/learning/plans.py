@@ -44,7 +44,7 @@ class PriorPlan:
 
 @dataclass(frozen=True)
 class PosteriorPlan:
-    """How to train a posterior. The fields are the estimators' parameters of the same names."""
+    """How to train a posterior. All fields but `correlated` are the estimators' parameters of the same names."""
 
     objective: str = "bound"
     learn_variance: bool = True
@@ -54,3 +54,4 @@ class PosteriorPlan:
     learning_rate: float | None = None
     batch_size: int | None = None
     weight_decay: float = 0.0
+    correlated: bool = False

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pbgnet.bounds import Certificate, Measurement
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.kernels.noise import torch_generator
+from pbgnet.learning.axes import CorrelatedBound
 from pbgnet.learning.budget import Budget, Run
 from pbgnet.learning.certification import Certified, Winner, certify_winner, prior_claim
 from pbgnet.learning.contenders import Contender
@@ -162,9 +163,12 @@ def _try(
         if prior_plan.source == "random" and len(network.stack) == 1:
             start_from_convex_fit(network, rows, schedule, seed)
         generator = torch_generator(seed, "noise", rows.device)
-        objective = Bound(
-            network, rows.half.unit_count, delta, generator, ramp=RAMP if prior_plan.source == "random" else 0
-        )
+        objective: Bound
+        if plan.correlated:
+            objective = CorrelatedBound(network, rows, delta, generator)
+        else:
+            ramp = RAMP if prior_plan.source == "random" else 0
+            objective = Bound(network, rows.half.unit_count, delta, generator, ramp=ramp)
         options = [train_on_bound(objective, rows, schedule, seed)]
     if prior_plan.source != "random":
         options.append(replace(options[0], network=prior.at_prior()))

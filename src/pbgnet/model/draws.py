@@ -45,13 +45,16 @@ class Drawer:
         self.architecture: Architecture = weights.architecture
         self.arrays = {name: array.astype(np.float64) for name, array in weights.arrays().items()}
         self.key = derive_key(seed, purpose)
+        self.axes = self.arrays.get("layers.0.weight.axes")
+        # It would be 0 if the axes were not rounded.
+        self.log_volume = 0.0 if self.axes is None else self.architecture.sizes[1] * np.linalg.slogdet(self.axes)[1]
         shape, backbone = self.architecture, backbone_layers(features.backbone, row_shape)
         self.blank = FixedNetwork(features.encoder, (), (), shape.activation, shape.image_shape, backbone)
 
     def draw(self, index: int) -> Draw:
         """A tree's every copy is drawn, and counts in the density ratio."""
         drawn: dict[str, list[np.ndarray]] = {"weight": [], "bias": []}
-        log_ratio = 0.0
+        log_ratio = -float(self.log_volume)
         for k, copies in enumerate(self.architecture.copies()):
             for p, part in enumerate(drawn):
                 mean, log_std, prior_mean, prior_log_std = (
@@ -59,9 +62,12 @@ class Drawer:
                     for name in ("mean", "log_std", "prior_mean", "prior_log_std")
                 )
                 normal = _normal(words(words(self.key, index), 2 * k + p), (copies, *mean.shape))
-                values = mean + np.exp(log_std) * normal
+                deviation = np.exp(log_std) * normal
+                if self.axes is not None and (k, part) == (0, "weight"):
+                    deviation = deviation @ self.axes.T
+                values = mean + deviation
                 # Not from the values themselves, in which a large mean can swallow a small noise.
-                under_prior = (mean - prior_mean + np.exp(log_std) * normal) / np.exp(prior_log_std)
+                under_prior = (mean - prior_mean + deviation) / np.exp(prior_log_std)
                 log_ratio += float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
                 drawn[part].append(values.reshape(-1, *mean.shape[1:]))
         # Its outputs are in units of the weights' noise, and would all look certain as log-odds.

@@ -17,11 +17,13 @@ class GaussianTensor(nn.Module):
 
     It starts with Q = P. A variance that is not learned is one number for the whole tensor.
     `copies` is how many independent draws of it one network holds; its KL counts that often.
+    With `axes`, an orthogonal matrix, a unit's weights are correlated: its variances lie along the matrix's columns.
     """
 
     prior_mean: Tensor
     prior_log_std: Tensor
     log_std: Tensor
+    axes: Tensor | None
 
     def __init__(self, mean: Tensor, std: float = 1.0, *, learn_variance: bool = False, copies: int = 1) -> None:
         super().__init__()
@@ -29,11 +31,13 @@ class GaussianTensor(nn.Module):
         self.mean = nn.Parameter(mean.detach().clone(memory_format=torch.contiguous_format))
         self.register_buffer("prior_mean", self.mean.detach().clone())
         self.register_buffer("prior_log_std", mean.new_tensor(math.log(std)))
+        self.register_buffer("axes", None)
         self.reset(learn_variance)
 
     def reset(self, learn_variance: bool) -> None:
         """Put Q back at P."""
         self.mean.data.copy_(self.prior_mean)
+        self.axes = None
         if hasattr(self, "log_std"):
             del self.log_std
         if learn_variance:
@@ -56,21 +60,32 @@ class GaussianTensor(nn.Module):
 
     def draw(self, normal: Tensor) -> Tensor:
         """Real weights, from standard normal numbers."""
-        return self.mean + self.log_std.exp() * normal
+        return self.mean + self.deviation(self.log_std.exp() * normal)
+
+    def deviation(self, along_axes: Tensor) -> Tensor:
+        """How far noise along the axes moves each weight."""
+        return along_axes if self.axes is None else along_axes @ self.axes.to(along_axes).T
+
+    def _log_volume(self) -> float:
+        """ln |det| of all the units' axes. It would be 0 if they were not rounded."""
+        return 0.0 if self.axes is None else len(self.mean) * float(self.axes.cpu().double().slogdet().logabsdet)
 
     @torch.no_grad()
     def log_ratio(self, normal: Tensor) -> float:
         """ln(Q/P) of the draws that these standard normal numbers give, in float64 on the CPU."""
         mean, log_std, prior_log_std = (each.cpu().double() for each in (self.mean, self.log_std, self.prior_log_std))
         # Not from the drawn weights themselves, in which a large mean can swallow a small noise.
-        under_prior = (mean - self.prior_mean.cpu() + log_std.exp() * normal) / prior_log_std.exp()
-        return float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
+        under_prior = (mean - self.prior_mean.cpu() + self.deviation(log_std.exp() * normal)) / prior_log_std.exp()
+        total = float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
+        return total - normal.numel() // mean.numel() * self._log_volume()
 
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
         shift = (self.mean - self.prior_mean).square().sum() * (-2 * self.prior_log_std).exp()
         log_ratio = 2 * (self.log_std - self.prior_log_std)
         spread = (log_ratio.expm1() - log_ratio).sum() * (1 if self.learns_variance else self.mean.numel())
+        if self.axes is not None:  # rounding leaves them not quite orthogonal
+            spread = spread + (log_ratio.exp() * (self.axes.square().sum(0) - 1)).sum() - 2 * self._log_volume()
         return (shift + spread.clamp(min=0)) * (self.copies / 2)
 
 
@@ -139,6 +154,8 @@ class GaussianLinear(GaussianLayer):
         return dense(x, weight, bias)
 
     def output_variance(self, x: Tensor) -> Tensor:
+        if self.weight.axes is not None:
+            x = dense(x, self.weight.axes.T, None)
         if self.weight.learns_variance or x.is_sparse:
             return super().output_variance(x)
         # One variance for all weights: a row's norm serves every unit.

@@ -176,8 +176,8 @@ class SignNetwork(Network):
         first, *rest = self.stack
         dtype = first.weight.mean.dtype
         # Rounding in w·x, relative to the noise, is at most (d + 8) ulps of ‖w/σ‖ by Cauchy–Schwarz.
-        sharpness = sum((part.mean**2 / part.variance()).sum() for part in _parts(first)) ** 0.5
-        error = torch.finfo(dtype).eps * (self.sizes[0] + 8) * (1 + float(sharpness))
+        sharpness = math.hypot(*map(_sharpness, _parts(first)))
+        error = torch.finfo(dtype).eps * (self.sizes[0] + 8) * (1 + sharpness)
         for layer in rest:
             units = [_in_noise_units(*_unit_moments(layer))]
             if layer is rest[-1]:
@@ -199,7 +199,7 @@ class SignNetwork(Network):
             for part in _parts(layer):
                 mean, log_std = part.mean.cpu().double(), part.log_std.cpu().double()
                 normal = torch.randn(part.copies, *mean.shape, generator=generator, dtype=torch.float64)
-                drawn.append(mean + log_std.exp() * normal)
+                drawn.append(mean + part.deviation(log_std.exp() * normal))
                 log_ratio += part.log_ratio(normal)
         return DrawnSignNetwork(tuple(drawn[0::2]), tuple(drawn[1::2]), log_ratio)
 
@@ -235,6 +235,14 @@ class DrawnSignNetwork:
 def _parts(layer: GaussianLayer) -> tuple[GaussianTensor, GaussianTensor]:
     assert layer.bias is not None
     return layer.weight, layer.bias
+
+
+def _sharpness(part: GaussianTensor) -> float:
+    """‖w/σ‖. With axes a row may lie along the narrowest, and turning the row rounds too."""
+    if part.axes is None:
+        return float((part.mean**2 / part.variance()).sum().sqrt())
+    std = part.log_std.exp()
+    return float(2 * (part.mean.norm() + math.sqrt(len(part.axes)) * std.max()) / std.min())
 
 
 def _unit_moments(layer: GaussianLayer) -> tuple[Tensor, Tensor, Tensor]:

@@ -26,12 +26,14 @@ class Layer(NamedTuple):
     bias: Array
     weight_log_std: Array
     bias_log_std: Array
+    axes: Array | None
 
     @classmethod
     def of(cls, layer: GaussianLayer) -> "Layer":
         weight, bias = layer.weight, layer.bias
         assert bias is not None
-        return cls(*(each.detach().numpy() for each in (weight.mean, bias.mean, weight.log_std, bias.log_std)))
+        views = [each.detach().numpy() for each in (weight.mean, bias.mean, weight.log_std, bias.log_std)]
+        return cls._make([*views, None if weight.axes is None else weight.axes.numpy()])
 
 
 class _Moments(NamedTuple):
@@ -68,7 +70,8 @@ def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: floa
     first, *rest = _moments(layers)
     rows, learned = x.detach().numpy(), first.weight_variance.ndim > 0
     if learned:
-        squares = rows * rows
+        axes = layers[0].axes
+        squares = np.square(rows if axes is None else _product(rows, axes))
         variance = _product_by_units(first.weight_variance, squares.T).T + first.bias_variance
     else:
         variance = np.einsum("ij,ij->i", rows, rows)[:, None] * first.weight_variance + first.bias_variance

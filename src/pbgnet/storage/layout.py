@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pbgnet.families import Architecture
-from pbgnet.limits import MAX_WEIGHTS
+from pbgnet.limits import MAX_CORRELATED_INPUTS, MAX_WEIGHTS
 from pbgnet.records import require
 
 Shape = tuple[int, ...]
@@ -18,10 +18,14 @@ HOG_DIRECTIONS = 8  # every 45°
 HOG_GRID = 5  # windows along each side
 
 _MAX_LOG_STD = 60.0  # so that ratios of variances stay well within float64
+# A checker's allowance for rounding holds only for axes that are nearly orthogonal.
+_MOST_SKEW = 1e-3
+
+AXES = "network.layers.0.weight.axes"
 
 
 def network_layout(network: Architecture, found: Layout) -> Layout:
-    """`found` settles whether a variance is one number."""
+    """`found` settles whether a variance is one number, and whether a linear model's weights are correlated."""
     layout: Layout = {}
     for k, weight in enumerate(network.weight_shapes()):
         for part, shape in (("weight", weight), ("bias", weight[:1])):
@@ -29,6 +33,9 @@ def network_layout(network: Architecture, found: Layout) -> Layout:
             layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("F32", shape)
             layout[f"{name}.log_std"] = ("F32", () if found.get(f"{name}.log_std") == ("F32", ()) else shape)
             layout[f"{name}.prior_log_std"] = ("F32", ())
+    inputs, linear = network.sizes[0], len(network.weight_shapes()) == 1
+    if AXES in found and linear and inputs <= MAX_CORRELATED_INPUTS and layout["network.layers.0.weight.log_std"][1]:
+        layout[AXES] = ("F32", (inputs, inputs))
     return layout
 
 
@@ -89,6 +96,9 @@ def check_values(tensors: dict[str, np.ndarray]) -> None:
             require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
         if name.endswith("running_var"):
             require(array.min() >= 0, f"the array {name} holds a negative variance")
+        if name == AXES:
+            skew = np.linalg.norm(array.T.astype(np.float64) @ array - np.eye(len(array)))
+            require(skew <= _MOST_SKEW, f"the array {name} is not orthogonal")
 
 
 def check_encoder(tensors: dict[str, np.ndarray], name: str, cells: int | None, inputs: int) -> None:

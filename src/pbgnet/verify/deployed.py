@@ -44,13 +44,12 @@ def check_origin(
     for k, (q, p) in enumerate(zip(posterior.layers, prior.layers, strict=True)):
         for part, (own, priors) in enumerate([(q.weight, p.weight), (q.bias, p.bias)]):
             stored = arrays[k][part].reshape(-1, *own.mean.shape)
-            normal, std = (
-                noise.normal(noise.word(key, 2 * k + part), stored.size).reshape(stored.shape),
-                np.exp(own.log_std),
-            )
-            gap = np.max([gap, (np.abs(own.mean + std * normal - stored) / (np.abs(own.mean) + std)).max()])
-            under_prior = np.square(own.mean - priors.mean + std * normal) / priors.variance
+            normal = noise.normal(noise.word(key, 2 * k + part), stored.size).reshape(stored.shape)
+            deviation, size = own.deviation(normal), np.abs(own.mean) + own.weight_std
+            gap = np.max([gap, (np.abs(own.mean + deviation - stored) / size).max()])
+            under_prior = np.square(own.mean - priors.mean + deviation) / priors.variance
             log_ratio += float(((under_prior - np.square(normal)) / 2 + priors.log_std - own.log_std).sum())
+            log_ratio -= own.log_volume
     weights = sum(array.size for layer in arrays for array in layer)
     paid, note = (
         ROUNDING * (1 + abs(log_ratio) + weights) / 2,

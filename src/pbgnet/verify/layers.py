@@ -13,10 +13,14 @@ from pbgnet.storage import ModelFile
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Independent normal weights. `log_std` has the mean's shape, or is one number."""
+    """Normal weights, which are independent unless they have `axes`. `log_std` has the mean's shape, or is one number.
+
+    With `axes` A, a unit's weights have the covariance A·diag(σ²)·Aᵀ.
+    """
 
     mean: np.ndarray
     log_std: np.ndarray
+    axes: np.ndarray | None = None
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -26,7 +30,24 @@ class Gaussian:
         """Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
         gap = 2 * (self.log_std - prior.log_std)
         terms = np.square(self.mean - prior.mean) / prior.variance + (np.expm1(gap) - gap)
-        return float(terms.sum()) / 2
+        if self.axes is not None:  # the covariance's trace counts each axis by its squared length
+            terms += np.exp(gap) * (np.square(self.axes).sum(0) - 1)
+        return float(terms.sum()) / 2 - self.log_volume
+
+    @property
+    def log_volume(self) -> float:
+        """ln |det A|, once for each unit."""
+        return 0.0 if self.axes is None else len(self.mean) * float(np.linalg.slogdet(self.axes)[1])
+
+    def deviation(self, normal: np.ndarray) -> np.ndarray:
+        """A draw less the mean, from standard normal numbers."""
+        independent = np.exp(self.log_std) * normal
+        return independent if self.axes is None else np.einsum("ij,...j->...i", self.axes, independent)
+
+    @property
+    def weight_std(self) -> np.ndarray:
+        """The standard deviation of each weight alone."""
+        return np.sqrt(self.variance if self.axes is None else self.variance @ np.square(self.axes).T)
 
 
 @dataclass(frozen=True)
@@ -44,6 +65,8 @@ class Layer:
 
     def variance(self, x: Any) -> np.ndarray:
         """The variance of each of a dense layer's outputs."""
+        if self.weight.axes is not None:
+            x = x @ self.weight.axes
         if self.weight.log_std.ndim == 0:
             return np.outer((x * x).sum(axis=1), self.weight.variance[:, 0]) + self.bias.variance
         return (x * x) @ self.weight.variance.T + self.bias.variance
@@ -61,7 +84,8 @@ def read_layers(file: ModelFile, count: int, *, prior: bool = False) -> list[Lay
     def gaussian(k: int, part: str) -> Gaussian:
         name = f"network.layers.{k}.{part}.{prefix}"
         # Column order, so that a sparse product needs no copy of the transpose.
-        return Gaussian(*(np.array(file.tensors[name + end], np.float64, order="F") for end in ("mean", "log_std")))
+        arrays = [file.tensors[name + end] for end in ("mean", "log_std", "axes") if name + end in file.tensors]
+        return Gaussian(*(np.array(array, np.float64, order="F") for array in arrays))
 
     return [Layer(gaussian(k, "weight"), gaussian(k, "bias")) for k in range(count)]
 

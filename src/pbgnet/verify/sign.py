@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import erf
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Layer, leaders
+from pbgnet.verify.layers import Gaussian, Layer, leaders
 from pbgnet.verify.quadrature import expected_signs
 
 Units = tuple[np.ndarray, np.ndarray]  # weights and biases, over the standard deviation of their sum
@@ -95,7 +95,7 @@ class SignNetwork:
     def output_error(self) -> float:
         """ε, as docs/model-file.md defines it."""
         first, *rest = self.layers
-        sharpness = math.sqrt(sum((np.square(part.mean) / part.variance).sum() for part in (first.weight, first.bias)))
+        sharpness = math.hypot(_sharpness(first.weight), _sharpness(first.bias))
         error = _ULP * (first.weight.mean.shape[1] + 8) * (1 + sharpness)
         for layer in rest:
             own = _own_error(*_units(layer))
@@ -105,6 +105,13 @@ class SignNetwork:
                 )
             error = own + layer.weight.mean.shape[1] * error
         return min(error, 2.0)
+
+
+def _sharpness(part: Gaussian) -> float:
+    if part.axes is None:
+        return math.sqrt((np.square(part.mean) / part.variance).sum())
+    widest, narrowest = np.exp(part.log_std.max()), np.exp(part.log_std.min())
+    return float(2 * (np.linalg.norm(part.mean) + math.sqrt(len(part.axes)) * widest) / narrowest)
 
 
 def _units(layer: Layer) -> Units:
