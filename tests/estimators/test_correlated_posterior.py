@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from samples import QUICK, blobs
 from scipy import stats
 from storage.model_files import editable, write_unchecked
@@ -11,6 +12,9 @@ from pbgnet.errors import ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.estimators.refitting import refit
 from pbgnet.export import export_onnx
+from pbgnet.learning import search
+from pbgnet.limits import MAX_CORRELATED_INPUTS
+from pbgnet.nn.layers import GaussianLayer
 from pbgnet.storage import VERSION
 from pbgnet.storage.layout import AXES
 from pbgnet.verify import verify
@@ -40,8 +44,40 @@ def test_they_export_transfer_and_refit(tmp_path):
     model = PBGNetClassifier(**RANDOM).fit(X, y)
     assert export_onnx(model, X, y, tmp_path / "net.onnx").certificate.bound < 0.4
     assert AXES not in to_model_file(PBGNetClassifier(**QUICK | {"prior": model}).fit(*blobs(seed=1))).tensors
-    save(model, tmp_path / "m.pbg")
-    assert refit(tmp_path / "m.pbg", X, y).ok
+    file = editable(to_model_file(model))
+    file.tensors[AXES] = -file.tensors[AXES]  # they are the posterior's, so another run may find others
+    assert refit(write_unchecked(file, tmp_path / "m.pbg", VERSION), X, y).same
+
+
+@pytest.mark.parametrize("kind", [PBGNetClassifier, GaussianNetClassifier])
+def test_noise_that_only_rounding_makes_certifies_nothing(monkeypatch, kind):
+    """The rows lie exactly along two narrow axes, where every draw is wrong. Rounding leaks in the wide axes' noise."""
+    rng, (c, s) = np.random.default_rng(0), np.array([np.cos(0.7), np.sin(0.7)]) / 2**0.5
+    y, sizes = rng.integers(2, size=2000), rng.uniform(1, 2, (2000, 2))
+    X, train = np.tile(sizes * np.column_stack([2 * y - 1, np.full(2000, 1e-3)]), 2), search.train_on_bound
+
+    def crafted(*arguments):
+        posterior = train(*arguments)
+        (layer,) = posterior.network.stack
+        layer.weight.axes = torch.tensor([[c, s, -c, -s], [-s, c, s, -c], [c, s, c, s], [-s, c, -s, c]]).float().T
+        layer.weight.log_std.data = torch.tensor([[0.0, 0, -59, -59]])
+        layer.weight.mean.data = torch.tensor([[-1e-23, 0, -1e-23, 0]])
+        layer.bias.mean.data.zero_(), layer.bias.log_std.data.fill_(-59)
+        return posterior
+
+    monkeypatch.setattr(search, "train_on_bound", crafted)
+    model = kind((), preprocessor=None, **RANDOM | {"epochs": 1})
+    assert model.fit(X, y).certificate_.bound == 1
+    monkeypatch.setattr(GaussianLayer, "rounding_error", lambda layer: 0.0)
+    assert "output error" in {
+        check.name for check in verify(to_model_file(model.fit(X, y)), X, y).checks if not check.ok
+    }
+
+
+def test_a_wider_model_keeps_independent_weights_and_the_search_lists_only_parameters():
+    model = PBGNetClassifier(preprocessor=None, **RANDOM).fit(*blobs(60, MAX_CORRELATED_INPUTS + 1))
+    assert AXES not in to_model_file(model).tensors
+    assert model.search_results_[0]["settings"].keys() <= model.get_params().keys()
 
 
 def test_they_tighten_the_bound_where_columns_move_together():
@@ -67,4 +103,11 @@ def test_a_file_is_refused_if_the_checks_do_not_cover_its_axes(tmp_path, setting
     file = editable(to_model_file(model))
     file.tensors[AXES] = stretch * np.eye(model.model_.architecture.sizes[0], dtype=np.float32)
     with pytest.raises(ModelFileError, match=message):
+        load(write_unchecked(file, tmp_path / "m.pbg", VERSION))
+
+
+def test_a_file_is_refused_if_its_noise_was_known_before_its_axes(tmp_path):
+    file = editable(to_model_file(PBGNetClassifier(**RANDOM).fit(*blobs())))
+    file.header["fit"]["noise"] = "seed"
+    with pytest.raises(ModelFileError, match="not keyed"):
         load(write_unchecked(file, tmp_path / "m.pbg", VERSION))

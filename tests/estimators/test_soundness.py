@@ -185,6 +185,8 @@ def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(mo
     model = FAMILIES[family]().set_params(**QUICK | {"epochs": 300, "learning_rate": 2.0, "passes": 50})
     if family == "sign convolutions":
         model.set_params(prior="random", learning_rate=0.3)  # a learned prior's signs are too steep to move
+    if family == "dziugaite-roy":
+        model.set_params(learning_rate=0.1)  # at the higher rate, the processor's rounding decides what it learns
     rng = np.random.default_rng(0)
     side = 6 if family == "transfer" else 14
     c = model.fit(rng.normal(size=(100, 1, side, side)), rng.integers(2, size=100)).certificate_

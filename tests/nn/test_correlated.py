@@ -94,6 +94,23 @@ def test_the_allowance_covers_rounding_on_a_row_along_a_very_narrow_axis():
     assert 1e-12 < abs(network(x).item() - exact) <= network.output_error() < 0.5
 
 
+def test_a_layers_own_draws_have_the_full_covariance():
+    _, weight = correlated(3)
+    units = torch.eye(WIDTH, dtype=torch.float64)[:, None].expand(-1, 3, -1)
+    roots = (weight.draw(units) - weight.mean).permute(1, 2, 0).detach()
+    torch.testing.assert_close(roots @ roots.mT, posterior_and_prior(weight)[0].covariance_matrix)
+
+
+def test_a_state_dict_brings_its_axes_or_takes_them_away():
+    (network, _), x = correlated(1), torch.tensor(X)
+    twin = SignNetwork([WIDTH, 1], learn_variance=True, seed=0).double()
+    plain = {name: tensor.clone() for name, tensor in twin.state_dict().items()}
+    twin.load_state_dict(network.state_dict())
+    assert torch.equal(twin(x), network(x))
+    twin.load_state_dict(plain)
+    assert twin.stack[0].weight.axes is None
+
+
 def test_the_prior_has_no_axes():
     network, _ = correlated(1)
     assert network.at_prior(learn_variance=True).stack[0].weight.axes is None

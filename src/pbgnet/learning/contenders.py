@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -192,7 +192,7 @@ def _prior_plan(s: Settings, architecture: Architecture) -> PriorPlan:
 
 
 def _posterior_plan(s: Settings, prior: PriorPlan) -> PosteriorPlan:
-    given = {field.name: getattr(s, field.name) for field in fields(PosteriorPlan) if field.name != "correlated"}
+    given = {name: getattr(s, name) for name in PosteriorPlan.parameter_names()}
     # A network that the user names keeps the independent weights that the papers give it.
     ours = s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
     shapes = prior.architecture.weight_shapes()

@@ -1,6 +1,7 @@
 """The choices that make a candidate. Those in a `PriorPlan` cost δ; those in a `PosteriorPlan` are free."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from pbgnet.families import Architecture
 from pbgnet.storage.header import Recipe, Source
@@ -55,3 +56,10 @@ class PosteriorPlan:
     batch_size: int | None = None
     weight_decay: float = 0.0
     correlated: bool = False
+
+    @classmethod
+    def parameter_names(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name != "correlated"]
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.parameter_names()}

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from pbgnet.bounds import Certificate, Measurement
 from pbgnet.claims.predictors import NETWORK, PRIOR
@@ -101,7 +101,7 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
             network=str(contenders[k].plan.architecture),
             encoding=contenders[k].data.encoding,
             prior_rows=len(contenders[k].data.prior_rows),
-            settings=asdict(plan),
+            settings=plan.parameters(),
             score=best[k, plan][0] if (k, plan) in best and math.isfinite(best[k, plan][0]) else None,
             outcome="chosen" if (k, plan) == chosen else "finalist" if (k, plan) in alive else "dropped",
         )

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +84,15 @@ class Network(nn.Module):
 
     def output_error(self) -> float:
         """A bound on the numerical error of its outputs, at any input."""
-        return 0.0
+        first = self.stack[0]
+        # Rounding can leak a wide axis's noise into a row that lies along a narrow one.
+        return 0.0 if first.weight.axes is None else min(first.rounding_error(), 2.0)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        """A state brings its own axes, or has none."""
+        weight, axes = self.stack[0].weight, state_dict.get(f"{prefix}layers.0.weight.axes")
+        weight.axes = None if axes is None else torch.empty_like(axes).to(weight.mean)
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def at_prior(self, learn_variance: bool = False) -> Self:
         """A copy whose posterior is its prior."""

@@ -38,8 +38,6 @@ def rebuild(architecture: Architecture, arrays: dict[str, np.ndarray]) -> Networ
     for name, part in network.named_modules():
         if isinstance(part, GaussianTensor):
             part.reset(learn_variance=arrays[f"{name}.log_std"].ndim > 0)
-            if f"{name}.axes" in arrays:
-                part.axes = torch.tensor(arrays[f"{name}.axes"])
     return restore(network, arrays).eval()
 
 

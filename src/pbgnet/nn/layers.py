@@ -79,6 +79,13 @@ class GaussianTensor(nn.Module):
         total = float(((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).sum())
         return total - normal.numel() // mean.numel() * self._log_volume()
 
+    def sharpness(self) -> float:
+        """‖w/σ‖. With axes a row may lie along the narrowest, and turning the row rounds too."""
+        if self.axes is None:
+            return float((self.mean**2 / self.variance()).sum().sqrt())
+        std = self.log_std.exp()
+        return float(2 * (self.mean.norm() + math.sqrt(self.mean.numel()) * std.max()) / std.min())
+
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
         shift = (self.mean - self.prior_mean).square().sum() * (-2 * self.prior_log_std).exp()
@@ -132,6 +139,12 @@ class GaussianLayer(nn.Module):
         if self.bias is None:
             variance = variance.clamp(min=torch.finfo(variance.dtype).tiny)  # √ has no slope at 0
         return self.at_mean(x), variance.sqrt()
+
+    @torch.no_grad()
+    def rounding_error(self) -> float:
+        """Rounding in a dense w·x, relative to the noise, is at most (d + 8) ulps of ‖w/σ‖ by Cauchy–Schwarz."""
+        mean, sharpness = self.weight.mean, math.hypot(*(part.sharpness() for part in gaussian_tensors(self)))
+        return torch.finfo(mean.dtype).eps * (mean.shape[1] + 8) * (1 + sharpness)
 
     @property
     def weight_count(self) -> int:

@@ -174,10 +174,7 @@ class SignNetwork(Network):
     def output_error(self) -> float:
         """Each layer takes the error ε to e + d·ε, with e its own and d its number of inputs."""
         first, *rest = self.stack
-        dtype = first.weight.mean.dtype
-        # Rounding in w·x, relative to the noise, is at most (d + 8) ulps of ‖w/σ‖ by Cauchy–Schwarz.
-        sharpness = math.hypot(*map(_sharpness, _parts(first)))
-        error = torch.finfo(dtype).eps * (self.sizes[0] + 8) * (1 + sharpness)
+        dtype, error = first.weight.mean.dtype, first.rounding_error()
         for layer in rest:
             units = [_in_noise_units(*_unit_moments(layer))]
             if layer is rest[-1]:
@@ -235,14 +232,6 @@ class DrawnSignNetwork:
 def _parts(layer: GaussianLayer) -> tuple[GaussianTensor, GaussianTensor]:
     assert layer.bias is not None
     return layer.weight, layer.bias
-
-
-def _sharpness(part: GaussianTensor) -> float:
-    """‖w/σ‖. With axes a row may lie along the narrowest, and turning the row rounds too."""
-    if part.axes is None:
-        return float((part.mean**2 / part.variance()).sum().sqrt())
-    std = part.log_std.exp()
-    return float(2 * (part.mean.norm() + math.sqrt(len(part.axes)) * std.max()) / std.min())
 
 
 def _unit_moments(layer: GaussianLayer) -> tuple[Tensor, Tensor, Tensor]:

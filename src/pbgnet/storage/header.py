@@ -18,7 +18,15 @@ from pbgnet.limits import MAX_SUBGROUPS
 from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.schema import Schema
 from pbgnet.sample.subgroups import Breakdown
-from pbgnet.storage.layout import Layout, check_encoder, check_values, encoder_layout, fixed_layout, network_layout
+from pbgnet.storage.layout import (
+    AXES,
+    Layout,
+    check_encoder,
+    check_values,
+    encoder_layout,
+    fixed_layout,
+    network_layout,
+)
 from pbgnet.storage.steps import AnyStep, AnyText, EnsembleRecord, StepRecord
 
 GROUPS = "split.groups"
@@ -253,6 +261,7 @@ class Header(Record):
     def check_layout(self, found: Layout) -> None:
         """Raise InputError unless the arrays that were `found` are those that the header calls for."""
         expected = network_layout(self.network, found) | (self.text.layout(self.text_columns) if self.text else {})
+        require(AXES not in found or self.fit.noise == "posterior", "its noise is not keyed by its axes")
         if self.fit.groups:
             expected[GROUPS] = ("I64", (self.fit.rows,))
         if (deployed := self.deployed) is not None:

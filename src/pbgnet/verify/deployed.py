@@ -15,7 +15,7 @@ from pbgnet.storage import ModelFile
 from pbgnet.storage.header import Deployed, Header
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
-from pbgnet.verify.layers import convolve
+from pbgnet.verify.layers import ULP, convolve
 from pbgnet.verify.risks import Network, check_counts
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
@@ -24,7 +24,6 @@ from pbgnet.verify.thresholds import Decisions, check_walk
 from pbgnet.verify.verdict import Check, compare, no_less
 
 DRAW_TOLERANCE = 1e-12  # of a weight's size; libraries differ in the last digits of Φ⁻¹
-_ULP = 2.0**-52
 
 
 def check_origin(
@@ -109,7 +108,7 @@ def _outputs(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x:
         if k:
             low, x, high = (ACTIVATIONS[activation](x + side * error) for side in (-1, 0, 1))
             error = np.maximum(high - x, x - low)
-        rounding = (weight[0].size + 1) * _ULP
+        rounding = (weight[0].size + 1) * ULP
         x, error = _layer(x, weight, bias), _layer(error + rounding * abs(x), np.abs(weight), rounding * np.abs(bias))
     padding = [(0, 0), (int(x.shape[1] == 1), 0)]
     return np.pad(x, padding), np.pad(error, padding)

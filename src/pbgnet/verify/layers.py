@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pbgnet.storage import ModelFile
 
+ULP = 2.0**-52
+
 
 @dataclass(frozen=True)
 class Gaussian:
@@ -45,6 +47,14 @@ class Gaussian:
         return independent if self.axes is None else np.einsum("ij,...j->...i", self.axes, independent)
 
     @property
+    def sharpness(self) -> float:
+        """‖mean/σ‖, or what docs/model-file.md puts in its place."""
+        if self.axes is None:
+            return math.sqrt((np.square(self.mean) / self.variance).sum())
+        widest, narrowest = np.exp(self.log_std.max()), np.exp(self.log_std.min())
+        return float(2 * (np.linalg.norm(self.mean) + math.sqrt(self.mean.size) * widest) / narrowest)
+
+    @property
     def weight_std(self) -> np.ndarray:
         """The standard deviation of each weight alone."""
         return np.sqrt(self.variance if self.axes is None else self.variance @ np.square(self.axes).T)
@@ -70,6 +80,11 @@ class Layer:
         if self.weight.log_std.ndim == 0:
             return np.outer((x * x).sum(axis=1), self.weight.variance[:, 0]) + self.bias.variance
         return (x * x) @ self.weight.variance.T + self.bias.variance
+
+    @property
+    def rounding_error(self) -> float:
+        """A dense first layer's ε."""
+        return ULP * (self.weight.mean.shape[1] + 8) * (1 + math.hypot(self.weight.sharpness, self.bias.sharpness))
 
     @cached_property
     def variance_on_signs(self) -> np.ndarray:

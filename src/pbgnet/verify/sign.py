@@ -9,12 +9,11 @@ import numpy as np
 from scipy.special import erf
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Gaussian, Layer, leaders
+from pbgnet.verify.layers import ULP, Layer, leaders
 from pbgnet.verify.quadrature import expected_signs
 
 Units = tuple[np.ndarray, np.ndarray]  # weights and biases, over the standard deviation of their sum
 
-_ULP = 2.0**-52
 _CERTIFIED_TOLERANCE = 1e-11  # of the quadrature that measured the certificate
 
 
@@ -95,8 +94,7 @@ class SignNetwork:
     def output_error(self) -> float:
         """ε, as docs/model-file.md defines it."""
         first, *rest = self.layers
-        sharpness = math.hypot(_sharpness(first.weight), _sharpness(first.bias))
-        error = _ULP * (first.weight.mean.shape[1] + 8) * (1 + sharpness)
+        error = first.rounding_error
         for layer in rest:
             own = _own_error(*_units(layer))
             if layer is rest[-1]:
@@ -105,13 +103,6 @@ class SignNetwork:
                 )
             error = own + layer.weight.mean.shape[1] * error
         return min(error, 2.0)
-
-
-def _sharpness(part: Gaussian) -> float:
-    if part.axes is None:
-        return math.sqrt((np.square(part.mean) / part.variance).sum())
-    widest, narrowest = np.exp(part.log_std.max()), np.exp(part.log_std.min())
-    return float(2 * (np.linalg.norm(part.mean) + math.sqrt(len(part.axes)) * widest) / narrowest)
 
 
 def _units(layer: Layer) -> Units:
@@ -131,4 +122,4 @@ def _own_error(a: np.ndarray, b: np.ndarray) -> float:
     c, norm = math.sqrt(2 * math.log(5 / _CERTIFIED_TOLERANCE)), np.abs(a).sum(1)
     span = float((norm + np.minimum(np.abs(b), norm + c * (norm + 1))).max()) + c
     nodes, factors = 1 + c * span / (2 * math.pi), a.shape[1] + 1
-    return _CERTIFIED_TOLERANCE + _ULP * (8 * factors * (2 + math.log(nodes) + 2 * nodes) + 2 * nodes + 4 * span)
+    return _CERTIFIED_TOLERANCE + ULP * (8 * factors * (2 + math.log(nodes) + 2 * nodes) + 2 * nodes + 4 * span)
