@@ -154,3 +154,9 @@ def test_reproduce_writes_its_results_and_resumes(run, tmp_path, monkeypatch):
     assert Image.open(tmp_path / "results/results.png").format == "PNG"
     assert f"{both['test_error']:.4f}" in run(*arguments[:-1], "--splits", 2)[1]
     assert run("reproduce", "cifar")[0] == run("reproduce", "adult", "--data-dir", tmp_path)[0] == 2
+
+
+def test_reproduce_finds_missing_data_before_it_fits(run, tmp_path):
+    code, _, err = run("reproduce", "wine", "adult", "--model", "learned prior", "--data-dir", tmp_path)
+    assert code == 2 and "adult.data does not exist" in err
+    assert not (tmp_path / "results").exists()

@@ -47,6 +47,9 @@ def reproduce(
     chosen = [experiment for experiment in offered if not model or experiment.name in model]
     if not chosen:
         raise InputError(f"No row has that --model. Choose from: {', '.join(dict.fromkeys(e.name for e in offered))}.")
+    # A task that was asked for by name must run, so find missing data before the hours of fitting.
+    for load in {e.task: e.load for e in chosen if e.task in asked}.values():
+        load(data_dir, 0)
 
     rows: list[dict[str, Any]] = []
     skipped: dict[str, str] = {}
