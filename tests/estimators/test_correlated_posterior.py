@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from samples import QUICK, blobs
-from scipy import stats
 from storage.model_files import editable, write_unchecked
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, save
@@ -21,21 +20,34 @@ from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = QUICK | {"prior": "random"}
+KINDS = [(PBGNetClassifier, 2), (PBGNetClassifier, 3), (GaussianNetClassifier, 2)]
+
+
+def moving_together(classes=2):
+    """Columns that share most of their noise, so that a posterior has wide axes and narrow ones."""
+    rng = np.random.default_rng(0)
+    y, shared = rng.integers(classes, size=1000), rng.normal(size=(1000, 1))
+    return shared + 0.3 * rng.normal(size=(1000, 12)) + 0.6 * np.tile(np.eye(classes), 12 // classes)[y], y
 
 
 @pytest.mark.parametrize("deploy", ["posterior", "network"])
-@pytest.mark.parametrize(
-    ("kind", "classes"), [(PBGNetClassifier, 2), (PBGNetClassifier, 3), (GaussianNetClassifier, 2)]
-)
-def test_they_are_saved_verified_and_cannot_be_swapped(tmp_path, kind, classes, deploy):
+@pytest.mark.parametrize(("kind", "classes"), KINDS)
+def test_they_are_saved_and_verified(tmp_path, kind, classes, deploy):
     X, y = blobs(classes=classes)
     model = kind(deploy=deploy, **RANDOM).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(X), model.predict_proba(X))
-    assert verify(tmp_path / "m.pbg", X, y).ok
-    file = editable(to_model_file(model))
-    file.tensors[AXES] = stats.ortho_group.rvs(len(file.tensors[AXES]), random_state=0).astype(np.float32)
-    assert not verify(file, X, y).ok
+    assert AXES in to_model_file(model).tensors and verify(tmp_path / "m.pbg", X, y).ok
+
+
+@pytest.mark.parametrize(("kind", "classes"), KINDS)
+def test_swapped_axes_keep_the_kl_but_not_the_risk(kind, classes):
+    """The risk must change by far more than its sampling does, or the two counts could agree by chance."""
+    X, y = moving_together(classes)
+    file = editable(to_model_file(kind(preprocessor=None, **RANDOM | {"epochs": 60}).fit(X, y)))
+    file.tensors[AXES] = file.tensors[AXES][:, ::-1].copy()
+    (failure,) = (check for check in verify(file, X, y).checks if not check.ok and "tandem" not in check.name)
+    assert failure.name == "empirical risk" and failure.recomputed > failure.recorded + 0.03
 
 
 def test_they_export_transfer_and_refit(tmp_path):
@@ -81,9 +93,7 @@ def test_a_wider_model_keeps_independent_weights_and_the_search_lists_only_param
 
 
 def test_they_tighten_the_bound_where_columns_move_together():
-    rng = np.random.default_rng(0)
-    y, shared = rng.integers(2, size=1000), rng.normal(size=(1000, 1))
-    X = shared + 0.3 * rng.normal(size=(1000, 12)) + 0.6 * np.outer(y, np.resize([1, -1], 12))
+    X, y = moving_together()
     settings = {"prior": "random", "preprocessor": None, "random_state": 0}
     named, automatic = PBGNetClassifier((), **settings).fit(X, y), PBGNetClassifier(**settings).fit(X, y)
     assert AXES not in to_model_file(named).tensors and AXES in to_model_file(automatic).tensors
