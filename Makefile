@@ -1,15 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
+INSTALLER ?= $(BIN)/python -m pip install
+PIP := $(INSTALLER) --quiet -c constraints.txt
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs check-wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/pbgnet demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -19,6 +20,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict --quiet
+
+check-wheel: $(VENV)/.installed-dev
+	.ci/check-wheel
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
