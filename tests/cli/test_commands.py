@@ -20,6 +20,7 @@ def fit(run, *arguments, data="rows.csv"):
     return json.loads(out), err
 
 
+@pytest.mark.full_size
 def test_demo_certifies_real_data(run):
     code, out, _ = run("demo", "--json")
     assert code == 0 and json.loads(out)["test_gibbs_risk"] < json.loads(out)["bound"] < 0.15
@@ -125,6 +126,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.full_size
 def test_adult_as_it_is_downloaded(run, data_dir):
     code, out, _ = run(
         "fit",

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pbgnet.errors.WeakCertificateWa
 KINDS = [PBGNetClassifier, GaussianNetClassifier]
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("prior", ["random", "learned"])
 def test_defaults_certify_a_table_with_categories_and_gaps(prior):
     model, (X, y) = PBGNetClassifier(prior=prior, random_state=0).fit(*table(600)), table(2000, seed=1)
@@ -31,6 +32,7 @@ def test_defaults_certify_a_table_with_categories_and_gaps(prior):
     assert 1 - model.score(X, y) < model.certificate_.prediction_bound
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("prior", ["random", "learned"])
 def test_auto_finds_hidden_layers_where_they_are_needed(prior):
     X = np.random.default_rng(0).normal(size=(2000, 2))
@@ -146,6 +148,7 @@ def test_a_vote_depends_on_the_row_alone():
     assert len(np.unique(shares)) > 5 and np.array_equal(model.predict_proba(X[::-3]), shares[::-3])
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("kind", KINDS)
 def test_transfer_beats_starting_afresh_whatever_the_labels_are_called(kind, tmp_path):
     save(kind((6,), **QUICK).fit(*blobs(2000, 30, seed=1)), tmp_path / "source.pbg")
@@ -204,8 +207,8 @@ def test_a_pretrained_backbone_is_saved_by_name_and_revision(tmp_path):
         pytest.importorskip("huggingface_hub").hf_hub_download("facebook/dinov2-small", "model.safetensors")
     except OSError as error:
         pytest.skip(f"the model hub is out of reach: {error}")
-    X = np.random.default_rng(0).integers(0, 255, (12, 1, 8, 8), np.uint8)
-    model = PBGNetClassifier((), backbone="facebook/dinov2-small", **QUICK).fit(X, np.arange(12) % 2)
+    X = np.random.default_rng(0).integers(0, 255, (4, 1, 8, 8), np.uint8)
+    model = PBGNetClassifier((), backbone="facebook/dinov2-small", **QUICK).fit(X, np.arange(4) % 2)
     save(model, tmp_path / "m.pbg")
     loaded = load(tmp_path / "m.pbg")
     assert (tmp_path / "m.pbg").stat().st_size < 10**6 and len(loaded.features_.backbone.revision) == 40

@@ -92,6 +92,7 @@ def test_a_wider_model_keeps_independent_weights_and_the_search_lists_only_param
     assert model.search_results_[0]["settings"].keys() <= model.get_params().keys()
 
 
+@pytest.mark.full_size
 def test_they_tighten_the_bound_where_columns_move_together():
     X, y = moving_together()
     settings = {"prior": "random", "preprocessor": None, "random_state": 0}

@@ -175,6 +175,7 @@ def test_a_gaussian_network_is_deployed_at_its_priors_means(activation):
     np.testing.assert_allclose(model.model_.deployed_network.network.outputs(X), expected, atol=1e-12)
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("hidden", ["auto", (32,)])
 def test_probabilities_of_a_rare_class_are_near_logistic_regressions(hidden):
     rng = np.random.default_rng(0)

@@ -58,6 +58,7 @@ def test_the_blend_finds_the_weights_that_made_the_labels():
     np.testing.assert_allclose([*weights, *biases], [2, 0.5, 0, 1, 0, -1], atol=0.06)
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("backbone", [None, "trees"])
 def test_the_head_learns_from_scores_on_rows_that_the_members_did_not_see(monkeypatch, every_member, backbone):
     seen, blending_layer = [], priors.blending_layer
@@ -127,6 +128,7 @@ def test_wide_sparse_rows_get_a_linear_model(tmp_path, columns):
     assert model.features_.backbone.record().title == "linear model"
 
 
+@pytest.mark.full_size
 def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):
     source, (X, y) = PBGNetClassifier(**QUICK).fit(*blobs(classes=3)), blobs(seed=1)
     model = PBGNetClassifier(prior=source, **QUICK).fit(X, y)
@@ -160,6 +162,7 @@ def test_altered_trees_are_refused_or_fail(tmp_path, array, change, refused):
         assert not verify(path, X, y).ok
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("rows", [150, 2000])
 @pytest.mark.parametrize("hidden", ["auto", (16,), ()])
 def test_a_sentinel_value_does_not_ruin_a_column(rows, hidden):
@@ -172,6 +175,7 @@ def test_a_sentinel_value_does_not_ruin_a_column(rows, hidden):
     assert PBGNetClassifier(hidden, random_state=0).fit(*people(rows, 0)).score(*people(2000, 1)) > 0.88
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("name", ["heavy-tail", "sentinel", "postcodes"])
 def test_the_default_is_within_two_points_of_boosted_trees(data_dir, name):
     if not (path := data_dir.parent / "cases" / f"{name}.csv").exists():

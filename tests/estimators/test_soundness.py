@@ -23,7 +23,7 @@ from pbgnet.features.transformers import Transformer
 from pbgnet.learning import fitting, search
 from pbgnet.learning.objectives import Bound
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.full_size, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def own_backbone():

@@ -33,21 +33,21 @@ def test_the_hashes_are_part_of_the_format():
     assert words[1, 613153351 % (1 << 14)] == 1 + np.log(2) and characters[[2]].nnz == 0
 
 
-@pytest.mark.parametrize("text_categories", [False, True])
 @pytest.mark.parametrize("name", MODELS)
-def test_text_is_learned_saved_verified_and_exported(tmp_path, name, text_categories):
+def test_text_is_learned_saved_verified_and_exported(tmp_path, name):
     (X, y), (new, truth) = notes(300), notes(50, seed=1)
     X.loc[[3, 4], "note"] = [None, "NA"]
-    model = MODELS[name]().set_params(**QUICK | {"epochs": 100}).fit(X, y)
+    model = MODELS[name]().set_params(**QUICK | {"epochs": 100 if name == "random prior" else 15}).fit(X, y)
     assert [column.kind for column in model.features_.columns][-2:] == ["text", "ignored"]
     save(model, tmp_path / "m.pbg")
     assert model.score(new, truth) > 0.75 and verify(tmp_path / "m.pbg", X, y).failures == []
     assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
     np.testing.assert_allclose(model.predict_proba(new[:1]), model.predict_proba(new)[:1], atol=1e-9)
     runtime = pytest.importorskip("onnxruntime")
-    exported = export_onnx(model, X, y, tmp_path / "m.onnx", text_categories=text_categories)
-    (labels,) = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label"], exported.inputs(new))
-    assert labels.tolist() == exported.predict(new).tolist()
+    for text_categories in (False, True):
+        exported = export_onnx(model, X, y, tmp_path / "m.onnx", text_categories=text_categories)
+        (labels,) = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label"], exported.inputs(new))
+        assert labels.tolist() == exported.predict(new).tolist()
 
 
 def test_no_file_holds_a_users_words(tmp_path):

@@ -26,6 +26,7 @@ def test_every_listed_task_has_rows_and_the_subset_has_no_published_figures():
     assert not any(row.published for row in catalog.experiments("ads-subset"))
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize(("task", "prior", "most"), [("mnist17", "random", 0.03), ("mnist56", "learned", 0.016)])
 def test_defaults_beat_the_published_bounds(data_dir, task, prior, most):
     X, y, X_test, y_test = load_task(task, data_dir)
@@ -33,6 +34,7 @@ def test_defaults_beat_the_published_bounds(data_dir, task, prior, most):
     assert model.gibbs_risk(X_test, y_test) < model.certificate_.bound < most
 
 
+@pytest.mark.full_size
 def test_no_bound_fails_more_often_than_delta_allows():
     rows = validity.count_violations(4)
     assert len(rows) == len(validity.SCENARIOS) and not any(row["alarm"] for row in rows)
@@ -54,12 +56,24 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
     assert validity.pooled_alarms(rows) == ["holdout_bound"] and validity.pooled_alarms(rows[:3]) == []
 
 
+# One scenario in which each fault shows. The others are not fitted, but still count in the alarm's threshold.
+SHOWN_BY = {"leak": "Gaussian, learned", "no-kl": "sign, linear loss", "free-draws": "sign, best draw"}
+
+
+@pytest.mark.full_size
 @pytest.mark.parametrize("fault", validity.FAULTS)
-def test_a_planted_fault_is_caught(fault):
+def test_a_planted_fault_is_caught(monkeypatch, fault):
+    gaps = validity._gaps
+
+    def where_it_shows(index, *rest):
+        return gaps(index, *rest) if validity.SCENARIOS[index].name == SHOWN_BY[fault] else {"bound": 0.0}
+
+    monkeypatch.setattr(validity, "_gaps", where_it_shows)
     repeats = 16 if fault == "free-draws" else 4  # it spoils about two fits in three, of one model
     assert any(row["alarm"] for row in validity.count_violations(repeats, fault=fault, only=validity.FAULTS[fault]))
 
 
+@pytest.mark.full_size
 def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path):
     rows = [
         runner.summarise(e, [runner.run_split(e, 0, data_dir, tmp_path, None)]) for e in catalog.experiments("vehicle")
@@ -71,13 +85,21 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_no_kind_of_claim_fails_more_often_than_delta_allows():
+@pytest.fixture
+def few_epochs(monkeypatch):
+    """These claims rest on counts and thresholds, however well the model was trained."""
+    monkeypatch.setattr(claim_validity, "_QUICK", claim_validity._QUICK | {"epochs": 3, "prior_epochs": 10})
+
+
+def test_no_kind_of_claim_fails_more_often_than_delta_allows(few_epochs):
     rows = claim_validity.count_violations(3)
+    assert all(row["refused"] < row["fits"] for row in rows)
     assert not any(row["alarm"] for row in rows) and validity.pooled_alarms(rows, claim_validity.KINDS) == []
     assert {kind for row in rows for kind in row["violations"]} == set(claim_validity.KINDS)
 
 
 @pytest.mark.parametrize("fault", claim_validity.FAULTS)
-def test_a_planted_fault_in_a_further_claim_is_caught(fault):
-    (row,) = claim_validity.count_violations(24 if fault == "measured-threshold" else 10, fault=fault)
+def test_a_planted_fault_in_a_further_claim_is_caught(few_epochs, fault):
+    repeats = 5 if fault == "groups-as-rows" else 24  # it spoils every fit, and the others about half
+    (row,) = claim_validity.count_violations(repeats, fault=fault)
     assert row["alarm"]

@@ -120,6 +120,7 @@ def test_a_model_with_a_scaler_is_fitted_again_as_it_was(scaler, tmp_path):
     assert again.fit(X, y).certificate_ == model.certificate_
 
 
+@pytest.mark.full_size
 def test_a_format_1_scaler_is_fitted_again():
     model = pbgnet.load(path_of("scaler"))
     assert isinstance(model.preprocessor, StandardScaler)
