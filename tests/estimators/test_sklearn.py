@@ -1,4 +1,5 @@
 import pytest
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
@@ -14,4 +15,6 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
     ]
 )
 def test_scikit_learns_checks_all_pass(estimator, check):
+    if "sparse" in check.func.__name__:  # they fit once for each sparse format, and ask for no accuracy
+        estimator = clone(estimator).set_params(**{name: 2 for name in estimator.get_params() if "epochs" in name})
     check(estimator)
