@@ -45,9 +45,13 @@ def test_swapped_axes_keep_the_kl_but_not_the_risk(kind, classes):
     """The risk must change by far more than its sampling does, or the two counts could agree by chance."""
     X, y = moving_together(classes)
     file = editable(to_model_file(kind(preprocessor=None, **RANDOM | {"epochs": 60}).fit(X, y)))
+    assert verify(file, X, y).ok
     file.tensors[AXES] = file.tensors[AXES][:, ::-1].copy()
-    (failure,) = (check for check in verify(file, X, y).checks if not check.ok and "tandem" not in check.name)
-    assert failure.name == "empirical risk" and failure.recomputed > failure.recorded + 0.03
+    checks = {check.name: check for check in verify(file, X, y).checks}
+    kl, risk = checks["KL"], checks["empirical risk"]
+    # Rounded axes differ a little in length, so the KL's last digits move, and its own check may go either way.
+    assert kl.recomputed == pytest.approx(kl.recorded, abs=1e-3)
+    assert not risk.ok and risk.recomputed > risk.recorded + 0.03
 
 
 def test_they_export_transfer_and_refit(tmp_path):
