@@ -18,6 +18,7 @@ nav:
       - What a certificate says: certificates.md
       - Which model to choose: models.md
       - Classes, targets and groups: guarantees.md
+      - Rows that are not independent: independence.md
       - A worked example: screening.md
       - Tables and text: tables.md
       - Your data: data.md

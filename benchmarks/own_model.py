@@ -27,7 +27,7 @@ if __name__ == "__main__":
     config = ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=10)
     plain = ResNetForImageClassification(config).eval()
     loader = DataLoader(TensorDataset(torch.randn(ROWS, 3, 32, 32), torch.randint(10, (ROWS,))), 256)
-    model = custom.make_gaussian(plain, 0.003)
+    model = custom.make_gaussian(plain, 0.003, pretrained_on="nothing")
     print(custom.rehearse(model, loader), end="\n\n")
 
     @torch.no_grad()

@@ -37,7 +37,7 @@ loader = DataLoader(rows, 32, shuffle=True, collate_fn=lambda batch: tokenizer.p
 
 # The pretrained weights are the prior. The encoder moves in a subspace, and the head in full.
 stds = {"encoder": 0.005, "head.weight": 3.0, "head.bias": 1.0}
-model = custom.make_gaussian(Classifier(), stds, subspace={"encoder": 4000})
+model = custom.make_gaussian(Classifier(), stds, subspace={"encoder": 4000}, pretrained_on="other data")
 print(custom.rehearse(model, loader))
 
 groups = [{"params": [p], "lr": 0.008} for name, p in model.named_parameters() if name.endswith("log_std")]

@@ -27,7 +27,7 @@ plain = nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(57
 train(plain, prior_rows, nn.functional.cross_entropy, epochs=30, rate=1e-2)
 
 # 2. Make the weights Gaussian, and train them on the bound.
-model = custom.make_gaussian(plain, prior_std=0.02)
+model = custom.make_gaussian(plain, prior_std=0.02, pretrained_on=prior_rows)
 train(model, bound_rows, lambda s, y: custom.training_bound(model, s, y, len(bound_rows)), epochs=5, rate=1e-4)
 
 # 3. Certify, once. `network` is an ordinary nn.Sequential, and is what you deploy.

@@ -1,13 +1,15 @@
-"""Fresh claims from labelled rows that a model never saw. They rest on nothing that its author says."""
+"""Fresh claims from labelled rows that a model never saw."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pbgnet import notices
 from pbgnet.bounds.theorems import holdout_claim, lower_bound
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup, Trial
 from pbgnet.claims.ledger import check_delta
@@ -18,42 +20,51 @@ from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators import load
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
-from pbgnet.learning.overlap import shared_rows
+from pbgnet.learning.overlap import refuse_seen
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.model.model import Model
 from pbgnet.model.predictors import Predictions
-from pbgnet.sample.groups import read_groups
-from pbgnet.sample.independence import warn_if_dependent
+from pbgnet.sample.guards import guard
 from pbgnet.sample.labels import label_indices
+from pbgnet.sample.names import locate
 from pbgnet.sample.rows import as_rows
-from pbgnet.sample.schema import Classes
+from pbgnet.sample.schema import Classes, has_names
 from pbgnet.sample.subgroups import read_report_by, subgroup_masks
+from pbgnet.sample.units import Units, read_units
 
 
-def check(model: Any, X: Any, y: Any, groups: Any = None, delta: float = 0.05, *, report_by: Any = None) -> Checkup:
+def check(
+    model: Any,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    delta: float = 0.05,
+    *,
+    time: Any = None,
+    independent: bool = False,
+    report_by: Any = None,
+) -> Checkup:
     """Certify a model on new rows, and test its own claims against them.
 
     Args:
         model: A fitted pbgnet classifier or its file's path, any other fitted classifier, or a function from rows
-            to labels. It must treat each row alone, and must never have seen these rows.
+            to labels. It must treat each row alone, and must never have seen these rows. pbgnet tests that for its
+            own models. For any other, the certificate says that it rests on your word.
         groups: Each row's group, or the name of its column. A model that was fitted with groups needs them.
+        time: Each row's time, the name of its column, or "row-order". A model that was fitted with times needs them.
+        independent: Your word that the rows are independent, as in `PBGNetClassifier`.
         report_by: A dict from columns to the values that get claims of their own, besides the model's subgroups.
     """
     delta, model = check_delta(delta), load(model) if isinstance(model, str | os.PathLike) else model
     own = model.model_ if isinstance(model, NetClassifier) and hasattr(model, "model_") else None
-    rows = check_rows(X) if own else _rows_or_none(X)
-    y = check_labels(y, len(X) if rows is None else rows.shape[0])
+    rows = check_rows(X) if own else _as_table(X)
+    y = check_labels(y, rows, groups=groups, time=time)
     if len(y) == 0:
         raise InputError("There are no rows to check. Give some labelled rows.")
-    if own is not None and own.fit.groups and groups is None and (groups := own.fit.group_column) is None:
-        raise InputError(
-            "This model's claims are about groups. Give the new rows' groups (groups=, or --groups COLUMN)."
-        )
-    codes = None if groups is None else read_groups(groups, np.empty((len(y), 0)) if rows is None else rows)[0]
+    units = _units_for(own, rows, groups, time) if own else read_units(rows, groups, time)
     with notices.keeping() as warnings:
-        classes, true, found, digest = _run_own(model, own, rows, y, codes) if own else _run_other(model, X, y)
-        if rows is not None:
-            warn_if_dependent(rows, true, groups=codes)
+        classes, true, found, digest = _run_own(model, own, rows, y, units) if own else _run_other(model, X, y)
+        copies = None if independent else _guarded(own, rows, true, classes, units)
 
     labels, target = Classes.of(classes).values, own.target if own else None
     breakdowns = {each.column: each for each in (own.fit.breakdowns if own else ())}
@@ -64,25 +75,67 @@ def check(model: Any, X: Any, y: Any, groups: Any = None, delta: float = 0.05, *
             "Subgroups must be fixed without these rows, so give their values: report_by={'sex': ['F', 'M']}."
         )
     added = [each for each in read_report_by(report_by, rows, len(labels)) if each.column not in breakdowns]
-    outcomes = Outcomes(true, found.classes, found.unsure, codes, subgroup_masks([*breakdowns.values(), *added], rows))
+    outcomes = Outcomes(
+        true, found.classes, found.unsure, units.codes, subgroup_masks([*breakdowns.values(), *added], rows), copies
+    )
     # The threshold is fixed by now, so no claim pays for it.
     questions = [q._replace(thresholds=1) for q in list_questions(labels, list(outcomes.subgroups), target)]
     claims = [holdout_claim(TESTED, q.tally(labels, outcomes, found.answers(outcomes)), delta, 1) for q in questions]
-    certificate = Certificate(claims=claims, rule=TESTED, baseline_risk=baseline_risk(true, codes))
+    basis = Basis(
+        bool(independent), units.period(), recognises_rows=bool(own and (own.fit.seen or own.old_row_samples))
+    )
+    certificate = Certificate(tuple(claims), TESTED, baseline_risk(true, units.codes)).resting_on(basis)
     trials = _trials(own.certificate, labels, outcomes, found, delta) if own and own.certificate else ()
     return Checkup(certificate, trials, labels, confusion(outcomes), len(y), digest, tuple(warnings))
 
 
-def _rows_or_none(X: Any) -> Any:
-    """Another model may read what pbgnet cannot, such as a list of sentences."""
+def _as_table(X: Any) -> Any:
+    """Another model may read what pbgnet cannot. Sentences make one column, and other objects none."""
     try:
         return as_rows(X)
     except InputError:
-        return None
+        if all(isinstance(row, str) for row in X):
+            return pd.DataFrame({"text": X})
+        return pd.DataFrame(index=X.index if isinstance(X, pd.Series) else range(len(X)))
+
+
+def _units_for(model: Model, X: Any, groups: Any, time: Any) -> Units:
+    """Those of the new rows, which must be of the model's own kind."""
+    fit, clock = model.fit, model.fit.clock
+    if fit.needs_groups and groups is None and (groups := fit.group_column) is None:
+        raise InputError(
+            "This model's claims are about groups. Give the new rows' groups (groups=, or --groups COLUMN)."
+        )
+    if clock is not None and time is None and (time := clock.argument) is None:
+        raise InputError("This model was split by time. Give the new rows' times (time=, or --time COLUMN).")
+    units = read_units(X, groups, time, like=clock)
+    if clock is None or units.clock is None or units.times is None or "order" in (clock.source, units.clock.source):
+        return units
+    if within := np.sum((clock.first < units.times) & (units.times < clock.last)):
+        raise VoidCertificateError(
+            f"{within:,} of these rows lie in the period that the model was fitted on, {clock.spell(clock.first)} "
+            f"to {clock.spell(clock.last)}, so it has seen their neighbours. Give later rows."
+        )
+    return units
+
+
+def _guarded(model: Model | None, X: Any, true: np.ndarray, classes: np.ndarray, units: Units) -> np.ndarray | None:
+    """Which rows are copies, unless a guard stops the check. Rows are compared on the columns that a model reads."""
+    unread = {units.group_column, units.time_column}
+    if isinstance(X, pd.DataFrame):
+        names = [str(name) for name in X.columns]
+        if model is not None and model.schema.names and model.schema.columns and has_names(X):
+            read = locate([column.name for column in model.schema.columns if column.used], names)
+            unread |= {name for j, name in enumerate(names) if j not in read}
+        if len(unread & set(names)) == len(set(names)):
+            return None
+    declared = {name: "ignored" for name in names if name in unread} if isinstance(X, pd.DataFrame) else None
+    each = np.arange(len(true))
+    return guard(X, true, classes, units, declared).later(true, each if units.codes is None else units.codes, each)
 
 
 def _run_own(
-    estimator: NetClassifier, model: Model, X: Any, y: np.ndarray, groups: np.ndarray | None
+    estimator: NetClassifier, model: Model, X: Any, y: np.ndarray, units: Units
 ) -> tuple[np.ndarray, np.ndarray, Predictions, str]:
     classes = model.schema.classes.labels
     true = label_indices(y, classes)
@@ -90,13 +143,13 @@ def _run_own(
         rows = model.schema.align(X)
         views = model.features.steps[0].views(rows, model.features.read(rows, "cpu"))
     digest = model.schema.fingerprint(rows, true)
-    if digest == model.fit.fingerprint or shared_rows(
-        (model.fit.row_sample, *model.fit.earlier_samples), views, groups
-    ):
-        raise VoidCertificateError(
-            "The model was fitted on these rows, or on many of them, so they can show nothing. Give rows that it never "
-            "saw. To recompute its certificate from its training data, use `pbgnet verify`."
-        )
+    remedy = (
+        "They can show nothing, so give rows that it never saw. To recompute its certificate from its training data, "
+        "use `pbgnet verify`."
+    )
+    if digest == model.fit.fingerprint:
+        raise VoidCertificateError(f"The model was fitted on these rows. {remedy}")
+    refuse_seen(model, views, units, "The model", remedy)
     return classes, true, estimator._predict(X, careful=True), digest
 
 

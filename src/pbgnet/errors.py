@@ -13,6 +13,14 @@ class VoidCertificateError(InputError):
     """Something that would make the certificate untrue."""
 
 
+class DependentRowsError(VoidCertificateError):
+    """Rows that are no independent draws, such as one patient's visits, a series in time or an oversampled class."""
+
+
+class NoCertificateError(VoidCertificateError, AttributeError):
+    """The model has no certificate, for the reason given. To `hasattr`, it lacks the attribute."""
+
+
 class DataWarning(UserWarning):
     """The data can be used, but something in it deserves a look."""
 

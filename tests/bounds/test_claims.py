@@ -3,6 +3,7 @@
 import dataclasses
 import html
 import itertools
+import json
 import pickle
 from fractions import Fraction
 
@@ -16,6 +17,7 @@ from scipy import stats
 import pbgnet
 from pbgnet import bounds
 from pbgnet.bounds import Certificate, Measurement, Risk, certify
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.ledger import HOLDOUT, OTHER_CLAIMS, OTHER_PRIORS, one_share
 from pbgnet.claims.risks import FALSE_DISCOVERY, MISS, RISKS, Outcomes
 from pbgnet.errors import InputError
@@ -63,12 +65,10 @@ def test_equal_shares_add_up_to_at_most_delta_exactly(delta, priors, table):
 
 
 @pytest.mark.parametrize("rule", [None, "average", "prior"])
-def test_a_certificate_is_still_built_from_its_named_fields(rule):
-    c = certify(MEASURED, 0.05, priors=3, rule=rule)
-    named = {field.name: getattr(c, field.name) for field in dataclasses.fields(c) if field.name != "claims"}
-    assert len(named) == 18 and c.to_dict().keys() == {*named, "claims"} == dataclasses.asdict(c).keys()
-    assert Certificate(**named) == Certificate(*named.values()) == Certificate.from_dict(c.named_fields()) == c
-    assert pickle.loads(pickle.dumps(c)) == c and dataclasses.replace(c, kl=1.0).claims[0].evidence.kl == 1.0
+def test_a_certificate_survives_json_pickle_and_replace(rule):
+    c = certify(MEASURED, 0.05, priors=3, rule=rule).resting_on(Basis(independent=True))
+    assert Certificate.from_dict(json.loads(json.dumps(c.to_dict()))) == c and c.to_dict()["independent"]
+    assert pickle.loads(pickle.dumps(c)) == c and dataclasses.replace(c, baseline_risk=0.1).claims == c.claims
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2), st.booleans()), min_size=1, max_size=6))

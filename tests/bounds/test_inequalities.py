@@ -1,13 +1,17 @@
 import math
+from dataclasses import replace
 
 import mpmath
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
 from pbgnet import bounds
+from pbgnet.bounds.certificate import corrected
 from pbgnet.errors import InputError
+from pbgnet.verify import arithmetic, noise
 
 
 def true_kl_inverse(q, budget):
@@ -87,3 +91,53 @@ def test_bounds_on_a_coin_fail_at_most_delta_of_the_time(n, truth):
 def test_impossible_arguments_are_refused(arguments):
     with pytest.raises(InputError):
         bounds.seeger_bound(*arguments)
+
+
+def binomial_tail(errors, n, p):
+    """P(Bin(n, p) ≤ errors), summed down from the last term until the rest cannot count."""
+    with mpmath.workdps(40):
+        p = mpmath.mpf(p)
+        term = total = mpmath.binomial(n, errors) * p**errors * (1 - p) ** (n - errors)
+        for k in range(errors, 0, -1):
+            term *= k * (1 - p) / ((n - k + 1) * p)
+            total += term
+            if term < total * 1e-25:
+                break
+        return total
+
+
+@pytest.mark.parametrize("inverse", [bounds.clopper_pearson, arithmetic.clopper_pearson])
+@pytest.mark.parametrize("n", [1001, 1999, 70_081, 1_000_000, 10**9])
+def test_clopper_pearson_over_a_sweep_against_mpmath(inverse, n):
+    for errors in (0, 1, 9, 99, 100, 998, 999, 1000, 9999, n - 1000, n - 2):
+        for delta in (0.05, 1e-9) if errors < min(n, 10**6) else ():
+            bound = inverse(errors, n, delta)
+            assert binomial_tail(errors, n, min(bound + 1e-14, 1 - 1e-16)) <= delta or bound > 1 - 1e-11
+            assert binomial_tail(errors, n, bound - 1e-11) > delta, (errors, delta)
+
+
+@given(st.integers(1, 10**6), st.floats(0, 1), st.floats(1e-12, 0.999), st.floats(-50, 50))
+def test_no_bound_is_below_what_was_measured(n, share, delta, cost):
+    errors = round(share * n)
+    assert bounds.clopper_pearson(errors, n, delta) >= errors / n
+    assert bounds.sampled_risk_bound(share, n, delta) >= share
+    assert bounds.single_draw_bound(share, cost, n, delta) >= share
+    assert bounds.catoni_grid_bound(share, cost, n, delta) >= share
+
+
+@pytest.mark.parametrize(("errors", "n"), [(2.5, 10), (2, 10.5), (math.nan, 10)])
+def test_a_count_must_be_whole(errors, n):
+    with pytest.raises(InputError):
+        bounds.clopper_pearson(errors, n, 0.05)
+    assert bounds.clopper_pearson(2.0, 10.0, 0.05) == bounds.clopper_pearson(2, 10, 0.05)
+
+
+def test_the_noise_inverts_the_normal_distribution():
+    uniform, normal = (each(np.array([7], np.uint64), 300)[0] for each in (noise.unit, noise.normal))
+    assert max(abs(mpmath.ncdf(z) - u) for z, u in zip(normal, uniform, strict=True)) < 1e-15
+
+
+def test_the_bound_that_earlier_releases_gave_for_999_errors_is_put_right():
+    c = bounds.certify(bounds.Measurement(0.02, 0.0, 70_081, holdout_errors=999), 0.05)
+    saved = replace(c, claims=[c.claims[0], replace(c.holdout_claim, bound=0.0031)])
+    assert corrected(saved) == c and round(c.holdout_bound, 4) == 0.015

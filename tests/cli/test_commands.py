@@ -100,13 +100,18 @@ def test_too_few_rows_are_weak_and_no_error(run):
         (None, ["rows.csv", "--target", "label", "--drop", "height"], "height"),
         (None, ["rows.csv", "--target", "label", "--out", "rows.csv"], "also an input"),
         (None, ["rows.csv", "--target", "label", "--out", "no/m.pbg"], "does not exist"),
+        (None, ["rows.csv", "--max-miss-rate", "yes=0.1", "--max-miss-rate=no=0.1"], "given 2 times"),
+        (None, ["rows.csv", "--target", "label", "--groups", "a", "--groups", "b"], "--groups is given 2 times"),
+        (None, ["rows.csv", "--target", "label", "--header", "--no-header"], "--header is given 2 times"),
+        (None, ["rows.csv", "--target", "label", "--type", "size=text", "--drop", "size"], "both text and ignored"),
+        (None, ["rows.csv", "--report-by", "colour", "--report-by", "colour=red"], "with and without its values"),
         ({"label": "yes"}, ["rows.csv", "--target", "label"], "one class"),
         ({"size": np.r_[np.arange(299) / 7, np.inf]}, ["rows.csv", "--target", "label"], "infinite"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_no_file(run, tmp_path, change, arguments, message):
     pd.read_csv("rows.csv").assign(**change or {}).to_csv("rows.csv", index=False)
-    code, out, err = run("fit", "--out", "m.pbg", *arguments)
+    code, out, err = run("fit", *arguments, *["--out", "m.pbg"] * ("--out" not in arguments))
     assert (code, out, err.count("Error: ")) == (2, "", 1) and message in err
     assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
 

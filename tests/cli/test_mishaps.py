@@ -19,7 +19,7 @@ FIT = ["--out", "m.pbg", "--hidden", "none", "--epochs", "2", "--seed", "0"]
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_failed_save_loses_neither_the_certificate_nor_the_model(run, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    code, out, err = run("fit", "rows.csv", "--target", "label", *FIT, "--out", "/dev/full", "--json")
+    code, out, err = run("fit", "rows.csv", "--target", "label", *FIT[2:], "--out", "/dev/full", "--json")
     kept = re.search(r"kept in (\S+);", err)[1]
     assert code == 2 and json.loads(out)["model"] == kept
     assert pbgnet.load(kept).certificate_.prediction_bound == json.loads(out)["prediction_bound"]
@@ -60,5 +60,5 @@ def test_a_bound_row_does_not_set_a_folders_image_size(run):
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.random.default_rng(k).integers(256, size=(4, 5), dtype=np.uint8)).save(file)
     Image.new("RGB", (90, 90)).save(files[fitted(run, "images").bound_rows_[0]])
-    assert fitted(run, "images").data_["row_shape"] == [1, 4, 5]
-    assert fitted(run, "images", "--image-shape", "3,6,7").data_["row_shape"] == [3, 6, 7]
+    assert fitted(run, "images").model_.schema.row_shape == (1, 4, 5)
+    assert fitted(run, "images", "--image-shape", "3,6,7").model_.schema.row_shape == (3, 6, 7)

@@ -34,7 +34,7 @@ def log_ratio_by_torch(model, network):
 def through_a_checkpoint(model, module, **options):
     stream = io.BytesIO()
     torch.save(model.state_dict(), stream)
-    fresh = custom.make_gaussian(module, **options)
+    fresh = custom.make_gaussian(module, pretrained_on="nothing", **options)
     fresh.load_state_dict(torch.load(io.BytesIO(stream.getvalue()), weights_only=True))
     return fresh
 
@@ -43,7 +43,7 @@ def through_a_checkpoint(model, module, **options):
 def test_it_trains_certifies_and_reloads(name, tmp_path):
     kind, threshold = KINDS[name], 0.5 * (name == "probability")
     plain, loader = kind.module(), loader_for(kind, 640)
-    model = train(custom.make_gaussian(plain, 0.15), loader, 120, kind.call)
+    model = train(custom.make_gaussian(plain, 0.15, pretrained_on="nothing"), loader, 120, kind.call)
     network, c = custom.certify_network(model, loader, draws=3, seed=0)
 
     assert type(network) is type(plain) and not network.training
@@ -73,7 +73,10 @@ def test_it_trains_certifies_and_reloads(name, tmp_path):
 def memorised(name, rows=12):
     """A posterior that has learned coin flips by heart, with no regard for its KL."""
     kind = KINDS[name]
-    loader, model = loader_for(kind, rows, coin_flips=True), custom.make_gaussian(kind.module(), 0.01)
+    loader, model = (
+        loader_for(kind, rows, coin_flips=True),
+        custom.make_gaussian(kind.module(), 0.01, pretrained_on="nothing"),
+    )
 
     def loss(output, labels):
         scores = as_scores(output, len(labels))
@@ -109,7 +112,7 @@ def test_the_modules_that_people_reported_train_and_certify(data_dir, tmp_path):
         pytest.skip("there is no folder of cases beside the data")
     for name, (plain, x) in runpy.run_path(str(cases / "torch_models.py"))["CASES"].items():
         loader = DataLoader(TensorDataset(x[:129], torch.randint(2, (129,))), 64)  # the last batch has one row
-        model = train(custom.make_gaussian(plain), loader, 6)
+        model = train(custom.make_gaussian(plain, pretrained_on="nothing"), loader, 6)
         network, c = custom.certify_network(model, loader, draws=2, seed=0)
         predicted, labels = answers(network, DataLoader(loader.dataset, 129), threshold=0.5 * (name == "probability"))
         assert 0 <= c.claim().evidence.errors - (predicted != labels).sum() <= c.claim().evidence.near_ties
@@ -126,7 +129,7 @@ def test_the_sampled_risk_and_a_call_match_real_draws_of_every_parameter(name):
     plain, loader = kind.module().eval(), loader_for(kind, 32)
     labels = answers(plain, loader, kind.call, threshold)[0].tolist()
     loader = DataLoader([(x, y) for (x, _), y in zip(loader.dataset, labels, strict=True)], 32, collate_fn=kind.collate)
-    model, batches = custom.make_gaussian(plain, 0.2).eval(), list(loader)
+    model, batches = custom.make_gaussian(plain, 0.2, pretrained_on="nothing").eval(), list(loader)
 
     def real_draw(*inputs):
         weights = {key: p + 0.2 * torch.randn_like(p) for key, p in plain.named_parameters()}
@@ -180,7 +183,7 @@ def test_a_dense_layer_trains_with_noise_for_each_row_and_others_with_one_draw()
 def test_freeze_rest_keeps_to_plain_layers_and_says_how_much_it_froze():
     plain = nn.Sequential(nn.Embedding(10, 4), nn.LayerNorm(4), nn.Linear(4, 2))
     with pytest.warns(UserWarning, match=r"froze 48 of the 58 trainable weights \(83%\), in '0.weight'"):
-        model = custom.make_gaussian(plain, freeze_rest=True)
+        model = custom.make_gaussian(plain, freeze_rest=True, pretrained_on="nothing")
     assert {name[0] for name, p in model.named_parameters() if p.requires_grad} == {"2"}
 
 
@@ -205,7 +208,7 @@ def test_gradient_checkpointing_gives_the_same_gradients(reentrant):
 
 def test_a_trained_model_can_be_copied_and_keeps_its_signature():
     kind = KINDS["recurrent"]
-    model = train(custom.make_gaussian(kind.module()), loader := loader_for(kind, 20), 2)
+    model = train(custom.make_gaussian(kind.module(), pretrained_on="nothing"), loader := loader_for(kind, 20), 2)
     twin = copy.deepcopy(model)
     assert list(inspect.signature(twin.forward).parameters) == ["tokens", "lengths"]
     train(twin, loader, 2)

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch_modules import KINDS, answers, loader_for, padded, train
 
 from pbgnet import custom
-from pbgnet.errors import DataWarning, InputError
+from pbgnet.errors import InputError, VoidCertificateError
 
 
 def test_a_noise_too_small_to_add_to_its_mean_earns_no_negative_density_ratio():
@@ -61,12 +61,12 @@ def test_an_input_may_be_called_y_and_keywords_out_of_order_are_not_guessed():
         custom.certify_network(model, loader)
 
 
-def test_torchs_own_wrappers_keep_trainings_constants_and_others_draw_a_warning():
+def test_torchs_own_wrappers_keep_trainings_constants_and_others_are_refused():
     model = train(custom.make_gaussian(Pairs(4, 2)), loader := pairs(), 1, lambda m, b: (m(*b[:2], shift=9.0), b[2]))
     inputs = [each[:2] for each in loader.dataset.tensors[:2]]
     for wrapper in (nn.DataParallel(model), torch.compile(model)):
         assert torch.equal(custom.predict(wrapper, *inputs, seed=0), custom.predict(model, *inputs, seed=0))
-    with pytest.warns(DataWarning, match="wrapped around"):
+    with pytest.raises(VoidCertificateError, match="wrapped around"):
         custom.predict(nn.Sequential(custom.make_gaussian(nn.Linear(4, 2))), inputs[0])
 
 
@@ -85,7 +85,7 @@ class Sums(nn.Module):
 @pytest.mark.parametrize("subspace", [None, 20])
 def test_padding_stays_zero_and_a_parent_may_share_its_childs_parameter(subspace, tmp_path):
     loader = DataLoader(loader_for(KINDS["recurrent"], 40).dataset, 20, collate_fn=padded)
-    model = train(custom.make_gaussian(Sums(), subspace=subspace), loader, 3)
+    model = train(custom.make_gaussian(Sums(), subspace=subspace, pretrained_on="nothing"), loader, 3)
     network, c = custom.certify_network(model, loader, draws=1)
     custom.save(model, c, tmp_path / "file")
     assert not network.words.weight[0].any() and network.bias is network.out.bias
@@ -95,13 +95,15 @@ def test_padding_stays_zero_and_a_parent_may_share_its_childs_parameter(subspace
 @pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
 def test_a_spectral_norm_learns_nothing_outside_the_kl(norm):
     model = train(
-        custom.make_gaussian(nn.Sequential(norm(nn.Linear(4, 2)))), loader := loader_for(KINDS["tied"], 40), 3
+        custom.make_gaussian(nn.Sequential(norm(nn.Linear(4, 2))), pretrained_on="nothing"),
+        loader := loader_for(KINDS["tied"], 40),
+        3,
     )
     assert custom.certify_network(model, loader, draws=1)[1].n == 40
 
 
-def test_a_closure_over_the_original_draws_a_warning():
+def test_a_closure_over_the_original_is_refused():
     plain = nn.Linear(4, 2)
     plain.shortcut = lambda x: plain(x)
-    with pytest.warns(DataWarning, match="'shortcut' holds a part of the original"):
+    with pytest.raises(VoidCertificateError, match="'shortcut' holds a part of the original"):
         custom.make_gaussian(plain)

@@ -59,11 +59,11 @@ def test_trainings_constants_and_keywords_are_repeated_but_never_its_labels():
         (lambda m, b: (m(b[0], flip=float(b[0][0, 0])), b[1]), "changed the model's argument 'flip'"),
     ],
 )
-def test_a_call_that_cannot_be_repeated_gives_no_network(call, message):
+def test_a_call_that_cannot_be_repeated_gives_no_certificate(call, message):
     model = train(gaussian(), loader := loader_of(*easy()), 3, call)
     with pytest.raises(InputError, match=message):
         custom.certify_network(model, loader)
-    with pytest.warns(DataWarning, match=r"for the call model\(x\), which is not training's"):
+    with pytest.raises(InputError, match=message):
         custom.certify(model, loader, terms=9)
 
 
@@ -127,7 +127,7 @@ def test_scores_that_are_neither_are_refused():
     with pytest.raises(InputError, match="a sigmoid that is not the model's"):
         custom.training_bound(model, model(x).sigmoid().squeeze(1), y, 300)
     with pytest.raises(InputError, match="Wrap a model"):
-        custom.certify_network(custom.make_gaussian(nn.GRU(4, 2)), loader_of(x, y))
+        custom.certify_network(custom.make_gaussian(nn.GRU(4, 2), pretrained_on="nothing"), loader_of(x, y))
 
 
 @pytest.mark.parametrize(
@@ -150,12 +150,12 @@ def test_padding_that_is_not_masked_is_found_by_a_rehearsal():
 
     loader = DataLoader([(sentence(k % 2), k % 2) for k in range(40)], 8, collate_fn=padded)
     with pytest.raises(VoidCertificateError, match="padding that is not masked"):
-        custom.rehearse(custom.make_gaussian(Averages(12, 2)), loader)
+        custom.rehearse(custom.make_gaussian(Averages(12, 2), pretrained_on="nothing"), loader)
 
 
 def test_it_says_how_long_it_will_take(capsys):
     kind = KINDS["attention"]
-    model, loader = custom.make_gaussian(kind.module()), loader_for(kind, 40)
+    model, loader = custom.make_gaussian(kind.module(), pretrained_on="nothing"), loader_for(kind, 40)
     rehearsal = custom.rehearse(model, loader)
     assert (rehearsal.call, rehearsal.terms, rehearsal.draws) == ("model(padding=padding, tokens=tokens)", 5000, 20)
     assert rehearsal.certify_seconds > rehearsal.network_seconds > 0 and "will take about" in str(rehearsal)

@@ -68,11 +68,11 @@ def remade(c, *, fewer_errors=0, less_ratio=0.0, draws=3):
             claim.risk, max(0, e.errors - fewer_errors), claim.n, 0, claim.label, table, section=claim.section
         )
         claims.append(DrawTerms(c.delta, 1, draws=draws).claim("network", tally, e.log_ratio - less_ratio, e.weights))
-    return c.with_claims(claims).made_by(c.run)
+    return replace(c, claims=claims)
 
 
 def with_first(c, **changes):
-    return c.with_claims([replace(c.claims[0], **changes), *c.claims[1:]]).made_by(c.run)
+    return replace(c, claims=[replace(c.claims[0], **changes), *c.claims[1:]])
 
 
 def test_a_false_network_certificate_fails(trained, tmp_path):
@@ -87,9 +87,9 @@ def test_a_false_network_certificate_fails(trained, tmp_path):
         "draw:": remade(c, draws=1),
         "prediction bound": with_first(c, bound=c.bound - 1e-11),
         "claims": with_first(c, n=1000),
-        "draw's key": c.made_by(replace(c.run, seed=99)),
-        "confusion": c.made_by(replace(c.run, confusion=((0, 0, 50), (1, 1, 50)))),
-        "call": c.made_by(replace(c.run, call=replace(c.run.call, reading="probability"))),
+        "draw's key": replace(c, run=replace(c.run, seed=99)),
+        "confusion": replace(c, run=replace(c.run, confusion=((0, 0, 50), (1, 1, 50)))),
+        "call": replace(c, run=replace(c.run, call=replace(c.run.call, reading="probability"))),
     }
     for name, forged in forgeries.items():
         rewrite(path, forged)
@@ -145,7 +145,7 @@ def test_a_wrong_file_module_or_model_gets_a_message(trained, tmp_path):
     with pytest.raises(InputError, match="changed since it was certified"):
         custom.save(train(model, loader, 1), c, path)
     whole = path.read_bytes()
-    for content, message in [(whole[:-9], "damaged"), (whole.replace(b'version\\": 1', b'version\\": 9'), "newer")]:
+    for content, message in [(whole[:-9], "damaged"), (whole.replace(b'version\\": 2', b'version\\": 9'), "newer")]:
         path.write_bytes(content)
         with pytest.raises(ModelFileError, match=message):
             custom.load(path, residual())

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, Weighte
 
 from pbgnet import custom
 from pbgnet.bounds.ledger import SAMPLING, THEOREM
-from pbgnet.errors import DataWarning, InputError, VoidCertificateError
+from pbgnet.errors import InputError, VoidCertificateError
 
 pytestmark = pytest.mark.filterwarnings("ignore:freeze_rest froze")
 
@@ -181,7 +181,7 @@ def test_repeated_rows_and_a_collate_that_mixes_rows_are_refused():
     for repeated in (Subset(data, [0, 1, 2, 1]), data + Subset(data, [5])):
         with pytest.raises(VoidCertificateError, match="repeats rows"):
             custom.certify(model, DataLoader(repeated))
-    with pytest.warns(DataWarning, match="Only 40 of the 120"):
+    with pytest.raises(VoidCertificateError, match="Only 40 of the 120"):
         custom.certify(model, DataLoader(TensorDataset(*(torch.cat([t] * 3) for t in data.tensors))), terms=9)
 
     def centre(batch):
@@ -216,4 +216,9 @@ def test_a_transformer_layer_certifies_with_its_attention_frozen():
     plain = nn.Sequential(
         nn.Flatten(1, 2), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), nn.Flatten(), nn.Linear(16, 2)
     )
-    assert custom.certify(custom.make_gaussian(plain, freeze_rest=True), DataLoader(rows()), terms=20).terms == 20
+    assert (
+        custom.certify(
+            custom.make_gaussian(plain, freeze_rest=True, pretrained_on="nothing"), DataLoader(rows()), terms=20
+        ).terms
+        == 20
+    )

@@ -142,9 +142,7 @@ def test_a_transfer_back_to_the_first_rows_is_refused(tmp_path):
     third = PBGNetClassifier(prior=load(tmp_path / "second.pbg"), **QUICK).fit(*blobs(seed=3))
     assert third.certificate_.claim().theorem == "catoni-draw"
     for source in (third.prior, third):
-        with pytest.raises(
-            VoidCertificateError, match="transferred from one that was fitted on some of these very rows"
-        ):
+        with pytest.raises(VoidCertificateError, match="transferred from one that was fitted on these rows"):
             PBGNetClassifier(prior=source, **QUICK).fit(*blobs(seed=1))
 
 

@@ -1,7 +1,5 @@
 """Groups of rows as the independent draws."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,7 @@ from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
-from pbgnet.errors import DataWarning, InputError, VoidCertificateError
+from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
 from pbgnet.learning import contenders
 from pbgnet.learning.ensemble.folds import Lesson
@@ -104,40 +102,19 @@ def test_folds_keep_groups_whole():
         assert len(set(prior.units[held])) == 12 and not set(prior.units[held]) & set(prior.units[rows])
 
 
-def test_coin_flips_by_patient_are_not_certified_with_groups_and_are_flagged_without(tmp_path):
+def test_coin_flips_by_patient_are_not_certified_with_groups_and_are_stopped_without(tmp_path):
     X, y = visits(60, signal=0.0)
     y = np.random.default_rng(5).choice(["a", "b"], 60)[pd.factorize(X["patient"])[0]]
     grouped = PBGNetClassifier(random_state=0).fit(X, y, groups="patient").certificate_
-    with pytest.warns(DataWarning) as caught:
-        model = PBGNetClassifier(random_state=0).fit(X, y)
+    with pytest.raises(DependentRowsError, match=r"--groups patient .*--independent"):
+        PBGNetClassifier(random_state=0).fit(X, y)
+    model = PBGNetClassifier(independent=True, random_state=0).fit(X, y)
     assert model.certificate_.prediction_bound < 0.3 < 0.5 <= min(grouped.prediction_bound, grouped.bound)
-    assert not model.features_.columns[-1].used and any("--groups patient" in str(each.message) for each in caught)
+    assert model.certificate_.independent and "the user's word (--independent)" in str(model.certificate_)
     save(model, tmp_path / "m.pbg")
     write_report(tmp_path / "m.pbg", tmp_path / "page.html")
-    assert "--groups patient" in (tmp_path / "page.html").read_text("utf-8")
+    assert "word (--independent)" in (tmp_path / "page.html").read_text("utf-8")
     assert "--groups patient" in str(verify(tmp_path / "m.pbg", X, y))
-
-
-@pytest.mark.parametrize(
-    ("name", "shuffle", "left_out"),
-    [
-        ("MRN", False, True),
-        ("who", False, True),
-        ("store", False, False),
-        ("postcode", False, False),
-        ("who", True, False),
-    ],
-)
-def test_only_an_id_whose_rows_resemble_each_other_is_left_out(name, shuffle, left_out):
-    X, y = visits(60)
-    ids = X.pop("patient")
-    X[name] = (
-        np.random.default_rng(0).permutation(ids) if shuffle else ids.str[1:].astype(int) * 7 if name == "MRN" else ids
-    )
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model = PBGNetClassifier((), prior_fraction=0.7, **QUICK).fit(X, y)
-    assert model.features_.columns[-1].used != left_out
-    assert any(f"--groups {name}" in str(each.message) for each in caught) == left_out
 
 
 def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
@@ -153,7 +130,7 @@ def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
     ("groups", "message"),
     [
         ("nobody", "no column 'nobody'"),
-        ([1, 2], "one id for each row"),
+        ([1, 2], "one for each row"),
         (["a"] * len(Y), "one group"),
         ([None] * len(Y), "Row 1 has no group"),
     ],
@@ -182,7 +159,7 @@ def test_an_id_is_no_feature_when_recoded_in_an_array_or_in_a_transfer(tmp_path)
     save(PBGNetClassifier((), **QUICK).fit(array, Y, groups=array[:, 4]), tmp_path / "m.pbg")
     assert verify(tmp_path / "m.pbg", array, Y).ok and refit(tmp_path / "m.pbg", array, Y).same
     other, labels = visits(seed=9)
-    source = PBGNetClassifier((), column_types={"patient": "category"}, **QUICK).fit(other, labels)
+    source = PBGNetClassifier((), column_types={"patient": "category"}, independent=True, **QUICK).fit(other, labels)
     with pytest.raises(InputError, match="reads the groups' ids"):
         PBGNetClassifier(prior=source).fit(X, Y, groups="patient")
 

@@ -263,14 +263,14 @@ def test_predict_errs_only_where_the_gibbs_predictor_errs_half_the_time(kind, cl
 @pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame, sparse.csr_array])
 def test_a_prior_fitted_on_the_same_rows_is_refused(convert):
     X, y = blobs()
-    with pytest.raises(VoidCertificateError, match="these very rows"):
+    with pytest.raises(VoidCertificateError, match="these rows"):
         PBGNetClassifier(prior=PBGNetClassifier((), **QUICK).fit(X, y)).fit(convert(X[::-1]), 1 - y)
 
 
 def test_a_grown_file_is_refused_but_rows_that_repeat_by_chance_are_not():
     X, y = table()
     source = PBGNetClassifier((), **QUICK).fit(X[:200], y[:200])
-    with pytest.raises(VoidCertificateError, match="these very rows"):
+    with pytest.raises(VoidCertificateError, match="these rows"):
         PBGNetClassifier(prior=source).fit(X.iloc[:, ::-1].astype(str).assign(extra=1), y)
     source = PBGNetClassifier((), **QUICK).fit(X[["colour"]][:200], y[:200])
     assert PBGNetClassifier(prior=source, **QUICK).fit(X[["colour"]][200:], y[200:]).certificate_.n <= 100

@@ -133,7 +133,7 @@ def test_one_network_leaves_out_a_text_that_tells_nothing():
 def test_rows_that_a_model_saw_are_known_without_their_text(change):
     X, y = notes()
     source = PBGNetClassifier(**QUICK).fit(X, y)
-    with pytest.raises(VoidCertificateError, match="these very rows"):
+    with pytest.raises(VoidCertificateError, match="these rows"):
         PBGNetClassifier(prior=source, **QUICK).fit(change(X), y)
     with pytest.raises(VoidCertificateError, match="fitted on these rows"):
         check(source, change(X), y)

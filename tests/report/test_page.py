@@ -51,7 +51,7 @@ def test_the_page_states_the_certificate(models, hostile, sections, tmp_path):
     used, left_out = page["data"].split("Columns left out")
     assert all(name in used for name in hostile["columns"] + hostile["labels"])
     assert hostile["left out"] in left_out and "Dropped on request" in left_out
-    assert model.data_["fingerprint"] in page["check"] and "pbgnet verify 'my model.pbg' DATA" in page["check"]
+    assert model.model_.fit.fingerprint in page["check"] and "pbgnet verify 'my model.pbg' DATA" in page["check"]
 
 
 def test_a_weak_certificate_with_no_holdout_bound(models, sections):
@@ -107,9 +107,7 @@ def test_the_page_has_the_date_the_classes_the_warnings_and_the_files_digest_but
     page, whole = sections(path), (tmp_path / "page.html").read_text("utf-8")
     assert before <= re.search("<time>(.*)</time>", whole)[1] <= datetime.now(UTC).date().isoformat()
     assert "no (300 rows) yes (100 rows)" in page["data"] and "blue , red" in page["data"]
-    assert all(
-        part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell", "'case_id' looks like an id")
-    )
+    assert all(part in page["warnings"] for part in ("Skipped 1 row", "'size' has 1 cell"))
     assert hashlib.sha256(path.read_bytes()).hexdigest() in page["check"]
     assert not re.search(r"zq\d|wq\d|mac[a-f]{2}\b|secret|Private", " ".join(page.values()))
     assert "record says" in page["basis"] and "--deploy" not in whole
@@ -142,8 +140,10 @@ def test_refusals(models, tmp_path, capsys):
         write_report(path, path)
     with pytest.raises(InputError, match="no fitted pbgnet classifier"):
         write_report(PBGNetClassifier(), out)
-    impossible = copy.copy(models["weak"])
-    impossible.certificate_ = replace(impossible.certificate_, bound=0.001)
+    impossible, c = copy.copy(models["weak"]), models["weak"].certificate_
+    impossible.model_ = replace(
+        impossible.model_, certificate=replace(c, claims=[replace(claim, bound=0.001) for claim in c.claims])
+    )
     with pytest.raises(VoidCertificateError, match="below its own empirical risk"):
         write_report(impossible, out)
     assert not out.exists()

@@ -45,11 +45,8 @@ def test_migration_loses_nothing(name, tmp_path):
         recorded = recorded | {"tandem_bound": recorded["prediction_bound"]}
     assert (again.certificate_ and again.certificate_.named_fields()) == recorded
     assert (again.search_results_, again.history_) == (old.header["search"], old.header["history"])
-    assert (again.prior_info_, again.data_, again.seed_) == (
-        old.header["prior"],
-        old.header["data"],
-        old.header["seed"],
-    )
+    assert (again.prior_info_, again.seed_) == (old.header["prior"], old.header["seed"])
+    assert all(new.header["fit"][key] == old.header["data"][key] for key in ("rows", "fingerprint"))
     for now, before in zip(new.header["schema"]["columns"] or (), old.header["columns"] or (), strict=True):
         assert before.items() <= now.items()
     assert new.header["fit"]["release"] == "0.1.0"

@@ -42,7 +42,11 @@ finally:
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert result["ok"] and result["unchecked"] and result["certificate"] == editable("table").header["certificate"]
+    assert (
+        result["ok"]
+        and result["unchecked"]
+        and result["certificate"].items() >= editable("table").header["certificate"].items()
+    )
 
 
 @pytest.mark.parametrize("header", [True, False])

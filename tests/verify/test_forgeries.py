@@ -17,7 +17,7 @@ from pbgnet.bounds import Measurement, certify
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.risks import Tally
 from pbgnet.cli import main
-from pbgnet.errors import DataWarning, InputError, ModelFileError
+from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.validity import _with_fault
 from pbgnet.export import export_onnx, exporting
@@ -79,7 +79,7 @@ def fitted_to_the_noise(model, X, y, seed):
     moves = np.where((margins > -0.9) & (margins < 0), signs * (0.01 - margins), 0)
     layer.weight.mean.data[0, rows] = torch.tensor(moves).float() * layer.weight.prior_log_std.exp()
     measured = measure(model.network_, Rows(Sample(X, y, model.classes_).split(0, 0)[1]), seed, 1)
-    model.certificate_ = certify(measured, 0.05, rule="vote")
+    model.model_ = replace(model.model_, certificate=certify(measured, 0.05, rule="vote"))
     return model
 
 
@@ -117,7 +117,9 @@ def test_one_error_fewer_above_a_backbone(on_a_backbone, predictor, check):
     honest = c.claim(predictor=predictor)
     for change, failures in ((-1, {check}), (1, set())):  # one more only loosens the bound
         forged = holdout_claim(predictor, Tally("error", honest.evidence.errors + change, c.n), c.delta, 1)
-        model.certificate_ = c.with_claims(forged if claim is honest else claim for claim in c.claims)
+        model.model_ = replace(
+            model.model_, certificate=replace(c, claims=[forged if claim is honest else claim for claim in c.claims])
+        )
         assert failed(model, *images()) == failures
 
 
@@ -129,7 +131,7 @@ def test_one_error_fewer_in_a_released_file():
     measured = Measurement(c["empirical_risk"] - 1 / c["terms"], c["kl"], c["n"], c["terms"], c["output_error"])
     file.header["certificate"] = certify(
         replace(measured, baseline_risk=c["baseline_risk"]), 0.05, rule="pairwise"
-    ).to_dict()
+    ).named_fields()
     assert failed(file, X, y) == {"empirical risk"}
 
 
@@ -140,7 +142,7 @@ def test_no_tolerance_lowers_a_risk(on_a_backbone, lowered):
     c = model.certificate_
     figures = (c.kl, c.n, None, c.output_error, c.tandem_risk, c.holdout_errors, c.baseline_risk)
     measured = Measurement(c.empirical_risk - lowered, *figures, c.gibbs_claim.evidence.feature_error)
-    model.certificate_ = certify(measured, c.delta, rule=c.rule, catoni=True)
+    model.model_ = replace(model.model_, certificate=certify(measured, c.delta, rule=c.rule, catoni=True))
     assert failed(model, X, y) == {"empirical risk"}
 
 
@@ -196,9 +198,11 @@ def test_fitted_preprocessing_under_a_random_prior_is_taken_on_trust_too(drawn):
 def test_a_dropped_id_hides_no_copies():
     X, y = (np.repeat(part, 50, axis=0) for part in coins(20, 30))
     frame = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(1000))
-    with pytest.warns(DataWarning, match="copies of other rows"):
-        model = PBGNetClassifier((), column_types={"id": "ignored"}, **QUICK).fit(frame, y)
-    assert "copies of other rows" in verify(to_model_file(model), frame, y).warnings[0]
+    model = PBGNetClassifier((), column_types={"id": "ignored"}, **QUICK)
+    with pytest.raises(VoidCertificateError, match="is a copy of another row"):
+        model.fit(frame, y)
+    model.set_params(independent=True).fit(frame, y)
+    assert "copies of others" in verify(to_model_file(model), frame, y).warnings[0]
 
 
 def test_refit_from_a_table_and_for_a_transfer(tmp_path, capsys):
@@ -213,10 +217,9 @@ def test_refit_from_a_table_and_for_a_transfer(tmp_path, capsys):
 
 def test_copied_rows_draw_the_warning_from_verify_too():
     X, y = (np.repeat(part, 50, axis=0) for part in coins(20, 30))
-    file = to_model_file(PBGNetClassifier((), **QUICK).fit(X, y))
-    with pytest.warns(DataWarning, match="copies of other rows"):
-        verdict = verify(file, X, y)
-    assert "copies of other rows" in str(verdict).splitlines()[2] and verdict.to_dict()["warnings"]
+    file = to_model_file(PBGNetClassifier((), independent=True, **QUICK).fit(X, y))
+    verdict = verify(file, X, y)
+    assert "copies of others" in str(verdict) and verdict.to_dict()["warnings"]
 
 
 def test_a_column_that_the_user_dropped_need_not_be_present(tmp_path, capsys):
@@ -255,7 +258,9 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
         (DrawTerms(0.05, 1, draws=1000, catoni=True), draw.log_ratio, "drawn from a prior that is"),
     ):
         forged = terms.claim("network", Tally("error", draw.errors, c.n), log_ratio, draw.weights)
-        model.certificate_ = c.with_claims(forged if claim is honest else claim for claim in c.claims)
+        model.model_ = replace(
+            model.model_, certificate=replace(c, claims=[forged if claim is honest else claim for claim in c.claims])
+        )
         assert failed(model, *blobs()) == {check}
 
 

@@ -20,7 +20,7 @@ def recertify(header, **changes):
     names = ("kl", "n", "terms", "output_error", "tandem_risk", "holdout_errors", "baseline_risk")
     measured = Measurement(c["empirical_risk"], **{name: c[name] for name in names})
     options = {name: c[name] for name in ("priors", "scale_index", "rule")}
-    header["certificate"] = certify(measured, c["delta"], **options).to_dict()
+    header["certificate"] = certify(measured, c["delta"], **options).named_fields()
 
 
 @pytest.mark.parametrize("name", CERTIFIED)
@@ -50,7 +50,7 @@ def test_every_recorded_number_matters(name):
         ("sign", {"tandem_risk": 0.01}, "tandem risk"),
         ("sign", {"n": 160}, "n"),
         ("sign", {"output_error": 0.0}, "output error"),
-        ("sign", {"holdout_errors": 0, "rule": "prior"}, "rule"),
+        ("sign", {"rule": "pairwise"}, "rule"),
         ("sign", {"holdout_errors": 0}, "hold-out errors"),
         ("deep-sign", {"holdout_errors": 10}, "hold-out errors"),
         ("multi-class", {"terms": None}, "terms"),
@@ -111,7 +111,7 @@ def test_a_changed_header(name, place, value, check):
 @pytest.mark.parametrize("part", ["cell", "label"])
 def test_a_changed_row(part):
     file, (X, y) = editable("sign"), (array.copy() for array in rows_of("sign"))
-    row = noise.bound_rows(160, file.header["prior_rows"], file.header["seed"])[0]
+    row = noise.bound_rows(file.parsed().fit, file.header["prior_rows"], None)[0]
     if part == "cell":
         X[row] *= -1
     else:

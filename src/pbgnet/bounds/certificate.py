@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
+from pbgnet.bounds.inequalities import clopper_pearson
 from pbgnet.bounds.ledger import divide_delta
-from pbgnet.bounds.theorems import Measurement, gibbs_claim, holdout_claim, tandem_claim, twice_gibbs_claim
+from pbgnet.bounds.theorems import ROUNDING, Measurement, gibbs_claim, holdout_claim, tandem_claim, twice_gibbs_claim
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import ClopperPearson
 from pbgnet.claims.predictors import POSTERIOR_RULES, PRIOR
+from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Tally
 from pbgnet.errors import VoidCertificateError
 
@@ -55,4 +59,16 @@ def certify(
         made.append(tandem_claim(m, gibbs, m.tandem_risk))
     if m.holdout_errors is not None:
         made.append(holdout_claim(PRIOR, Tally(ERROR.name, m.holdout_errors, m.n), ledger.delta, priors))
-    return Certificate(claims=[*made, *claims], rule=rule, baseline_risk=m.baseline_risk)
+    return Certificate(claims=(*made, *claims), rule=rule, baseline_risk=m.baseline_risk)
+
+
+def corrected(certificate: Certificate) -> Certificate:
+    """Releases 0.1 and 0.2 could give too low a bound for exactly 999 errors. It is put right as a file is opened."""
+
+    def right(claim: Claim) -> Claim:
+        if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == TARGET:
+            return claim
+        bound = clopper_pearson(999, claim.n, claim.delta)
+        return claim if claim.bound > bound - ROUNDING else replace(claim, bound=bound)
+
+    return replace(certificate, claims=tuple(map(right, certificate.claims)))

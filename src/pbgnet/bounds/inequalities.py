@@ -6,8 +6,9 @@ Rounding only ever loosens a bound.
 """
 
 import math
+from collections.abc import Callable
 
-from scipy.special import betainccinv
+from scipy.special import betaincc
 
 from pbgnet.claims.evidence import CATONI_GRID
 from pbgnet.claims.ledger import check_delta
@@ -44,12 +45,21 @@ def kl_inverse(q: float, budget: float) -> float:
     >>> round(kl_inverse(0.0, 0.01), 6)  # 1 − exp(−0.01)
     0.00995
     """
-    low, high = _check_risk(q), 1.0
     if not budget >= 0:
         raise InputError(f"The budget of kl_inverse must be zero or more, but got {budget!r}.")
+    return _least_rejected(_check_risk(q), lambda p: binary_kl(q, p) > budget)
+
+
+def _least_rejected(measured: float, rejects: Callable[[float], bool]) -> float:
+    """The least risk above the measured one that a test rejects, or 1.
+
+    Bisection returns only a value that the forward function has confirmed. A library's inverse need not:
+    SciPy 1.17's `betainccinv` gives 0.003 for 999 errors in 70,081 rows, where 0.015 is right.
+    """
+    low, high = measured, 1.0
     while high - low > _ROOT_MARGIN:
         middle = (low + high) / 2
-        if binary_kl(q, middle) > budget:
+        if rejects(middle):
             high = middle
         else:
             low = middle
@@ -128,10 +138,19 @@ def sampled_risk_bound(mean: float, terms: int, delta: float) -> float:
 
 
 def clopper_pearson(errors: int, n: int, delta: float) -> float:
-    """The exact binomial bound for a predictor that was built without the n rows."""
+    """The exact binomial bound for a predictor that was built without the n rows.
+
+    It is the largest p with P(Bin(n, p) ≤ errors) ≥ δ (Clopper and Pearson 1934), and never below errors / n.
+
+    >>> round(clopper_pearson(999, 70_081, 0.05), 4)
+    0.015
+    """
     if not 0 <= errors <= n or n < 1:
         raise InputError(f"Cannot have {errors!r} errors on {n!r} rows.")
+    if errors % 1 or n % 1:
+        raise InputError(
+            f"The binomial bound needs whole counts, but got {errors!r} errors on {n!r} rows. For a mean of losses "
+            "between 0 and 1, use sampled_risk_bound."
+        )
     delta = check_delta(delta)
-    if errors == n:
-        return 1.0
-    return min(1.0, float(betainccinv(errors + 1, n - errors, delta)) + _ROOT_MARGIN)
+    return _least_rejected(errors / n, lambda p: betaincc(errors + 1, n - errors, p) < delta)

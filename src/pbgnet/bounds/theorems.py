@@ -1,11 +1,12 @@
 """One function for each theorem, from what was measured to a claim. No other code makes a claim."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from pbgnet.bounds import inequalities
-from pbgnet.claims.claim import Claim
+from pbgnet.claims.claim import Claim, Fresh
 from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
@@ -51,6 +52,7 @@ class Measurement:
         baseline_risk: The error of always guessing the commonest class.
         feature_error: How far another processor's rounding of the features may move a risk.
         grouped: Whether `n` counts groups, and each risk is the mean of the groups' means.
+        fresh: The same without the rows that are copies, if there are any.
     """
 
     risk: float
@@ -63,6 +65,20 @@ class Measurement:
     baseline_risk: float = 0.5
     feature_error: float = 0.0
     grouped: bool = False
+    fresh: "Measurement | None" = None
+
+
+def _no_less_than(claim: Claim, n: int, empirical: float | None, bound: float) -> Claim:
+    """Copies may be chance, and count, or not. The larger of the two bounds is true either way, for no more δ."""
+    return replace(claim, bound=max(claim.bound, bound), fresh=Fresh(n, empirical, bound))
+
+
+def _with_fresh_rows(tally: Tally, certify: Callable[[Tally], Claim]) -> Claim:
+    claim = certify(tally)
+    if tally.fresh is None:
+        return claim
+    fresh = certify(tally._replace(errors=tally.fresh[0], n=tally.fresh[1]))
+    return _no_less_than(claim, fresh.n, fresh.empirical, fresh.bound)
 
 
 def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | None, *, catoni: bool) -> Claim:
@@ -75,9 +91,13 @@ def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | 
     bound = theorem(ceiling, _kl_ceiling(m), m.n, ledger.share(THEOREM))
     figures = (m.kl, ceiling, m.terms, m.output_error, scale_index, m.tandem_risk, m.feature_error)
     evidence = CatoniGrid(*figures) if catoni else Seeger(*figures)
-    return Claim(
+    claim = Claim(
         GIBBS, ERROR.name, evidence, m.n, m.risk, bound, ledger.delta, ledger.shares, priors, grouped=m.grouped
     )
+    if m.fresh is None:
+        return claim
+    fresh = gibbs_claim(replace(m.fresh, feature_error=m.feature_error), ledger, priors, scale_index, catoni=catoni)
+    return _no_less_than(claim, fresh.n, fresh.empirical, fresh.bound)
 
 
 def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str, votes: int | None) -> Claim:
@@ -87,14 +107,18 @@ def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str, votes: int |
     """
     evidence = VoteOf51() if (predictor, votes) == (VOTE, 51) else TwiceGibbs()
     bound = min(1.0, evidence.factor * gibbs.bound / _certainty(m))
-    return replace(gibbs, predictor=predictor, evidence=evidence, empirical=None, bound=bound)
+    return replace(gibbs, predictor=predictor, evidence=evidence, empirical=None, bound=bound, fresh=None)
 
 
 def tandem_claim(m: Measurement, gibbs: Claim, tandem_risk: float) -> Claim:
     """The tandem bound on sgn F(x). It holds on its own, and divides δ as the Gibbs claim does."""
     ceiling = min(1.0, tandem_risk + m.feature_error + m.output_error + ROUNDING)
     bound = min(1.0, inequalities.tandem_bound(ceiling, _kl_ceiling(m), m.n, gibbs.delta) / _certainty(m) ** 2)
-    return replace(gibbs, predictor=AVERAGE, evidence=Tandem(), empirical=None, bound=bound)
+    claim = replace(gibbs, predictor=AVERAGE, evidence=Tandem(), empirical=None, bound=bound, fresh=None)
+    if m.fresh is None or (risk := m.fresh.tandem_risk) is None:
+        return claim
+    fresh = tandem_claim(replace(m.fresh, feature_error=m.feature_error), gibbs, risk)
+    return _no_less_than(claim, m.fresh.n, risk, fresh.bound)
 
 
 def _kl_ceiling(m: Measurement) -> float:
@@ -111,24 +135,25 @@ def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Cl
 
     The rows that meet a condition are i.i.d. given their number. With no such row, the bound is 1.
     """
+    return _with_fresh_rows(tally, lambda each: _holdout_claim(predictor, each, delta, priors))
+
+
+def _holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
     ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors} | _rivals(tally))
     own, bound = ledger.share(HOLDOUT), 1.0
     if tally.n and tally.grouped:
         bound = inequalities.sampled_risk_bound(_rate_ceiling(tally), tally.n, own)
     elif tally.n:
-        bound = inequalities.clopper_pearson(int(tally.errors), tally.n, own)
+        bound = inequalities.clopper_pearson(cast(int, tally.errors), tally.n, own)
     evidence = (Hoeffding if tally.grouped else ClopperPearson)(tally.errors, tally.near_ties)
     return _counted_claim(predictor, tally, evidence, bound, ledger, priors)
 
 
 def lower_bound(tally: Tally, delta: float) -> float:
     """The risk is at least this, with probability 1 − δ: one minus the upper bound on its complement."""
-    return (
-        1
-        - holdout_claim(
-            TESTED, Tally(tally.risk, tally.n - tally.errors, tally.n, grouped=tally.grouped), delta, 1
-        ).bound
-    )
+    fresh = tally.fresh and (tally.fresh[1] - tally.fresh[0], tally.fresh[1])
+    complement = Tally(tally.risk, tally.n - tally.errors, tally.n, grouped=tally.grouped, fresh=fresh)
+    return 1 - holdout_claim(TESTED, complement, delta, 1).bound
 
 
 def _rivals(tally: Tally) -> dict[str, float]:
@@ -168,6 +193,9 @@ class DrawTerms:
 
     def claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
         """A risk of one of those networks, which has so many `weights` (Rivasplata et al. 2020)."""
+        return _with_fresh_rows(tally, lambda each: self._claim(predictor, each, log_ratio, weights))
+
+    def _claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
         if RISKS[tally.risk].conditions_on_prediction:
             raise VoidCertificateError(f"No theorem covers the {tally.risk} of a drawn network. Use a learned prior.")
         if not math.isfinite(log_ratio):

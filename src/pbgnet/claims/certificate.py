@@ -1,23 +1,26 @@
 """The certificate: a model's claims, and the named fields through which most programs read them."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from operator import attrgetter
 from typing import Any, cast
 
+from pbgnet.claims.basis import Basis, Period
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Gibbs, Tandem
-from pbgnet.claims.flat import FlatCertificate
-from pbgnet.claims.ledger import Ledger, Share
+from pbgnet.claims.ledger import Ledger
 from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Label
 from pbgnet.claims.sentences import sentences
-from pbgnet.claims.wording import ASSUMPTIONS, FRESH_ASSUMPTIONS, GROUPED_ASSUMPTIONS
 from pbgnet.errors import InputError
+from pbgnet.records import parse, to_json
 
-_NAMED_FIELDS = tuple(named.name for named in fields(FlatCertificate))
+_NAMED_FIELDS = (
+    *("bound", "prediction_bound", "holdout_bound", "tandem_bound", "empirical_risk", "risk_ceiling", "kl", "n"),
+    *("delta", "priors", "scale_index", "rule", "terms", "output_error", "tandem_risk", "holdout_errors"),
+    "baseline_risk",
+)
 
 
 def _view(claim: str, path: str) -> Any:
@@ -34,12 +37,11 @@ def _loosely(part: Any) -> str | None:
     return None if part is None else str(part).strip().casefold().removesuffix(".0")
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Certificate:
     """Bounds on the error on new data. Each holds, on its own, with probability at least 1 − `delta`.
 
-    It holds `claims`, `rule` and `baseline_risk`. The other fields are views of the claims, and it can be built
-    from them too.
+    It holds `claims`, `rule`, `baseline_risk` and `basis`. The other attributes are views of those.
 
     Attributes:
         claims: Every bound, each with its predictor, risk, theorem and ledger.
@@ -56,50 +58,51 @@ class Certificate:
         priors: How many priors competed for `bound`.
         scale_index: The place of the prior's scale in its grid, if it was chosen from one.
         rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote" or "prior".
+        independent: Whether it rests on the user's word that the rows are independent.
+        period: The `start` and the `end` of the bound rows, if they were split by time.
+        run: For a user's own module, the record of how it was certified.
 
     The other attributes repeat the `Measurement`.
     """
 
-    bound: float = _view("main_claim", "bound")
-    prediction_bound: float | None = _view("prediction_claim", "bound")
-    holdout_bound: float | None = _view("holdout_claim", "bound")
-    tandem_bound: float | None = _view("sign_claim", "bound")
-    empirical_risk: float = _view("main_claim", "empirical")
-    risk_ceiling: float = _view("gibbs_claim", "evidence.risk_ceiling")
-    kl: float = _view("gibbs_claim", "evidence.kl")
-    n: int = _view("main_claim", "n")
-    delta: float = _view("main_claim", "total_delta")
-    ledger: Ledger = _view("main_claim", "ledger")  # noqa: RUF009
-    priors: int = _view("main_claim", "priors")
-    scale_index: int | None = _view("gibbs_claim", "evidence.scale_index")
+    claims: tuple[Claim, ...] = field(repr=False)
     rule: str | None = None
-    terms: int | None = _view("gibbs_claim", "evidence.terms")
-    output_error: float = _view("gibbs_claim", "evidence.output_error")
-    tandem_risk: float | None = _view("gibbs_claim", "evidence.tandem_risk")
-    holdout_errors: int | None = _view("holdout_claim", "evidence.errors")
     baseline_risk: float = 0.5
-    claims: tuple[Claim, ...] = field(default=(), repr=False)
+    basis: Basis = field(default_factory=Basis)
+    run: Any = field(default=None, repr=False, compare=False)
 
-    def __init__(self, *values: Any, claims: Iterable[Claim] = (), **named: Any) -> None:
-        named |= dict(zip(_NAMED_FIELDS, values, strict=False))
-        vars(self).update(claims=tuple(claims), rule=named.get("rule"), baseline_risk=named.get("baseline_risk", 0.5))
-        # `dataclasses.replace` passes the old claims with the changed field, which then has the last word.
-        if not self.claims or any(getattr(self, name) != value for name, value in named.items()):
-            vars(self).update(claims=FlatCertificate(**named).to_claims())
+    bound = _view("main_claim", "bound")
+    prediction_bound = _view("prediction_claim", "bound")
+    holdout_bound = _view("holdout_claim", "bound")
+    tandem_bound = _view("sign_claim", "bound")
+    empirical_risk = _view("main_claim", "empirical")
+    risk_ceiling = _view("gibbs_claim", "evidence.risk_ceiling")
+    kl = _view("gibbs_claim", "evidence.kl")
+    n = _view("main_claim", "n")
+    delta = _view("main_claim", "total_delta")
+    ledger = _view("main_claim", "ledger")
+    priors = _view("main_claim", "priors")
+    scale_index = _view("gibbs_claim", "evidence.scale_index")
+    terms = _view("gibbs_claim", "evidence.terms")
+    output_error = _view("gibbs_claim", "evidence.output_error")
+    tandem_risk = _view("gibbs_claim", "evidence.tandem_risk")
+    holdout_errors = _view("holdout_claim", "evidence.errors")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "claims", tuple(self.claims))
 
     @property
-    def run(self) -> Any:
-        """For a user's own module, the record of how it was certified, which `custom.save` and the report read."""
-        return vars(self).get("run")
+    def independent(self) -> bool:
+        return self.basis.independent
 
-    def made_by(self, run: Any) -> "Certificate":
-        certificate = self.with_claims(self.claims)
-        vars(certificate)["run"] = run
-        return certificate
+    @property
+    def period(self) -> Period | None:
+        return self.basis.period
 
-    def with_claims(self, claims: Iterable[Claim]) -> "Certificate":
-        """A certificate with other claims. `dataclasses.replace` would let the old named fields overrule them."""
-        return Certificate(claims=claims, rule=self.rule, baseline_risk=self.baseline_risk)
+    def resting_on(self, basis: Basis) -> "Certificate":
+        """The same bounds, with what the user said about the rows."""
+        claims = tuple(replace(claim, timed=basis.period is not None) for claim in self.claims)
+        return replace(self, claims=claims, basis=basis)
 
     def claim(
         self,
@@ -168,8 +171,13 @@ class Certificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        independent, *others = GROUPED_ASSUMPTIONS if self.main_claim.grouped else ASSUMPTIONS
-        return (independent, *(FRESH_ASSUMPTIONS if self.rule == TESTED else others))
+        listed = self.basis.of_a_check if self.rule == TESTED else self.basis.of_a_fit
+        return listed(grouped=self.main_claim.grouped)
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader must see beside the headline."""
+        return self.basis.remarks(checked=self.rule == TESTED)
 
     @property
     def weak(self) -> bool:
@@ -182,6 +190,9 @@ class Certificate:
     def sentences(self) -> list[str]:
         """The certificate in plain words, the deployed predictor first, and with every bound rounded up."""
         return sentences(self)
+
+    def __repr__(self) -> str:
+        return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in _NAMED_FIELDS)})"
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())
@@ -196,16 +207,16 @@ class Certificate:
         )
 
     def named_fields(self) -> dict[str, Any]:
-        """Every field but `claims`, as JSON values."""
+        """The figures that the attributes give, as JSON values."""
         ledger = [asdict(share) for share in self.main_claim.shares]
-        return {name: ledger if name == "ledger" else getattr(self, name) for name in _NAMED_FIELDS}
+        return {name: getattr(self, name) for name in _NAMED_FIELDS} | {"ledger": ledger}
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
-        return {**self.named_fields(), "claims": [claim.to_dict() for claim in self.claims]}
+        return {**self.named_fields(), **to_json(self.basis), "claims": [claim.to_dict() for claim in self.claims]}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Certificate":
-        """The inverse of `to_dict`, with or without its `claims`. It recomputes nothing."""
-        ledger = Ledger(fields["delta"], tuple(Share(**share) for share in fields["ledger"]))
-        return cls(**{**fields, "ledger": ledger, "claims": map(Claim.from_dict, fields.get("claims", ()))})
+        """The inverse of `to_dict`. It recomputes nothing."""
+        basis = parse(Basis, {name: fields[name] for name in asdict(Basis()) if name in fields}, "certificate")
+        return cls(tuple(map(Claim.from_dict, fields["claims"])), fields["rule"], fields["baseline_risk"], basis)

@@ -10,10 +10,22 @@ from pbgnet.claims.ledger import Ledger, Share
 from pbgnet.claims.predictors import TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, RISKS, Label
-from pbgnet.claims.wording import subgroup_name
+from pbgnet.claims.wording import figure, percent, subgroup_name
 from pbgnet.records import Count, Delta, PositiveCount, Probability, Record, Text, parse, require, to_json
 
 Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
+
+
+@dataclass(frozen=True)
+class Fresh(Record):
+    """The same theorem on the `n` fresh rows or groups: those that are left once each copy is taken out.
+
+    For the tandem bound, `empirical` is the tandem risk.
+    """
+
+    n: Count
+    empirical: Probability | None
+    bound: Probability
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,8 @@ class Claim(Record):
         subgroup: The column and the value that its rows have, or None for any other value.
         section: "classes" or "subgroups", whose claims hold jointly; "target" or "price"; or "".
         grouped: Whether `n` counts groups, and the risk is a new group's mean.
+        timed: Whether those groups are runs of consecutive rows.
+        fresh: Where rows were copied, the bound without the copies. `bound` is then the larger of the two.
     """
 
     predictor: Text
@@ -48,6 +62,13 @@ class Claim(Record):
     subgroup: tuple[Text, Text | None] | None = None
     section: Literal["", "target", "price", "classes", "subgroups"] = ""
     grouped: StrictBool = False
+    timed: StrictBool = False
+    fresh: Fresh | None = None
+
+    @property
+    def unit(self) -> str:
+        """What `n` counts."""
+        return "run" if self.timed else "group" if self.grouped else "row"
 
     @property
     def theorem(self) -> str:
@@ -77,12 +98,18 @@ class Claim(Record):
     @property
     def working(self) -> str:
         """The theorem, and the figures from which `bound` can be recomputed."""
+        working = self.evidence.working(self)
+        if (fresh := self.fresh) is not None:
+            working += (
+                f"; or the same without copied rows if that is larger, which is {percent(fresh.bound)} for a rate of "
+                f"{figure(fresh.empirical or 0)} in n = {fresh.n:,}"
+            )
         if self.section == TARGET and self.predictor != TESTED:
             return (
                 "the target itself, which every threshold from the first that was tried to the deployed one met. "
-                f"At that one, the test was {self.evidence.working(self)}"
+                f"At that one, the test was {working}"
             )
-        return self.evidence.working(self)
+        return working
 
     def check(self) -> None:
         require(self.risk in RISKS, f"it claims the risk {self.risk!r}, which only a later release knows")

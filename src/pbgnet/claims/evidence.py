@@ -131,7 +131,7 @@ class Counted(Evidence):
     def count(self, claim: "Claim") -> str:
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
         if claim.grouped:
-            return f"a summed mean loss of {figure(self.errors)}{ties} in n = {claim.n:,} groups"
+            return f"a summed mean loss of {figure(self.errors)}{ties} in n = {claim.n:,} {claim.unit}s"
         return f"{self.errors:,} error{'s' * (self.errors != 1)}{ties} in n = {claim.n:,} rows"
 
 
@@ -195,28 +195,7 @@ class CatoniDraw(Drawn):
     formula = "the single-draw form of " + _CATONI.format(risk="q", cost="R")
 
 
-@dataclass(frozen=True)
-class Stated(Evidence):
-    """A bound that came from a certificate's named fields, which do not hold its figures. No file may have one."""
-
-    theorem: Literal["stated"] = "stated"
-
-    covers = ()
-
-    def working(self, claim: "Claim") -> str:
-        return "figures that this copy of the certificate does not hold"
-
-
 AnyEvidence = Annotated[
-    Seeger
-    | CatoniGrid
-    | TwiceGibbs
-    | VoteOf51
-    | Tandem
-    | ClopperPearson
-    | Hoeffding
-    | SingleDraw
-    | CatoniDraw
-    | Stated,
+    Seeger | CatoniGrid | TwiceGibbs | VoteOf51 | Tandem | ClopperPearson | Hoeffding | SingleDraw | CatoniDraw,
     Field(discriminator="theorem"),
 ]

@@ -29,9 +29,11 @@ class Question(NamedTuple):
         if self.risk in OF_ANSWERS and answers is not None:
             outcomes = answers
         c = None if self.label is None else list(labels).index(self.label)
-        errors, n, near_ties = RISKS[self.risk].count(outcomes, len(labels), c, self.subgroup)
+        risk, within = RISKS[self.risk], True if self.subgroup is None else outcomes.subgroups[self.subgroup]
+        errors, n, near_ties = risk.count(outcomes, len(labels), c, within)
+        fresh = None if outcomes.copies is None else risk.count(outcomes, len(labels), c, within & ~outcomes.copies)[:2]
         grouped = outcomes.groups is not None
-        return Tally(errors=errors, n=n, near_ties=near_ties, grouped=grouped, **self._asdict())
+        return Tally(errors=errors, n=n, near_ties=near_ties, grouped=grouped, fresh=fresh, **self._asdict())
 
 
 OVERALL = Question(ERROR.name)

@@ -25,6 +25,7 @@ class Outcomes(NamedTuple):
         unsure: The rows that rounding could flip.
         groups: Each row's group, where groups and not rows are the independent draws.
         subgroups: Which rows are in each subgroup.
+        copies: Which rows copy an earlier one, if chance does not explain that. The others are *fresh*.
     """
 
     true: np.ndarray
@@ -32,6 +33,7 @@ class Outcomes(NamedTuple):
     unsure: np.ndarray
     groups: np.ndarray | None = None
     subgroups: Mapping[Subgroup, np.ndarray] = MappingProxyType({})
+    copies: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,12 @@ class Risk:
         return bool(np.ptp(np.broadcast_to(self.among(np.arange(2)[:, None], predicted, 0), (2, 3)) * 1, axis=1).any())
 
     def count(
-        self, outcomes: Outcomes, classes: int, c: int | None = None, subgroup: Subgroup | None = None
+        self, outcomes: Outcomes, classes: int, c: int | None = None, within: np.ndarray | bool = True
     ) -> tuple[int | float, int, int]:
         """The losses' sum, the number of rows that count, and how many of those are unsure.
 
-        With groups, the first two are over groups, and a group's loss is the mean of its rows that count.
+        Only rows `within` a mask count. With groups, the first two are over groups,
+        and a group's loss is the mean of its rows that count.
         """
         true, predicted, unsure = outcomes[:3]
         counted = np.broadcast_to(self.among(true, predicted, c), true.shape).copy()
@@ -76,8 +79,7 @@ class Risk:
             # Another runtime could predict any class for an unsure row, so it is a loss wherever it could count.
             could = self.among(true[unsure, None], np.arange(classes), c)
             counted[unsure] = np.broadcast_to(could, (int(unsure.sum()), classes)).any(1)
-        if subgroup is not None:
-            counted &= outcomes.subgroups[subgroup]
+        counted &= within
         losses, ties = (self.loss(true, predicted, c) | unsure)[counted], int(unsure[counted].sum())
         if outcomes.groups is None:
             return int(losses.sum()), len(losses), ties
@@ -132,6 +134,7 @@ class Tally(NamedTuple):
         section: The name of that table.
         thresholds: At how many thresholds it must hold at once, since the bound rows chose among them.
         grouped: Whether `errors` and `n` are over groups.
+        fresh: `errors` and `n` without the rows that are copies, if there are any.
     """
 
     risk: str
@@ -144,6 +147,7 @@ class Tally(NamedTuple):
     section: str = ""
     thresholds: int = 1
     grouped: bool = False
+    fresh: tuple[int | float, int] | None = None
 
 
 def confusion(outcomes: Outcomes) -> tuple[tuple[int, int, int], ...]:

@@ -14,11 +14,16 @@ if TYPE_CHECKING:
 _MOST_CLASS_LINES = 12
 
 
+def new_rows(claim: Claim) -> str:
+    """What a claim on the error is about."""
+    return {"row": "new data", "group": "a new group's rows, on average over groups", "run": "later rows"}[claim.unit]
+
+
 def promise(claim: Claim) -> str:
     """What a claim about the deployed predictor says, as a clause."""
-    within = ", on average over new groups" if claim.grouped else ""
+    within = f", on average over new {claim.unit}s" if claim.grouped else ""
     if claim.is_overall:
-        rows = "a new group's rows, on average over groups" if claim.grouped else "new data"
+        rows = new_rows(claim)
         return f"`predict` is wrong on at most {percent(claim.bound)} of {rows}"
     if claim.risk == FALSE_DISCOVERY.name:
         return f"at least {at_least(claim.bound)} of the predictions {claim.label!r} are right{within}"
@@ -30,7 +35,7 @@ def promise(claim: Claim) -> str:
 def sentences(c: "Certificate") -> list[str]:
     """The deployed predictor comes first, and of its claims any target."""
     sure, deployed, gibbs, lines = f"With {confidence(c.delta)} confidence", c.prediction_claim, c.gibbs_claim, []
-    grouped = c.main_claim.grouped
+    unit = c.main_claim.unit
     for target, price in zip(c.section(TARGET), c.section(PRICE), strict=False):
         lines.append(f"{sure}, {promise(target)}.")
         lines.append(f"The price, {sure.lower()}: {promise(price)}. That is {price.working}.")
@@ -41,12 +46,13 @@ def sentences(c: "Certificate") -> list[str]:
     of_gibbs = gibbs and f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(c.bound)}: {gibbs.working}."
     if deployed is None:
         lines.append(f"{sure}, {of_gibbs}")
+    lines += c.remarks
     if c.weak:
-        lines.append(weakness(c.baseline_risk, grouped))
+        lines.append(weakness(c.baseline_risk, unit))
     elif deployed is not None and deployed.bound >= c.baseline_risk and not c.section(TARGET):
         lines.append(
             "The bound on `predict` is no better than always guessing the commonest class, which errs on "
-            f"{percent(c.baseline_risk)} of {these_rows(grouped)}."
+            f"{percent(c.baseline_risk)} of {these_rows(unit)}."
         )
     for section in TABLES:
         if rows := table_rows(c, section):
@@ -81,7 +87,7 @@ def column_name(claim: Claim) -> str:
 def measured(claim: Claim) -> str:
     """Its count, or with groups its mean."""
     if claim.grouped:
-        return f"{claim.empirical or 0:.2%} over {claim.n:,} group{'s' * (claim.n != 1)}"
+        return f"{claim.empirical or 0:.2%} over {claim.n:,} {claim.unit}{'s' * (claim.n != 1)}"
     return f"{getattr(claim.evidence, 'errors', 0):,} of {claim.n:,}"
 
 

@@ -5,23 +5,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 _DIGITS = 6
 
-ASSUMPTIONS = (
-    "the rows are independent draws from one distribution, and new data comes from the same one",
-    "the set of labels was known beforehand",
-    "any backbone, transferred prior or earlier preprocessing never saw these rows",
-    "what was built from the rows set aside (the prior, the preprocessing, a tested network) never saw the others",
-    "this is one run (to keep the best of k runs, divide delta by k)",
-)
-
-
-GROUPED_ASSUMPTIONS = (
-    "the groups are independent draws from one distribution, and new groups come from the same one",
-    *ASSUMPTIONS[1:],
-)
-FRESH_ASSUMPTIONS = (
-    "the set of labels was known beforehand",
-    "the model never saw these rows, and was not chosen by them",
-)
 SPENT_AGAIN = "Fitting again on these rows spends δ again: with k tries in all, give each delta/k."
 
 
@@ -61,10 +44,10 @@ def share(delta: float) -> str:
     return f"{delta:.{_DIGITS}g}"
 
 
-def these_rows(grouped: bool) -> str:
-    return "the average group's rows" if grouped else "these rows"
+def these_rows(unit: str) -> str:
+    return "the average group's rows" if unit == "group" else "these rows"
 
 
-def weakness(baseline_risk: float, grouped: bool) -> str:
-    guessing = f"always guessing the commonest class errs on {percent(baseline_risk)} of {these_rows(grouped)}"
+def weakness(baseline_risk: float, unit: str) -> str:
+    guessing = f"always guessing the commonest class errs on {percent(baseline_risk)} of {these_rows(unit)}"
     return f"This certificate is weak: {guessing}."

@@ -3,14 +3,33 @@
 import gc
 import sys
 import warnings
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from pbgnet import __version__
 from pbgnet.cli import check, export, fit, predict, report, reproduce, verify
 from pbgnet.cli.streams import forgiving_streams
 from pbgnet.errors import InputError
+
+
+class _Command(TyperCommand):
+    """By default the last of a repeated flag wins, and the others are lost without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, count in given.items():
+            if count > 1 and not option.multiple and (option.secondary_opts or not getattr(option, "is_flag", False)):
+                one = " A model has one threshold, and so one target." * (
+                    option.name in ("max_miss_rate", "min_precision")
+                )
+                raise InputError(
+                    f"{option.opts[0]} is given {count} times, but takes one value.{one} Keep one of them."
+                )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -24,7 +43,7 @@ for command in (
     reproduce.reproduce,
     reproduce.validate,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _print_version(wanted: bool) -> None:

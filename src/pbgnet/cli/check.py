@@ -15,6 +15,8 @@ def check(
     data: common.DataPath,
     target: common.Target = None,
     groups: common.Groups = None,
+    time: common.Time = None,
+    independent: common.Independent = False,
     delta: Annotated[float, typer.Option(help="The fresh claims hold with probability 1 - delta.")] = 0.05,
     out: Annotated[Path | None, typer.Option(help="An HTML page to write for a reviewer.")] = None,
     header: common.Header = None,
@@ -31,6 +33,7 @@ def check(
     from pbgnet.estimators import load
     from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
+    from pbgnet.sample.units import ROW_ORDER
 
     if out is not None:
         common.check_destination(out, model, data)
@@ -39,11 +42,14 @@ def check(
         ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote),
     )
     fit = fitted.model_.fit
-    groups = groups or fit.group_column
-    needed = [name for name in (groups, *(each.column for each in fit.breakdowns)) if name]
+    groups, time = groups or fit.group_column, time or (fit.clock.argument if fit.clock else None)
+    needed = [
+        name for name in (groups, time, *(each.column for each in fit.breakdowns)) if name not in (None, ROW_ORDER)
+    ]
     with notices.keeping() as warnings:
         rows = read_for_model(data, fitted.model_.schema, labelled=True, target=target, options=options, also=needed)
-        result = checking.check(fitted, rows.X, rows.y, rows.others.get(groups), delta)
+        groups, time = rows.others.get(groups), rows.others.get(time, time)
+        result = checking.check(fitted, rows.X, rows.y, groups, delta, time=time, independent=independent)
     result = replace(result, warnings=tuple(warnings))
     if as_json:
         common.print_json(result.to_dict())

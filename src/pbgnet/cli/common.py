@@ -21,6 +21,13 @@ Target = Annotated[str | None, typer.Option(help="A table's label column: a name
 Groups = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of ids, such as patients, whose rows belong together.")
 ]
+Time = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column of dates or times, or row-order if the rows are in order of time."),
+]
+Independent = Annotated[
+    bool, typer.Option("--independent", help="Your word that the rows are independent. The certificate shows it.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a table names its columns.")]

@@ -2,11 +2,11 @@
 
 import secrets
 import tempfile
-import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -56,6 +56,8 @@ def fit(
         list[str] | None, typer.Option(metavar="COLUMN[=A,B]", help="A column whose values get claims. Repeatable.")
     ] = None,
     groups: common.Groups = None,
+    time: common.Time = None,
+    independent: common.Independent = False,
     prior_fraction: Annotated[float | None, typer.Option(help="The share of the rows kept for the prior.")] = None,
     epochs: Annotated[float | None, typer.Option(help="Epochs for the posterior.")] = None,
     column_type: Annotated[
@@ -99,6 +101,7 @@ def fit(
         "min_precision": flags.rate("--min-precision", min_precision),
         "max_error": max_error,
         "report_by": flags.report_by(report_by or []),
+        "independent": independent,
         "prior_fraction": prior_fraction,
         "epochs": epochs,
         "column_types": flags.column_types(column_type or [], drop or []),
@@ -130,12 +133,14 @@ def fit(
     if prior not in _NAMED_PRIORS:
         options = _shaped_as(estimator().prior.model_.schema.row_shape, options)
     with notices.keeping() as warnings:
-        rows = read_data(data, target=target, options=options, prior_rows=lambda n: estimator()._prior_rows(n))
+        rows = read_data(
+            data, target=target, options=options, prior_rows=lambda n: estimator()._prior_rows(n, timed=bool(time))
+        )
     if rows.y is None:
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
     common.note(f"Fitting on {len(rows.y):,} rows.")
-    model = estimator().fit(rows.X, rows.y, groups)
+    model = estimator().fit(rows.X, rows.y, groups, time)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
     _print_certificate(model, as_json, {"model": saved and str(saved)} | _layout(model.model_.schema))
@@ -218,9 +223,9 @@ def demo(seed: Seed = 0, as_json: common.AsJson = False) -> None:
     from pbgnet.data.datasets import load_task
     from pbgnet.estimators import PBGNetClassifier
 
-    task, start = load_task("breast_cancer", seed=seed or 0), time.perf_counter()
+    task, start = load_task("breast_cancer", seed=seed or 0), perf_counter()
     model = PBGNetClassifier(random_state=seed, verbose=True).fit(task.X_train, task.y_train)
-    common.note(f"Fitted on {len(task.y_train)} Wisconsin breast cancer cases in {time.perf_counter() - start:.1f} s.")
+    common.note(f"Fitted on {len(task.y_train)} Wisconsin breast cancer cases in {perf_counter() - start:.1f} s.")
     gibbs, error = model.gibbs_risk(task.X_test, task.y_test), 1 - model.score(task.X_test, task.y_test)
     _print_certificate(model, as_json, {"test_gibbs_risk": gibbs, "test_error": error})
     if not as_json:

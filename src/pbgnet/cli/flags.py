@@ -11,13 +11,14 @@ def widths(flag: str, text: str) -> tuple[int, ...]:
 
 
 def column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | None:
-    types = {}
-    for declaration in declared:
+    types: dict[str, str] = {}
+    for declaration in [*declared, *(f"{name}=ignored" for name in dropped)]:
         name, equals, kind = declaration.rpartition("=")
         if not equals:
             raise InputError(f"--type {declaration!r} lacks a kind. Write it as NAME=KIND, such as zip=category.")
-        types[name] = kind
-    return types | dict.fromkeys(dropped, "ignored") or None
+        if types.setdefault(name, kind) != kind:
+            raise InputError(f"--type and --drop make {name!r} both {types[name]} and {kind}. Keep one of them.")
+    return types or None
 
 
 def rate(flag: str, text: str | None) -> dict[str, float] | None:
@@ -33,8 +34,13 @@ def rate(flag: str, text: str | None) -> dict[str, float] | None:
 
 
 def report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
-    parts = (declaration.partition("=") for declaration in declarations)
-    return {name: values.split(",") if equals else None for name, equals, values in parts} or None
+    """A column that is named again gains those values too."""
+    columns: dict[str, list[str] | None] = {}
+    for name, equals, values in (declaration.partition("=") for declaration in declarations):
+        if name in columns and (columns[name] is None) == bool(equals):
+            raise InputError(f"--report-by names {name!r} both with and without its values. Keep one of them.")
+        columns[name] = [*(columns.get(name) or ()), *values.split(",")] if equals else None
+    return columns or None
 
 
 def image_shape(text: str | None) -> tuple[int, ...] | None:

@@ -88,7 +88,7 @@ def validate(
 ) -> None:
     """Count false certificates where the truth is known, and check that planted faults are caught."""
     from pbgnet import progress
-    from pbgnet.experiments import claim_validity, validity
+    from pbgnet.experiments import claim_validity, misuse, validity
     from pbgnet.experiments.display import markdown_table
 
     with progress.showing():
@@ -101,9 +101,11 @@ def validate(
         }
         for fault in claim_validity.FAULTS:
             planted[fault] = claim_validity.count_violations(2 * _FITS_WITH_A_FAULT, fault=fault, seed=seed, jobs=jobs)
+        misused = misuse.count_violations(_FITS_WITH_A_FAULT, seed=seed, jobs=jobs)
     caught = {fault: any(row["alarm"] for row in found) for fault, found in planted.items()}
+    caught |= {f"overruled: {row['case']}": row["false_if_overruled"] > 0 for row in misused}
     pooled = validity.pooled_alarms(rows) + validity.pooled_alarms(further, claim_validity.KINDS)
-    passed = all(caught.values()) and not any(row["alarm"] for row in rows + further) and not pooled
+    passed = all(caught.values()) and not any(row["alarm"] for row in rows + further + misused) and not pooled
     if as_json:
         common.print_json(
             {
@@ -111,6 +113,7 @@ def validate(
                 "delta": validity.DELTA,
                 "results": rows,
                 "claims": further,
+                "misuse": misused,
                 "planted": planted,
                 "caught": caught,
             }
@@ -126,6 +129,11 @@ def validate(
             counts = [str(row["violations"].get(kind, "")) for kind in claim_validity.KINDS]
             lines.append([row["scenario"], str(row["fits"]), str(row["refused"]), *counts])
         print(f"Violations of each kind of claim. A table counts once:\n\n{markdown_table(lines)}\n")
+        lines = [["Case", "Fits", "Stopped", "False", "False if overruled"]]
+        lines += [
+            [str(row[key]) for key in ("case", "fits", "stopped", "false", "false_if_overruled")] for row in misused
+        ]
+        print(f"Ordinary ways to break an assumption:\n\n{markdown_table(lines)}\n")
         for fault, found in planted.items():
             false = sum(max(row["violations"].values()) for row in found)
             total = sum(row["fits"] for row in found)

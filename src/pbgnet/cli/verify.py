@@ -13,6 +13,7 @@ def verify(
     data: common.DataPath,
     target: common.Target = None,
     groups: common.Groups = None,
+    time: common.Time = None,
     header: common.Header = None,
     separator: common.Separator = None,
     decimal: common.Decimal = None,
@@ -29,6 +30,7 @@ def verify(
     from pbgnet import progress
     from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
+    from pbgnet.sample.units import ROW_ORDER
     from pbgnet.storage import read_model_file
     from pbgnet.verify import checker
 
@@ -41,9 +43,9 @@ def verify(
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
         )
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
-    rows = read_for_model(
-        data, described.schema, labelled=True, target=target, options=options, also=[groups] if groups else []
-    )
+    named = [name for name in (groups, time) if name not in (None, ROW_ORDER)]
+    rows = read_for_model(data, described.schema, labelled=True, target=target, options=options, also=named)
+    units = {"groups": rows.others.get(groups), "time": rows.others.get(time, time)}
     if rows.dialect.target is not None:
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")
@@ -55,18 +57,18 @@ def verify(
         features = backbone.transform
 
     with progress.showing():
-        verdict = checker.verify(file, rows.X, rows.y, backbone=features, groups=rows.others.get(groups))
+        verdict = checker.verify(file, rows.X, rows.y, backbone=features, **units)
     more: dict[str, Any] = {}
     if refit and verdict.ok:
         from pbgnet.estimators import refitting
 
-        again = refitting.refit(model, rows.X, rows.y, verbose=True)
+        again = refitting.refit(model, rows.X, rows.y, verbose=True, **units)
         verdict, more = again.added_to(verdict), {"refit": again.to_dict()}
         if not again.ok:
             common.note(str(again))
     if as_json:
-        claims = [claim.to_dict() for claim in certificate.claims]
-        common.print_json(verdict.to_dict() | {"certificate": certificate.named_fields(), "claims": claims} | more)
+        recorded = certificate.to_dict()
+        common.print_json(verdict.to_dict() | {"claims": recorded.pop("claims"), "certificate": recorded} | more)
     else:
         print(verdict)
     if not verdict.ok:

@@ -1,7 +1,7 @@
 """The bound rows behind a DataLoader."""
 
 import hashlib
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from functools import cache
 from typing import Any, NamedTuple, cast
 
@@ -10,26 +10,36 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from pbgnet import notices, progress
+from pbgnet import progress
 from pbgnet.claims.risks import group_shares
 from pbgnet.custom.calls import Inputs, Take, leaves, split_batch
 from pbgnet.custom.outputs import class_indices
-from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
 from pbgnet.kernels.noise import row_digests
-from pbgnet.sample.groups import read_groups
+from pbgnet.sample.guards import guard
 from pbgnet.sample.keys import derive_key, words
+from pbgnet.sample.units import Units, read_units
 
 # Padding depends on the batch, so the fingerprint has a batch size of its own. Saved fingerprints depend on it.
 _FINGERPRINT_BATCH = 64
 # With fewer distinct rows than this share, the rest look like copies.
 _DISTINCT_SHARE = 0.9
+_GUARDED_CELLS = 256
 
 
 class Survey(NamedTuple):
-    """Each row's class, and a digest of the rows, their labels and their groups."""
+    """What one pass over the rows showed.
+
+    Attributes:
+        fingerprint: Of the rows, their labels and their groups.
+        digests: Of each row's inputs.
+        cells: Some cells of each row, for the guards. None unless an input holds numbers of one shape.
+    """
 
     labels: np.ndarray
     fingerprint: str
+    digests: np.ndarray
+    cells: np.ndarray | None
 
 
 class BoundRows:
@@ -61,12 +71,8 @@ class BoundRows:
                 "Certify on each row once."
             )
         first = np.arange(min(self.n, _FINGERPRINT_BATCH))
-        if _as_bytes(self.take(first)) != _as_bytes(self.take(first)):
-            raise VoidCertificateError(
-                "The data set gives other values each time that a row is read. Certify without random augmentation."
-            )
-        ids = groups.tolist() if isinstance(groups, Tensor) else groups
-        self.groups = None if ids is None else read_groups(ids, np.empty((self.n, 0)))[0]
+        refuse_augmentation(lambda: self.take(first), "Certify")
+        self.groups = read_units(np.empty((self.n, 0)), groups).codes
 
     @property
     def units(self) -> int:
@@ -95,26 +101,52 @@ class BoundRows:
         return (np.arange(start, min(start + size, self.n)) for start in range(0, self.n, size))
 
     def survey(self, outputs: int) -> Survey:
-        """Read every row once, for a model with so many scores. It warns of many duplicates."""
-        labels, each_row, whole = [], [], hashlib.sha256()
+        """Read every row once, for a model with so many scores."""
+        labels, digests, cells, whole = [], [], [], hashlib.sha256()
         with progress.task("Reading the rows", self.n) as advance:
             for positions in self.in_order(_FINGERPRINT_BATCH):
                 inputs, classes = self.take(positions)
                 labels.append(class_indices(classes, len(positions), outputs).cpu().numpy())
-                each_row.append(input_digests(inputs, positions))
+                digests.append(input_digests(inputs, positions))
+                cells.append(_some_cells(inputs, len(positions)))
                 whole.update(_as_bytes([inputs, labels[-1]]))
                 advance(len(positions))
-        rows = np.concatenate(each_row)
         if self.groups is not None:
             whole.update(_as_bytes(self.groups))
-            rows = rows[np.unique(self.groups, return_index=True)[1]]
-        if (distinct := len(np.unique(rows))) < _DISTINCT_SHARE * len(rows):
-            notices.warn(
-                f"Only {distinct:,} of the {len(rows):,} {'rows' if self.groups is None else 'groups'} differ. Copied "
-                "or oversampled rows are not independent and the certificate does not hold: certify on the original "
-                "rows."
+        alike = len({part.shape[1:] for part in cells}) == 1 and cells[0].size > 0
+        return Survey(
+            np.concatenate(labels), whole.hexdigest(), np.concatenate(digests), np.concatenate(cells) if alike else None
+        )
+
+    def refuse_dependent(self, survey: Survey) -> None:
+        """The guards of `fit`. Many copies are refused, where `fit` would allow for them."""
+        digests, by_chance = survey.digests, False
+        if survey.cells is not None:
+            classes = np.arange(survey.labels.max() + 1)
+            by_chance = not guard(survey.cells, survey.labels, classes, Units(self.groups), None).copied.any()
+        if self.groups is not None:
+            digests = digests[np.unique(self.groups, return_index=True)[1]]
+        if (distinct := len(np.unique(digests))) < _DISTINCT_SHARE * len(digests) and not by_chance:
+            raise DependentRowsError(
+                f"Only {distinct:,} of the {len(digests):,} {'rows' if self.groups is None else 'groups'} differ. "
+                "Copied or oversampled rows are not independent, and the certificate would be false: certify on the "
+                "original rows. If identical rows are real, separate cases, pass independent=True."
             )
-        return Survey(np.concatenate(labels), whole.hexdigest())
+
+
+def refuse_augmentation(read: Callable[[], Any], remedy: str) -> None:
+    if _as_bytes(read()) != _as_bytes(read()):
+        raise VoidCertificateError(
+            f"The data set gives other values each time that a row is read. {remedy} without random augmentation."
+        )
+
+
+def _some_cells(inputs: Inputs, rows: int) -> np.ndarray:
+    """Whole numbers are tokens, whose positions are no columns of a table, so they come as one sequence a row."""
+    tensors = [leaf for leaf in leaves(inputs) if isinstance(leaf, Tensor) and leaf.shape[:1] == (rows,)]
+    cells = np.hstack([np.empty((rows, 0)), *(t.detach().cpu().to_dense().float().reshape(rows, -1) for t in tensors)])
+    cells = cells[:, :: max(1, -(-cells.shape[1] // _GUARDED_CELLS))].astype(np.float32)
+    return cells if all(each.is_floating_point() for each in tensors) else cells[:, None]
 
 
 def input_digests(inputs: Inputs, positions: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from pbgnet.custom import state
 from pbgnet.custom.calls import Observer
 from pbgnet.custom.noisy import NoisyForward, put_to_rest
+from pbgnet.custom.origin import read_origin
 from pbgnet.custom.parameters import GaussianParameter, ProjectedParameter, places
 from pbgnet.custom.plan import DEFAULT_PRIOR_STD, plan_parameters
-from pbgnet.custom.record import Conversion, attach
+from pbgnet.custom.record import Conversion, attach, conversion_of
 from pbgnet.custom.twins import twins_of
-from pbgnet.errors import DataWarning, InputError
+from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.nn.backbones import refuse_batch_statistics
 from pbgnet.nn.layers import GaussianLinear, GaussianTensor
 from pbgnet.sample.names import listing
@@ -29,6 +30,7 @@ def make_gaussian(
     model: nn.Module,
     prior_std: float | Mapping[str, float] = DEFAULT_PRIOR_STD,
     *,
+    pretrained_on: Any = None,
     freeze_rest: bool = False,
     subspace: int | Mapping[str, int] | None = None,
     seed: int = 0,
@@ -37,13 +39,15 @@ def make_gaussian(
 ) -> nn.Module:
     """A copy of `model` whose trainable parameters are Gaussian. It is called in the same way.
 
-    The prior is centred on the present weights, so **they must never have seen the bound rows**. They may be
-    random, or trained on other rows. Each call draws a network. Running statistics are frozen, and parameters that
-    need no gradient stay as they are.
+    The prior is centred on the present weights, so **they must never have seen the bound rows**. Each call draws
+    a network. Running statistics are frozen, and parameters that need no gradient stay as they are.
 
     Args:
         prior_std: The prior's standard deviation for each weight, or a dict from the names of parts of the model
             to theirs. To try k settings, pass `priors=k` when you certify.
+        pretrained_on: What the present weights were trained on, which the certificate records: "nothing", "other
+            data", or a DataLoader of the rows that you set aside for that. It may be left out only for linear,
+            convolutional and norm layers that are plainly as torch initialised them.
         freeze_rest: Make only plain Linear and Conv2d layers Gaussian, and freeze all other parameters.
         subspace: Train this many Gaussian coordinates in place of all the weights. A dict gives each part of the
             model that it names so many, and leaves the other parts whole.
@@ -57,8 +61,10 @@ def make_gaussian(
     if output not in get_args(Output):
         raise InputError(f"output is {output!r}, but must be one of {listing(get_args(Output))}.")
     _refuse_unsuitable(model)
-    _warn_of_closures(model)
+    _refuse_closures(model)
     result = convert(model, plan_parameters(model, prior_std, subspace, freeze_rest), seed, output, freeze_rest)
+    conversion = conversion_of(result)
+    conversion.pretrained_on, conversion.prior_rows = read_origin(model, pretrained_on)
     return result if device is None else result.to(device)
 
 
@@ -73,15 +79,13 @@ def _refuse_unsuitable(model: nn.Module) -> None:
     refuse_batch_statistics(model)
 
 
-def _warn_of_closures(model: nn.Module) -> None:
+def _refuse_closures(model: nn.Module) -> None:
     own = {id(each) for each in (*model.modules(), *model.parameters())}
     for name, value in state.attributes(model).items():
         if inspect.isfunction(value) and own & set(map(id, inspect.getclosurevars(value).nonlocals.values())):
-            warnings.warn(
-                f"The function {name!r} holds a part of the original model, and every copy will go on calling that. "
-                "It will not train, and the certificate is void if the original changes. Make the function a method.",
-                DataWarning,
-                stacklevel=3,
+            raise VoidCertificateError(
+                f"The function {name!r} holds a part of the original model, and every copy would go on calling that, "
+                "without noise. Make the function a method."
             )
 
 

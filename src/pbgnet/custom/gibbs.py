@@ -4,6 +4,7 @@ import math
 import secrets
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from pbgnet.custom.probes import PROBE_KEY, OneSidedScore, settle_call
 from pbgnet.custom.record import converted_within
 from pbgnet.custom.row_noise import row_runner
 from pbgnet.custom.runner import Runner
-from pbgnet.errors import InputError
+from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.learning.measurement import MEASUREMENT
 from pbgnet.nn.base import predicted
 from pbgnet.nn.evaluation import frozen
@@ -52,6 +53,7 @@ def certify(
     priors: int = 1,
     terms: int | None = None,
     groups: Any = None,
+    independent: bool = False,
     constants: Mapping[str, Any] | None = None,
     seed: int | None = None,
     device: Any = None,
@@ -65,6 +67,7 @@ def certify(
         priors: How many priors (scales, architectures, seeds) you tried on these rows, in all.
         terms: At least how many independent terms estimate the empirical risk. More make the bound tighter.
         groups: Each row's patient, customer or the like, in the data set's order. The groups are then what counts.
+        independent: Your word that the rows are independent, which the certificate shows. Otherwise it tests that.
         constants: Values for the model's arguments that are not in a batch, in place of training's.
         seed: Of the weight draws. Call this once, on the final model: each further call is another run.
         device: Where to measure; by default, where the model is.
@@ -74,10 +77,10 @@ def certify(
         raise InputError(f"terms is {terms!r}, but must be at least 1.")
     with notices.keeping() as warnings, progress.showing(verbose):
         prepared = prepare(model, loader, groups, seed, device, constants)
-        sampling = Sampling(prepared, terms)
+        basis, sampling = prepared.guarded(independent=independent), Sampling(prepared, terms)
         with progress.announced(f"Measuring {sampling.terms:,} terms", sampling.seconds(), verbose):
             measured = sampling.measure()
-    return gibbs_certificate(measured, delta, priors).made_by(prepared.run(warnings))
+    return replace(gibbs_certificate(measured, delta, priors), basis=basis, run=prepared.run(warnings))
 
 
 def gibbs_certificate(measured: bounds.Measurement, delta: float, priors: int) -> bounds.Certificate:
@@ -197,5 +200,7 @@ def _runner_for(model: nn.Module, device: Any) -> Runner:
     # torch's own wrappers, for compiling and for several devices, leave the function as it is.
     if converted is getattr(model, "_orig_mod", None) or isinstance(model, nn.DataParallel | DistributedDataParallel):
         return _runner_for(next(model.children()), device)
-    notices.warn("The certificate covers the model that make_gaussian returned, and not what is wrapped around it.")
-    return Runner(converted, device, wrapper=model)
+    raise VoidCertificateError(
+        "The certificate covers the model that make_gaussian returned, and not what is wrapped around it. Pass that "
+        "model, or convert the whole."
+    )

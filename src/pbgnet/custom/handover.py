@@ -11,7 +11,7 @@ from pbgnet.atomic import atomic_write
 from pbgnet.bounds import Certificate
 from pbgnet.custom import state
 from pbgnet.custom.conversion import convert
-from pbgnet.custom.record import check_frozen, ordinary, posterior_digest
+from pbgnet.custom.record import check_frozen, conversion_of, ordinary, posterior_digest
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.storage.module_file import ModuleHeader, Run, metadata_of, read_module_header
@@ -71,6 +71,7 @@ def load(path: str | os.PathLike[str], module: nn.Module) -> Saved:
     _fill(model, tensors, GAUSSIAN, run)
     if posterior_digest(model, state.digests(state.frozen_tensors(model))) != run.posterior:
         raise ModelFileError(f"{path} is damaged: its weights are not those that were certified. Copy it again.")
+    conversion_of(model).pretrained_on = header.basis.pretrained_on
     network = None
     if run.draw is not None:
         network = state.copy_of(ordinary(model))

@@ -36,6 +36,7 @@ def certify_network(
     priors: int = 1,
     draws: int | None = None,
     groups: Any = None,
+    independent: bool = False,
     constants: Mapping[str, Any] | None = None,
     seed: int | None = None,
     device: Any = None,
@@ -56,18 +57,18 @@ def certify_network(
     if draws is not None and not (isinstance(draws, Integral) and 1 <= draws <= MAX_DRAWS):
         raise InputError(f"draws is {draws!r}, but must be a whole number from 1 to {MAX_DRAWS:,}.")
     with notices.keeping() as warnings, progress.showing(verbose):
-        prepared = prepare(model, loader, groups, seed, device, constants, strict=True)
+        prepared = prepare(model, loader, groups, seed, device, constants, by_class=True)
+        basis = prepared.guarded(independent=independent)
         terms = DrawTerms(float(delta), priors, draws=int(draws or default_draws(prepared)))
         label = f"Measuring {terms.draws:,} network{'s' * (terms.draws > 1)}"
         with progress.announced(label, terms.draws * seconds_a_pass(prepared), verbose):
             drawn = (measure_draw(prepared, index) for index in range(terms.draws))
             best = min(drawn, key=lambda draw: claims_of(prepared, terms, draw, [OVERALL])[0].bound)
     claims = claims_of(prepared, terms, best, list_questions(range(prepared.classes), drawn=True))
-    certificate = bounds.Certificate(claims=claims, rule=NETWORK, baseline_risk=prepared.baseline_risk)
     fresh = Runner(model, device)  # the one that was run may have kept something of the rows
     fresh.load(best.key)
     run = prepared.run(warnings, KeptDraw(best.number, best.key), confusion(best.outcomes))
-    return fresh.network, certificate.made_by(run)
+    return fresh.network, bounds.Certificate(tuple(claims), NETWORK, prepared.baseline_risk, basis, run)
 
 
 class Draw(NamedTuple):

@@ -13,8 +13,10 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import __version__, notices
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.risks import baseline_risk
 from pbgnet.custom.bound_rows import BoundRows, Survey
+from pbgnet.custom.origin import check_origin
 from pbgnet.custom.probes import PROBE_KEY, check_attributes, settle_call, try_call
 from pbgnet.custom.record import check_frozen, conversion_of, posterior_digest
 from pbgnet.custom.runner import Runner
@@ -48,6 +50,13 @@ class Prepared:
     @property
     def baseline_risk(self) -> float:
         return baseline_risk(self.survey.labels, self.rows.groups)
+
+    def guarded(self, *, independent: bool) -> Basis:
+        """Raise if the prior has seen the rows or they are not independent, and else say what was taken on trust."""
+        pretrained_on = check_origin(self.runner, self.rows, self.survey)
+        if not independent:
+            self.rows.refuse_dependent(self.survey)
+        return Basis(bool(independent), pretrained_on=pretrained_on)
 
     def run(self, warnings: list[str], draw: KeptDraw | None = None, confusion: Any = ()) -> Run:
         """The record that a file keeps beside the certificate."""
@@ -84,7 +93,7 @@ def prepare(
     device: Any,
     call: Call | Mapping[str, Any] | None,
     *,
-    strict: bool = False,
+    by_class: bool = False,
 ) -> Prepared:
     """`call` is a recorded one, or else the constants that the user gives."""
     digest = posterior_digest(model, check_frozen(model))
@@ -93,8 +102,8 @@ def prepare(
         runner.load(PROBE_KEY)
         outputs = try_call(runner, call.arguments, rows.inputs, rows.n)
     else:
-        outputs = settle_call(runner, rows.inputs, rows.n, call, strict=strict)
-    if strict and outputs > MAX_CLASSES:
+        outputs = settle_call(runner, rows.inputs, rows.n, call)
+    if by_class and outputs > MAX_CLASSES:
         raise InputError(
             f"The model has {outputs:,} classes, and a table of claims at most {MAX_CLASSES:,}. Use certify."
         )

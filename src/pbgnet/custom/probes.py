@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbgnet import notices
 from pbgnet.custom import state
 from pbgnet.custom.calls import Arguments, Take, plain_arguments, with_constants
 from pbgnet.custom.noisy import drawn
@@ -33,30 +32,15 @@ def probed_rows(rows: int, most: int = _PROBED_ROWS) -> np.ndarray:
     return np.linspace(0, rows - 1, min(rows, most)).round().astype(int)
 
 
-def settle_call(
-    runner: Runner, take: Take, rows: int, constants: Mapping[str, Any] | None = None, *, strict: bool = False
-) -> int:
-    """Give the runner training's arguments, and return the number of scores in a row.
-
-    Unless it is `strict`, a model that cannot be called so is called with the batch alone, with a warning.
-    """
+def settle_call(runner: Runner, take: Take, rows: int, constants: Mapping[str, Any] | None = None) -> int:
+    """Give the runner training's arguments, and return the number of scores in a row."""
     runner.load(PROBE_KEY)
-    trained = conversion_of(runner.model).observer.arguments if runner.wrapper is None else None
-    signature, batch = inspect.signature(runner.caller.forward), take(at_least_two(np.arange(1)))
-    plain = plain_arguments(signature, batch)
-    try:
-        if trained is not None and isinstance(batch, list):
-            _refuse_unclear_order(trained, signature)
-        return try_call(runner, with_constants(plain if trained is None else trained, constants or {}), take, rows)
-    except InputError as error:
-        if strict or trained is None or trained == plain:
-            raise
-        try:
-            outputs = try_call(runner, with_constants(plain, constants or {}), take, rows)
-        except InputError:
-            raise error from error.__cause__
-        notices.warn(f"{error} The certificate is for the call {runner.call}, which is not training's.")
-        return outputs
+    trained = conversion_of(runner.model).observer.arguments
+    signature, batch = inspect.signature(runner.network.forward), take(at_least_two(np.arange(1)))
+    if trained is not None and isinstance(batch, list):
+        _refuse_unclear_order(trained, signature)
+    arguments = plain_arguments(signature, batch) if trained is None else trained
+    return try_call(runner, with_constants(arguments, constants or {}), take, rows)
 
 
 def _refuse_unclear_order(trained: Arguments, signature: inspect.Signature) -> None:

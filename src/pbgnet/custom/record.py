@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pbgnet.claims.basis import Pretraining
 from pbgnet.custom import state
 from pbgnet.custom.calls import Observer
 from pbgnet.custom.parameters import gaussian_parameters
@@ -28,6 +30,8 @@ class Conversion:
 
     Attributes:
         template: The ordinary module as it was converted, with empty parameters and buffers.
+        pretrained_on: What the user said that its weights had been trained on.
+        prior_rows: The digests of those rows, if the user gave them.
         frozen: A digest of each tensor that must stay as it was.
         seal: One digest of those in the `state_dict`; after loading a checkpoint, of that one's conversion.
         probability: Whether its one score is a probability. None until the first step of training shows it.
@@ -38,6 +42,8 @@ class Conversion:
     seed: int
     output: Output
     observer: Observer
+    pretrained_on: Pretraining | None = None
+    prior_rows: np.ndarray | None = None
     frozen: dict[str, str] = field(default_factory=dict)
     seal: str = ""
     probability: bool | None = None
@@ -48,6 +54,7 @@ class Conversion:
 class _Entry(Record):
     seal: Digest
     arguments: tuple[Argument, ...] | None
+    pretrained_on: Pretraining | None = None
 
 
 def attach(model: nn.Module, conversion: Conversion) -> None:
@@ -107,9 +114,9 @@ def _seal(model: nn.Module, digests: dict[str, str]) -> str:
 
 def _write_entry(model: nn.Module, entries: dict[str, Tensor], prefix: str, metadata: Any) -> None:
     conversion = conversion_of(model)
-    text = json.dumps(to_json(_Entry(conversion.seal, conversion.observer.arguments)))
+    text = json.dumps(to_json(_Entry(conversion.seal, conversion.observer.arguments, conversion.pretrained_on)))
     if len(text) > _ENTRY_BYTES:
-        text = json.dumps(to_json(_Entry(conversion.seal, None)))
+        text = json.dumps(to_json(_Entry(conversion.seal, None, conversion.pretrained_on)))
     entries[prefix + state.CONVERSION] = torch.tensor(list(text.ljust(_ENTRY_BYTES).encode()), dtype=torch.float32)
 
 
@@ -120,3 +127,4 @@ def _read_entry(model: nn.Module, entries: dict[str, Tensor], prefix: str, *rest
             entry = parse(_Entry, json.loads(bytes(stored.double().round().long().tolist())))
             conversion = conversion_of(model)
             conversion.seal, conversion.observer.arguments = entry.seal, entry.arguments
+            conversion.pretrained_on = entry.pretrained_on or conversion.pretrained_on

@@ -47,7 +47,7 @@ class RowRunner:
         self.runner.device, self.runner.dtype = torch.device(float64_device(runner.device)), torch.float64
         self.runner.call = replace(runner.call, cast="all" if runner.call.cast == "all" else "floats")
         self.runner.build({})
-        self.runner.caller.to(dtype=torch.float64)
+        self.runner.network.to(dtype=torch.float64)
         for path, twin in twins.items():
             layer: Any = self.runner.network.get_submodule(path)
             layer.forward = partial(self._run_layer, frozen(twin, self.runner.device))

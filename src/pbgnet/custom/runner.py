@@ -23,13 +23,12 @@ class Runner:
 
     Attributes:
         network: The user's own class, in its own dtype and in eval mode. `load` gives it its weights.
-        caller: What is called: the network, or the user's wrapper with the network inside.
         call: How it is called, and how its scores are read.
         rebuilds: Whether each draw gets a new network, as one that caches a function of its weights must.
     """
 
-    def __init__(self, model: nn.Module, device: Any = None, wrapper: nn.Module | None = None) -> None:
-        self.model, self.parts, self.wrapper = model, gaussian_parameters(model), wrapper
+    def __init__(self, model: nn.Module, device: Any = None) -> None:
+        self.model, self.parts = model, gaussian_parameters(model)
         first = next(iter(self.parts.values())).mean
         self.device, self.dtype = torch.device(first.device if device is None else device), first.dtype
         self.call, self.rebuilds = Call(()), True
@@ -40,10 +39,7 @@ class Runner:
         """A network that has never run. It has the given `parameters`, and copies of the rest."""
         blank = ordinary(self.model)
         given = {id(values): parameters[name] for name, values in blank.named_parameters() if name in parameters}
-        self.network = self.caller = state.copy_of(blank, given).to(self.device)
-        if self.wrapper is not None:
-            self.caller = state.copy_of(self.wrapper, {id(self.model): self.network}).to(self.device)
-            self.caller.eval()
+        self.network = state.copy_of(blank, given).to(self.device)
 
     def forget(self) -> None:
         """Drop whatever the network has kept from its calls."""
@@ -85,7 +81,7 @@ class Runner:
 
         args, kwargs = bind(self.call.arguments, map_tensors(moved, inputs))
         with torch.no_grad():
-            return as_scores((self.caller if module is None else module)(*args, **kwargs), rows)
+            return as_scores((self.network if module is None else module)(*args, **kwargs), rows)
 
     def scores(self, take: Take, positions: np.ndarray, module: nn.Module | None = None) -> Tensor:
         """Scores for these rows. A single one is above zero for the second class."""

@@ -154,6 +154,7 @@ def rehearse(
     loader: data.DataLoader,
     *,
     groups: Any = None,
+    independent: bool = False,
     constants: Mapping[str, Any] | None = None,
     device: Any = None,
 ) -> Rehearsal:
@@ -161,7 +162,8 @@ def rehearse(
 
     It measures no error, so it spends no `delta`. The arguments are those of `certify`.
     """
-    prepared = prepare(model, loader, groups, 0, device, constants, strict=True)
+    prepared = prepare(model, loader, groups, 0, device, constants, by_class=True)
+    prepared.guarded(independent=independent)
     draws, sampling = network.default_draws(prepared), gibbs.Sampling(prepared, None)
     seconds = draws * network.seconds_a_pass(prepared)
     return Rehearsal(str(prepared.runner.call), draws, seconds, sampling.terms, sampling.seconds())

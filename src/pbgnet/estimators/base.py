@@ -25,11 +25,13 @@ from pbgnet.learning.contenders import Contender, prior_row_count
 from pbgnet.learning.fitting import fit_model
 from pbgnet.learning.search import Result, search
 from pbgnet.learning.settings import Settings, candidate_settings, check_device
+from pbgnet.learning.surroundings import Surroundings, refuse_lost_groups, surroundings_of
 from pbgnet.model.model import Model
 from pbgnet.model.predictors import Predictions
 from pbgnet.nn.base import Network
 from pbgnet.sample.sample import shuffled
 from pbgnet.sample.schema import Classes
+from pbgnet.sample.units import cut_into_runs
 from pbgnet.storage.header import Checkpoint
 
 
@@ -77,7 +79,6 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     device: Any
     verbose: bool | str
 
-    certificate_: Certificate | None = _of_model("certificate", write=lambda certificate: certificate)
     classes_: np.ndarray = _of_model("schema.classes.labels").setter(_rename_classes)
     n_features_in_: int = _of_model("schema.width")
     feature_names_in_: np.ndarray = _of_model("schema.names", _names, tuple)
@@ -93,33 +94,38 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         "fit.history", _curves, lambda rows: tuple(Checkpoint(**r) for r in rows)
     )
 
+    # With metadata routing switched on, cross-validation and searches then pass these without being asked.
+    __metadata_request__fit: ClassVar = {"groups": True, "time": True}
+
     @property
-    def data_(self) -> dict[str, Any]:
-        """What identifies the training rows."""
-        fit, schema = self.model_.fit, self.model_.schema
-        rows = {"rows": fit.rows, "row_shape": list(schema.row_shape), "fingerprint": fit.fingerprint}
-        keys = ("target", "target_position", "first_index")
-        file = {"file": {key: getattr(schema.dialect, key) for key in keys}} if schema.dialect else {}
-        return rows | {"row_sample": list(fit.row_sample)} | file
+    def certificate_(self) -> Certificate | None:
+        self.model_.refuse_if_void()
+        return self.model_.certificate
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, time: Any = None) -> Self:
         """Train on the rows, and set `certificate_`.
 
         X is an array, a sparse matrix, a DataFrame, or images of shape (n, C, H, W). It must be as it was
-        collected: a step that was fitted on these rows beforehand voids the certificate.
+        collected: after a step that learns from these rows, there is no certificate. Give that as `preprocessor`.
 
         `groups` gives each row's patient, customer or the like, or names the column that does. The groups are then
         the independent draws, and every bound is about a new group.
+
+        `time` gives each row's date or number, or names the column that does, or is "row-order". The earlier rows
+        then train, and the latest ones give the bounds.
         """
+        return self._fit_within(surroundings_of(self), X, y, groups, time)
+
+    def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
         candidates, seed = self._candidates(), _seed(self.random_state)
         X = check_rows(X)
-        classes, labels = find_classes(check_labels(y, X.shape[0]))
+        classes, labels = find_classes(check_labels(y, X, groups=groups, time=time))
         with self._working():
-            self.model_ = fit_model(X, labels, classes, candidates, seed, self._search, groups)
+            self.model_ = fit_model(X, labels, classes, candidates, seed, self._search, groups, time, surroundings)
         return self
 
     def _candidates(self) -> list[Settings]:
@@ -127,10 +133,12 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         listed, *_ = (parameters.pop(name) for name in ("candidates", "random_state", "verbose"))
         return candidate_settings(parameters, listed, FAMILIES[self.family])
 
-    def _prior_rows(self, rows: int) -> np.ndarray:
+    def _prior_rows(self, rows: int, *, timed: bool = False) -> np.ndarray:
         """Which rows of an array every candidate of a fit will keep from its bound, if the seed is fixed."""
-        count = min(0 if s.source else prior_row_count(s, rows, table=False) for s in self._candidates())
-        return shuffled(rows, _seed(self.random_state))[:count]
+        runs = cut_into_runs(np.arange(rows)) if timed else None
+        units = rows if runs is None else int(runs[-1]) + 1
+        count = min(0 if s.source else prior_row_count(s, units, table=False) for s in self._candidates())
+        return shuffled(rows, _seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
 
     def _search(self, contenders: Sequence[Contender], settings: Settings, run: Run) -> Result:
         """A method, so that `pbgnet validate` can plant faults here."""
@@ -175,11 +183,13 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return hasattr(self, "model_")
 
     def __sklearn_clone__(self) -> Self:
+        if not getattr(self, "independent", True):
+            refuse_lost_groups()
         # The default would clone a transferred prior too, which forgets its weights.
         parameters = self.get_params(deep=False)
         kept = ("prior", "backbone")
         twin = type(self)(**{k: v if k in kept else clone(v, safe=False) for k, v in parameters.items()})
-        if hasattr(self, "_metadata_request"):  # from set_fit_request(groups=True)
+        if hasattr(self, "_metadata_request"):  # from set_fit_request
             twin._metadata_request = clone(self._metadata_request, safe=False)
         return twin
 

@@ -21,7 +21,7 @@ class CertifiedClassifier(NetClassifier):
         """What `certificate_.bound` bounds, measured on these rows: the error of networks drawn from Q."""
         check_is_fitted(self)
         X = check_rows(X)
-        labels = label_indices(check_labels(y, X.shape[0]), self.classes_)
+        labels = label_indices(check_labels(y, X), self.classes_)
         with self._working():
             return gibbs_risk(self.model_, X, labels, check_device(self.device))
 
@@ -73,6 +73,10 @@ class PBGNetClassifier(CertifiedClassifier):
         min_precision: Such as {"spam": 0.99}: likewise, so that at least this share of those predictions is right.
         max_error: The model `abstains` on the least sure rows, so that the rest have at most this error.
         report_by: Columns whose values each get claims of their own, or a dict from columns to those values.
+        independent: Your word that the rows are independent, which the certificate shows. Otherwise `fit` stops at
+            rows that belong together and at an oversampled class, and allows for copied rows.
+        pretrained_on: "other data" is your word that a fitted preprocessor, or a backbone that you trained, never saw
+            these rows.
         n_jobs: How many candidates joblib runs at once.
         device: A torch device.
         random_state: The seed of the split, the prior, training and sampling.
@@ -122,6 +126,8 @@ class PBGNetClassifier(CertifiedClassifier):
         min_precision: Mapping[Any, float] | None = None,
         max_error: float | None = None,
         report_by: Any = None,
+        independent: bool = False,
+        pretrained_on: str | None = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,
@@ -173,6 +179,8 @@ class GaussianNetClassifier(CertifiedClassifier):
         min_precision: Mapping[Any, float] | None = None,
         max_error: float | None = None,
         report_by: Any = None,
+        independent: bool = False,
+        pretrained_on: str | None = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.sample.labels import MAX_FRACTIONAL_CLASSES
-from pbgnet.sample.rows import as_rows, from_arrow, refuse_infinite
+from pbgnet.sample.rows import as_rows, from_arrow, refuse_infinite, require_same_index
 
 
 def check_rows(X: Any) -> Any:
@@ -29,9 +29,12 @@ def check_rows(X: Any) -> Any:
     return X
 
 
-def check_labels(y: Any, rows: int) -> np.ndarray:
+def check_labels(y: Any, X: Any, **others: Any) -> np.ndarray:
+    """`others` are further values for each row of X."""
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None.")
+    require_same_index(X=X, y=y, **others)
+    rows = X.shape[0]
     if isinstance(y, torch.Tensor):
         y = y.detach().cpu().numpy()
     elif isinstance(y, pd.Series):

@@ -13,6 +13,7 @@ from torch import nn
 from pbgnet.bounds import percent
 from pbgnet.errors import InputError, TargetError
 from pbgnet.estimators.persistence import load
+from pbgnet.learning.surroundings import Surroundings
 from pbgnet.model.file import to_file
 from pbgnet.model.model import Model
 from pbgnet.sample.labels import label_indices
@@ -80,7 +81,14 @@ class Refit:
 
 
 def refit(
-    path: str | os.PathLike[str], X: Any, y: Any, *, backbone: nn.Module | None = None, verbose: bool | str = "auto"
+    path: str | os.PathLike[str],
+    X: Any,
+    y: Any,
+    *,
+    backbone: nn.Module | None = None,
+    groups: Any = None,
+    time: Any = None,
+    verbose: bool | str = "auto",
 ) -> Refit:
     """Train the model of a file again, with its parameters and its seed, and compare the two.
 
@@ -88,6 +96,7 @@ def refit(
         X: All the rows that `fit` was given, in the same order.
         y: Their labels.
         backbone: The user's own backbone module, if the model was fitted with one.
+        groups: With `time`, what `fit` was given, if it was given both and no column of X holds them.
     """
     saved = load(path, backbone=backbone).set_params(verbose=verbose)
     model: Model = saved.model_
@@ -101,8 +110,10 @@ def refit(
         X = model.read(X)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
         try:
-            again = clone(saved).set_params(random_state=model.fit.seed)
-            again.fit(X, classes[label_indices(y, classes)], groups=model.fit.group_column or model.groups)
+            # The guards have had their say, and those of an earlier release let more through.
+            again = clone(saved).set_params(random_state=model.fit.seed, independent=model.copies is None)
+            surroundings, labels = Surroundings(None, model.fit.searched), classes[label_indices(y, classes)]
+            again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))
         except TargetError:
             note, bound = "Honest training does not meet the file's target.", model.certificate.claim().bound
             return Refit(False, None, 1.0, bound, 1.0, (Check("target", "met", "not met", False, note=note),))
@@ -115,6 +126,19 @@ def refit(
         note = "The prior rows give another, so the bound rows may have chosen it."
         checks += (compare("start of the walk", _start(model), _start(again.model_), note=note),)
     return Refit(same, gap, disagreement, *bounds, checks)
+
+
+def _units_again(model: Model, groups: Any, time: Any) -> tuple[Any, Any]:
+    """The groups and the time that give the model's own units."""
+    fit, clock = model.fit, model.fit.clock
+    if clock is None:
+        return fit.group_column or model.groups, None
+    if not clock.with_groups:
+        return None, clock.argument or model.groups
+    groups, time = fit.group_column or groups, clock.argument or time
+    if groups is None or time is None:
+        raise InputError("This model was fitted with groups and times. Pass again those that no column holds.")
+    return groups, time
 
 
 def _start(model: Model) -> str:

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -15,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
+from pbgnet.bounds import clopper_pearson
 from pbgnet.sample.sample import shuffled
 
 _TRAINING_SHARE = 0.6
@@ -51,9 +51,7 @@ class ByHand(ClassifierMixin, BaseEstimator):
         self.architecture_ = max(learners, key=accuracy)
         self.pipeline_ = make_pipeline(encoder, learners[self.architecture_].fit(features, y[train]))
         errors = int(np.sum(self.predict(X.iloc[test]) != y[test]))
-        self.prediction_bound_ = (
-            float(beta.ppf(1 - _DELTA, errors + 1, len(test) - errors)) if errors < len(test) else 1.0
-        )
+        self.prediction_bound_ = clopper_pearson(errors, len(test), _DELTA)
         self.certificate_ = None
         return self
 

@@ -99,7 +99,9 @@ def _from_other_digits(folder: Path | None, split: int) -> PBGNetClassifier:
     """A prior from the eight other digits, so the source has seen no 3 and no 8."""
     X, y = load_mnist(folder)
     rows = np.flatnonzero((y != 3) & (y != 8))[:20_000]
-    source = PBGNetClassifier(backbone="cnn", prior_fraction=0.9, prior_epochs=5, random_state=split, verbose=True)
+    source = PBGNetClassifier(
+        backbone="cnn", prior_fraction=0.9, prior_epochs=5, independent=True, random_state=split, verbose=True
+    )
     return PBGNetClassifier(prior=source.fit(X[rows].astype(np.float32) / 255, y[rows]), random_state=split)
 
 

@@ -40,6 +40,8 @@ FAULTS = {
 _UNITS = 6000
 _FALSE_ALARM = 1e-3
 _QUICK: dict[str, Any] = {"epochs": 10, "prior_epochs": 30, "passes": 20, "delta": DELTA, "verbose": False}
+# The theorems are on trial here, and the guards in `misuse.py`.
+_QUICK |= {"independent": True}
 
 
 @cache

@@ -37,6 +37,8 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
         pass
 
     model = experiment.model(data_dir, split).set_params(verbose=True, n_jobs=jobs)
+    if "independent" in model.get_params():  # the published figures, and the rival, count every row
+        model.set_params(independent=True)
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pbgnet")

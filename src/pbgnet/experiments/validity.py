@@ -34,6 +34,8 @@ BOUNDS = ("bound", "prediction_bound", "holdout_bound", "tandem_bound")
 _TABLE_ROWS = 3000  # many times the rows of a fit, and quick to predict in full
 _FALSE_ALARM = 1e-3  # how often a run may fail though every bound is true
 _QUICK: dict[str, Any] = {"epochs": 40, "prior_epochs": 40, "passes": 50, "delta": DELTA, "verbose": False}
+# These rows are independent draws, and allowing for their repeats would only hide a planted fault.
+_QUICK |= {"independent": True}
 
 
 @cache
@@ -166,7 +168,7 @@ def _with_fault(kind: type, fault: str | None) -> type:
 def _without_kl(c: Certificate) -> Certificate:
     measured = Measurement(c.empirical_risk, 0.0, c.n, c.terms, c.output_error)
     gibbs = certify(measured, c.delta, priors=c.priors, scale_index=c.scale_index).gibbs_claim
-    return c.with_claims(gibbs if claim is c.gibbs_claim else claim for claim in c.claims)
+    return replace(c, claims=tuple(gibbs if claim is c.gibbs_claim else claim for claim in c.claims))
 
 
 def _with_free_draws(c: Certificate) -> Certificate:
@@ -176,7 +178,7 @@ def _with_free_draws(c: Certificate) -> Certificate:
         return c
     tally, terms = Tally(paid.risk, draw.errors, paid.n), DrawTerms(c.delta, paid.priors, c.scale_index)
     free = terms.claim(paid.predictor, tally, draw.log_ratio, draw.weights)
-    return c.with_claims(free if claim is paid else claim for claim in c.claims)
+    return replace(c, claims=tuple(free if claim is paid else claim for claim in c.claims))
 
 
 def _gaps(index: int, seed: int, fault: str | None) -> dict[str, float]:

@@ -1,14 +1,16 @@
 """The claim about an exported network, in named fields and in words."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pbgnet.claims.basis import Basis
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
 from pbgnet.claims.predictors import DRAW, NETWORK, PREDICTORS
+from pbgnet.claims.questions import PRICE, TARGET
 from pbgnet.claims.sentences import promise
-from pbgnet.claims.wording import ASSUMPTIONS, GROUPED_ASSUMPTIONS, confidence, percent, weakness
+from pbgnet.claims.wording import confidence, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
@@ -27,6 +29,7 @@ class DrawCertificate:
         draw_delta: The share of `delta` that the theorem got, among the `priors` and draws that competed.
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
+        basis: What the user said about the rows, as in the model's certificate.
         claims: The claim that the other fields repeat, with its ledger; and then any target and its price.
     """
 
@@ -44,9 +47,10 @@ class DrawCertificate:
     baseline_risk: float
     claims: tuple[Claim, ...] = field(default=(), repr=False)
     theorem: str = "single-draw"
+    basis: Basis = field(default_factory=Basis)
 
     @classmethod
-    def of(cls, claim: Claim, weights: int, baseline_risk: float, others: Sequence[Claim] = ()) -> "DrawCertificate":
+    def of(cls, claim: Claim, weights: int, of_model: Certificate) -> "DrawCertificate":
         counted = claim.evidence
         assert isinstance(counted, Counted) and claim.empirical is not None
         draw = counted if isinstance(counted, Drawn) else Drawn(counted.errors)
@@ -62,9 +66,10 @@ class DrawCertificate:
             draw_delta=claim.delta,
             priors=claim.priors,
             weights=weights,
-            baseline_risk=baseline_risk,
-            claims=(claim, *others),
+            baseline_risk=of_model.baseline_risk,
+            claims=(claim, *of_model.section(TARGET), *of_model.section(PRICE)),
             theorem=claim.theorem,
+            basis=of_model.basis,
         )
 
     @property
@@ -74,7 +79,7 @@ class DrawCertificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        usual = GROUPED_ASSUMPTIONS if self.grouped else ASSUMPTIONS
+        usual = self.basis.of_a_fit(grouped=self.grouped)
         return usual if self.deployed else (*usual, _ONE_DRAW)
 
     @property
@@ -88,14 +93,13 @@ class DrawCertificate:
 
     def sentences(self) -> list[str]:
         """The certificate in plain words, with the bound rounded up."""
-        sure, data = (
-            f"With {confidence(self.delta)} confidence",
-            "the average new group" if self.grouped else "new data",
-        )
+        sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit if self.claims else "row"
+        data = {"row": "new data", "group": "the average new group", "run": "later rows"}[unit]
         lines = [f"{sure}, {promise(claim)}." for claim in self.claims[1:]]
         lines.append(f"{sure}, the error on {data} of {PREDICTORS[DRAW]} is at most {percent(self.bound)}.")
+        lines += self.basis.remarks()
         if self.weak:
-            lines.append(weakness(self.baseline_risk, self.grouped))
+            lines.append(weakness(self.baseline_risk, unit))
         return [
             *lines,
             *(f"That is {claim.working}." for claim in self.claims[:1]),

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,7 +15,7 @@ from pbgnet.bounds import Certificate, Claim
 from pbgnet.bounds.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.evidence import CatoniDraw, Drawn
 from pbgnet.claims.predictors import DRAW
-from pbgnet.claims.questions import OVERALL, PRICE, TARGET
+from pbgnet.claims.questions import OVERALL
 from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
@@ -78,6 +78,7 @@ def export_onnx(
 
 
 def check_exportable(model: Model) -> None:
+    model.refuse_if_void()
     if model.deployed_network is None:
         model.architecture.check_drawable()
     for step in model.features.steps:
@@ -110,7 +111,7 @@ def export_model(
             "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
             "text categories, or tidy the column's spellings."
         )
-    certificate = DrawCertificate.of(claim, network.size, c.baseline_risk, c.section(TARGET) + c.section(PRICE))
+    certificate = DrawCertificate.of(replace(claim, timed=bool(c.period)), network.size, c)
     _write(model, network, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
     return ExportedNetwork(certificate, model, network, text_categories)
 
@@ -150,13 +151,14 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             f"This is not the training data: it has {X.shape[0]:,} rows, and not {model.fit.rows:,}. "
             f"{_USE_THE_TRAINING_DATA}"
         )
-    labels = label_indices(check_labels(y, X.shape[0]), classes)
+    labels = label_indices(check_labels(y, X), classes)
     if model.schema.fingerprint(X, labels) != model.fit.fingerprint:
         raise VoidCertificateError(
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "
             f"fingerprint. {_USE_THE_TRAINING_DATA}"
         )
-    return Sample(X, labels, classes, groups=model.groups)
+    times = model.groups if model.fit.clock else None  # the runs' numbers give the same bound rows
+    return Sample(X, labels, classes, groups=model.groups, times=times, copies=model.copies)
 
 
 def _label_array(classes: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from pbgnet.features.step import Step
 from pbgnet.features.texts import Ngrams, Sentences, TextFeatures
 from pbgnet.sample.cells import read_texts, show
 from pbgnet.sample.columns import Column, number_columns
-from pbgnet.sample.groups import recoded_ids, repeating_ids
 from pbgnet.sample.inference import infer_columns
 from pbgnet.sample.ngrams import count_ngrams, tells_labels
 from pbgnet.sample.rows import dense
@@ -88,8 +87,7 @@ class InferColumns:
 
     def fit(self, prior: PriorSample) -> ReadCells:
         frame = prior.take()
-        ids = recoded_ids(frame, prior.ranks) if prior.grouped else repeating_ids(frame, prior.labels)
-        columns = infer_columns(frame, dict(self.declared), ids)
+        columns = infer_columns(frame, dict(self.declared))
         if self.choosy and any(column.used and not column.optional for column in columns):
             columns = [_unless_useless(each, frame.iloc[:, j], prior.labels) for j, each in enumerate(columns)]
         if not any(column.used for column in columns):

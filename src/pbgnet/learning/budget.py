@@ -15,12 +15,13 @@ from pbgnet.sample.sample import Sample
 
 @dataclass(frozen=True)
 class Run:
-    """The rows of one fit, and what fixes its randomness."""
+    """The rows of one fit, and what fixes its randomness. `searched` is as in `Fit`."""
 
     sample: Sample
     fingerprint: str
     seed: int
     goals: Goals = field(default_factory=Goals)
+    searched: int = 1
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ class Budget:
     passes: int | None
 
     @classmethod
-    def of(cls, s: Settings, contenders: Sequence[Contender]) -> "Budget":
+    def of(cls, s: Settings, contenders: Sequence[Contender], searched: int) -> "Budget":
         learned = sum(contender.plan.source == "learned" for contender in contenders)
-        return cls(s.delta, len(contenders), len(contenders) - learned + min(learned, 1), s.sampling_delta, s.passes)
+        networks = len(contenders) - learned + min(learned, 1)
+        return cls(s.delta, searched * len(contenders), searched * networks, s.sampling_delta, s.passes)
 
     def certify(
         self,

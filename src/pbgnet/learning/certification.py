@@ -29,6 +29,7 @@ from pbgnet.model.model import DeployedNetwork
 from pbgnet.model.predictors import batches
 from pbgnet.model.weights import Weights
 from pbgnet.nn.base import Network
+from pbgnet.sample.sample import Half
 from pbgnet.sample.schema import Classes
 from pbgnet.sample.subgroups import Breakdown, subgroup_masks
 from pbgnet.storage.header import Deployed
@@ -71,10 +72,11 @@ def certify_winner(
     if not plan.architecture.certified:
         return None, Certified([])
     weights = Weights(plan.architecture, winner.posterior.network)
-    seed = frozen_seed(run.seed, weights, data.features, run.fingerprint, len(data.prior_rows))
+    seed = frozen_seed(run.seed, weights, data.features, run.fingerprint, data.set_aside)
     measured = measure(winner.posterior.network, data.bound_rows, seed, budget.passes)
     if data.features.rough:  # rounding may also turn one sampled term, which among few counts for more
-        measured = replace(measured, feature_error=_BACKBONE_ERROR + (1 / measured.terms if measured.terms else 0))
+        terms = (measured.fresh or measured).terms
+        measured = replace(measured, feature_error=_BACKBONE_ERROR + (1 / terms if terms else 0))
 
     options = []
     if built is not None and built[0].data.features.steps == data.features.steps:
@@ -115,14 +117,14 @@ def _prior_outcomes(contender: Contender, prior: Network, seed: int) -> Outcomes
 def _with_subgroups(outcomes: Outcomes, data: Prepared, run: Run) -> tuple[Outcomes, tuple[Breakdown, ...]]:
     if not run.goals.breakdowns:
         return outcomes, ()
-    prior_rows, bound_rows = np.split(run.sample.order(run.seed), [len(data.prior_rows)])
+    prior_rows, bound_rows = np.split(run.sample.order(run.seed), [data.set_aside])
     breakdowns = tuple(each.settled(run.sample.X.iloc[prior_rows]) for each in run.goals.breakdowns)
     return outcomes._replace(subgroups=subgroup_masks(breakdowns, run.sample.X, bound_rows)), breakdowns
 
 
 def _built(contender: Contender, built: Built, budget: Budget) -> _Option:
     data, network = contender.data, built.network
-    record = Deployed(contender.plan.architecture, len(data.prior_rows), None, network.log_odds_scale)  # type: ignore[arg-type]
+    record = Deployed(contender.plan.architecture, data.set_aside, None, network.log_odds_scale)  # type: ignore[arg-type]
     certify_network = partial(holdout_claim, NETWORK, delta=budget.delta, priors=budget.networks)
     return _Option(record, network, data, certify_network, built.held_out)
 
@@ -147,7 +149,7 @@ def _best_draw(winner: Winner, drawer: Drawer, budget: Budget) -> _Option:
                 errors[draw.index] += shares[part] @ ERROR.loss(labels, predicted, None)
             advance(len(labels))
     best = min(draws, key=lambda draw: certifier(draw)(Tally(ERROR.name, errors[draw.index], n)).bound)
-    record = Deployed(plan.architecture, len(data.prior_rows), best.index, best.network.log_odds_scale)  # type: ignore[arg-type]
+    record = Deployed(plan.architecture, data.set_aside, best.index, best.network.log_odds_scale)  # type: ignore[arg-type]
     return _Option(record, best.network, data, certifier(best))
 
 
@@ -160,11 +162,11 @@ def _scored(option: _Option, run: Run) -> Scored:
             parts.append(network.run(bound.take(part), careful=True))
             advance(part.stop - part.start)
     outputs = Outputs(*map(np.concatenate, zip(*parts, strict=True)))
-    return Scored(outputs, network.log_odds_scale, _unpredicted(bound.labels, bound.groups), _labels(run))
+    return Scored(outputs, network.log_odds_scale, _unpredicted(bound), _labels(run))
 
 
-def _unpredicted(labels: np.ndarray, groups: np.ndarray | None) -> Outcomes:
-    return Outcomes(labels, np.zeros(len(labels), int), np.ones(len(labels), bool), groups)
+def _unpredicted(rows: Half) -> Outcomes:
+    return Outcomes(rows.labels, np.zeros(len(rows), int), np.ones(len(rows), bool), rows.groups, copies=rows.copies)
 
 
 def _certify_network(options: list[_Option], run: Run) -> Certified:
@@ -176,7 +178,8 @@ def _certify_network(options: list[_Option], run: Run) -> Certified:
     )
     record, network = option.record, option.network
     if target is not None:
-        record = replace(record, walk=walk(target, scored, _starting_point(target, option, labels), option.certify))
+        first, timed = _starting_point(target, option, labels), run.sample.times is not None
+        record = replace(record, walk=walk(target, scored, first, lambda k: replace(option.certify(k), timed=timed)))
         assert record.walk is not None
         network = replace(network, threshold=scored.threshold(target, record.walk.last))
     outcomes, answers = scored.outcomes(network.threshold)
@@ -195,5 +198,5 @@ def _starting_point(target: Target, option: _Option, labels: tuple[Any, ...]) ->
     assert option.held_out is not None  # a drawn network can have no other target
     held = option.data.prior_rows.half[option.held_out.rows]
     outputs = Outputs(option.held_out.outputs, None)
-    scored = Scored(outputs, option.network.log_odds_scale, _unpredicted(held.labels, held.groups), labels)
+    scored = Scored(outputs, option.network.log_odds_scale, _unpredicted(replace(held, copies=None)), labels)
     return starting_point(target, scored, option.data.bound_cells.unit_count / held.unit_count, option.certify)

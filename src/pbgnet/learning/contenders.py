@@ -19,6 +19,7 @@ from pbgnet.learning.transfer import Transfer, check_transfer
 from pbgnet.limits import MAX_CORRELATED_INPUTS
 from pbgnet.sample.rows import image_shape
 from pbgnet.sample.sample import Sample
+from pbgnet.sample.units import Units
 from pbgnet.storage.steps import EnsembleRecord
 
 _COLUMNS = Style()
@@ -71,7 +72,7 @@ class Contender:
     posteriors: tuple[PosteriorPlan, ...]
 
 
-def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> list[Contender]:
+def list_contenders(sample: Sample, units: Units, candidates: list[Settings], seed: int) -> list[Contender]:
     """The candidates' priors. One that several candidates name gains a posterior from each, at no cost in δ."""
     source = next((s.source for s in candidates if s.source), None)
     table = isinstance(sample.X, pd.DataFrame)
@@ -84,7 +85,7 @@ def list_contenders(sample: Sample, candidates: list[Settings], seed: int) -> li
     for s in candidates:
         if s.source:
             check_transfer(s, s.source)
-            transfer = transfer or Transfer(s.source, sample, seed, s.device)
+            transfer = transfer or Transfer(s.source, sample, units, seed, s.device)
             priors = transfer.priors(s, outputs)
         else:
             priors = _own_priors(s, preparer, outputs, may_prune)

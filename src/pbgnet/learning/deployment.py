@@ -99,7 +99,7 @@ def at_means(prior: Network, encoder: Encoder) -> FixedNetwork:
 
 
 def _folds(prior: PriorSample) -> list[np.ndarray]:
-    """The rows to hold out in turn, in whole groups. Prior rows are in random order already."""
+    """The rows to hold out in turn, in whole groups. Prior rows are in random order already, or in order of time."""
     if prior.unit_count < _FEWEST_ROWS:
         return []
     ranks = prior.ranks

@@ -1,54 +1,62 @@
-"""Taking the user's groups into a fit. A group's id is never a feature."""
+"""Keeping the columns that name the units out of a model's features."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pbgnet.errors import InputError
 from pbgnet.learning.settings import TREES, Settings
 from pbgnet.model.model import Model
-from pbgnet.sample.groups import read_groups
 from pbgnet.sample.inference import declared_kinds
 from pbgnet.sample.names import locate
 from pbgnet.sample.schema import has_names
+from pbgnet.sample.units import Units
 
 
-class Grouped(NamedTuple):
-    """The rows and the candidates with any ids dropped; each row's group from 0; and the column that names them."""
+def without_unit_columns(X: Any, candidates: list[Settings], units: Units) -> tuple[Any, list[Settings]]:
+    """The rows and the candidates, which drop any ids of groups, and where they can a column of times.
 
-    X: Any
-    candidates: list[Settings]
-    groups: np.ndarray | None = None
-    column: str | None = None
-
-
-def take_groups(X: Any, candidates: list[Settings], groups: Any) -> Grouped:
-    """`groups` are ids, a column's name or None."""
-    if groups is None:
-        return Grouped(X, candidates)
-    codes, positions = read_groups(groups, X)
-    if codes.max() == 0:
-        raise InputError("Every row is in one group, which leaves none for the bound. Give more groups.")
-    if not positions:
-        return Grouped(X, candidates, codes)
+    Later times are beyond any that a model has seen, so they would only mislead it.
+    """
+    _require_two(units)
+    positions = list(units.id_columns)
     if source := candidates[0].source:
         _refuse_if_read(source, X, positions)
-        return Grouped(X, candidates, codes, str(X.columns[positions[0]]))
+        return X, candidates
     if not all(_can_drop_columns(s, X) for s in candidates):
-        raise InputError(
-            f"Column {positions[0] + 1} holds the groups' ids, which must not be a feature. Remove it from X, and pass "
-            "the ids as groups=."
-        )
+        if units.group_column is not None:
+            raise InputError(
+                f"Column {positions[0] + 1} holds the groups' ids, which must not be a feature. Remove it from X, and "
+                "pass the ids as groups=."
+            )
+        return X, candidates
+    if not positions and units.time_column is None:
+        return X, candidates
     X = pd.DataFrame(X)
     names = [str(name) for name in X.columns]
+    positions += [] if units.time_column is None else [names.index(units.time_column)]
 
     def dropping(s: Settings) -> Settings:
         kinds = declared_kinds(s.column_types or {}, names) | dict.fromkeys(positions, "ignored")
         return replace(s, column_types={names[j]: kind for j, kind in kinds.items()})
 
-    return Grouped(X, [dropping(s) for s in candidates], codes, names[positions[0]])
+    return X, [dropping(s) for s in candidates]
+
+
+def _require_two(units: Units) -> None:
+    if units.codes is None or units.codes.max() > 0:
+        return
+    if units.clock is None:
+        raise InputError("Every row is in one group, which leaves none for the bound. Give more groups.")
+    if units.clock.with_groups:
+        raise InputError(
+            "Nearly all the groups begin at the same time, which leaves no later ones for the bound. Give only the "
+            "groups, to certify new groups, or only the time, to certify later rows of these groups."
+        )
+    raise InputError(
+        "Nearly all the rows have the same time, which leaves no later ones for the bound. Give finer times."
+    )
 
 
 def _can_drop_columns(s: Settings, X: Any) -> bool:
@@ -60,6 +68,6 @@ def _refuse_if_read(source: Model, X: Any, positions: list[int]) -> None:
     schema = source.schema
     if schema.names and has_names(X):
         read = [each.name for each in schema.columns if each.used] if schema.columns else schema.names
-        if not set(positions) & set(locate(read, [str(name) for name in X.columns])):
-            return
-    raise InputError("The model given as `prior` reads the groups' ids as a feature. Fit it without that column.")
+        positions = list(set(positions) & set(locate(read, [str(name) for name in X.columns])))
+    if positions:
+        raise InputError("The model given as `prior` reads the groups' ids as a feature. Fit it without that column.")

@@ -43,35 +43,37 @@ def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = N
     """L̂, the plain mean over exactly these rows or groups, with the KL and the numerical error that go with it."""
     network, rows, n = frozen(network, rows.device), replace(rows, device=float64_device(rows.device)), len(rows)
     passes = passes or default_passes(network, n)
-    shares, units = torch.from_numpy(unit_shares(rows.half)).to(rows.device), rows.half.unit_count
-    key, total, squares = derive_key(seed, MEASUREMENT), 0.0, 0.0
+    key, losses = derive_key(seed, MEASUREMENT), np.zeros(n)
     with progress.task("Measuring", n) as advance:
         for part in rows.in_order(working_breadth(network)):
             x, labels = rows.take(part, torch.float64)
             if network.exact:
-                losses = _expected_losses(network(x)[:, 0], labels)
-                total, squares = (
-                    total + float((shares[part] * losses).sum()),
-                    squares + float((shares[part] * losses.square()).sum()),
-                )
+                losses[part] = _expected_losses(network(x)[:, 0], labels).cpu().numpy()
             else:
-                draw = network.sampler(x)
+                draw, errors = network.sampler(x), torch.zeros_like(labels)
                 for index in range(passes):
                     scores = draw(RowNoise(words(key, index * n + np.arange(part.start, part.stop))))
-                    total += float(
-                        shares[part][ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)].sum()
-                    )
+                    errors += ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)
+                losses[part] = errors.cpu().numpy() / passes
             advance(len(labels))
-    return Measurement(
-        risk=min(1.0, total / units if network.exact else total / (passes * units)),
-        kl=float(network.kl()),
-        n=units,
-        terms=None if network.exact else passes * units,
-        output_error=network.output_error(),
-        tandem_risk=min(1.0, squares / units) if network.exact else None,
-        baseline_risk=baseline_risk(rows.labels, rows.half.groups),
-        grouped=rows.half.grouped,
-    )
+    kl, output_error = float(network.kl()), network.output_error()
+
+    def on(half: Half, losses: np.ndarray) -> Measurement:
+        shares, units = unit_shares(half), half.unit_count
+        return Measurement(
+            risk=min(float(shares @ losses) / units, 1.0),
+            kl=kl,
+            n=units,
+            terms=None if network.exact else passes * units,
+            output_error=output_error,
+            tandem_risk=min(float(shares @ losses**2) / units, 1.0) if network.exact else None,
+            baseline_risk=baseline_risk(half.labels, half.groups),
+            grouped=half.grouped,
+        )
+
+    copies = rows.half.copies
+    fresh = None if copies is None or copies.all() else on(rows.half[~copies], losses[~copies])
+    return replace(on(rows.half, losses), fresh=fresh)
 
 
 def unit_shares(half: Half) -> np.ndarray:

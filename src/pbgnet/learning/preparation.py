@@ -1,13 +1,15 @@
 """From a sample to the rows that each candidate trains on. Every step is fitted on the prior half alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet.errors import InputError
+from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.features.backbones import GivenBackbone
 from pbgnet.features.chain import Features
 from pbgnet.features.encoding import Encoder
@@ -18,11 +20,9 @@ from pbgnet.features.transformers import FitScaler, FitTransformer, is_affine
 from pbgnet.learning.cnn import TrainCnn
 from pbgnet.learning.ensemble.recipe import TrainEnsemble
 from pbgnet.learning.fixed_hidden import FixedHiddenLayer
-from pbgnet.learning.overlap import SAMPLED_ROWS, short_digests
 from pbgnet.learning.rows import BoundRows, PriorRows, Rows, worth_caching
 from pbgnet.learning.settings import TREES, Settings
 from pbgnet.sample.columns import number_columns
-from pbgnet.sample.rows import take_rows
 from pbgnet.sample.sample import BoundSample, Sample
 
 _FIXED_HIDDEN = "principal components of fixed hidden units"
@@ -36,7 +36,8 @@ class Prepared:
         bound_read: The bound rows before any backbone.
         bound_cells: The bound rows before the encoder, as a predictor takes them.
         encoding: What the features are, for a reader.
-        row_sample: Digests by which a later transfer recognises the rows.
+        set_aside: How many rows are no bound rows. A split by time and group may use fewer than that as prior rows.
+        views: Gives all the rows, in each way that they can be recognised later.
     """
 
     features: Features
@@ -45,7 +46,8 @@ class Prepared:
     bound_read: BoundSample
     bound_cells: BoundSample
     encoding: str
-    row_sample: tuple[int, ...]
+    set_aside: int
+    views: Callable[[], list[Any]]
 
 
 class SplitCells:
@@ -60,10 +62,12 @@ class SplitCells:
             self.prior = self.prior.with_rows(
                 np.concatenate([stage.held_out, self.prior.take(slice(len(stage.held_out), None))])
             )
-        order = stage.sample.order(seed)  # evenly along it, so that both halves and many groups are in the sample
-        sampled = order[np.linspace(0, len(order) - 1, min(len(order), SAMPLED_ROWS)).round().astype(int)]
-        views = self.steps[0].views(take_rows(rows, sampled), stage.read.X[sampled])
-        self.row_sample = tuple(digest for view in views for digest in short_digests(view).tolist())
+        if self.bound.copies is not None and self.bound.copies.all():
+            raise DependentRowsError(
+                "Every row that was set apart for the bound is a copy of another row, so none can test the model. "
+                "Remove the copies. If identical rows are real, separate cases, give --independent (independent=True)."
+            )
+        self.set_aside, self.views = prior_rows, partial(self.steps[0].views, rows, stage.read.X)
         self.prepared: dict[Any, Prepared] = {}
 
     def through(self, encoder: Encoder, encoding: str) -> Prepared:
@@ -71,7 +75,14 @@ class SplitCells:
         if worth_caching(self.cells, encoder):
             prior, bound = prior.cached(), bound.cached()
         return Prepared(
-            Features(self.steps, encoder), prior, bound, self.bound_read, self.bound, encoding, self.row_sample
+            Features(self.steps, encoder),
+            prior,
+            bound,
+            self.bound_read,
+            self.bound,
+            encoding,
+            self.set_aside,
+            self.views,
         )
 
 

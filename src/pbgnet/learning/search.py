@@ -65,7 +65,7 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
     rule, seed, budget = (
         _rule(NETWORK if run.goals and s.deploy == "auto" else s.deploy, contenders),
         run.seed,
-        Budget.of(s, contenders),
+        Budget.of(s, contenders, run.searched),
     )
     source = s.source and copy.deepcopy(s.source.weights.network).to(s.device)
     jobs = [(c.plan, c.data.prior_rows, seed, source) for c in contenders]
@@ -100,7 +100,7 @@ def search(contenders: Sequence[Contender], s: Settings, run: Run) -> Result:
             source=contenders[k].plan.source,
             network=str(contenders[k].plan.architecture),
             encoding=contenders[k].data.encoding,
-            prior_rows=len(contenders[k].data.prior_rows),
+            prior_rows=contenders[k].data.set_aside,
             settings=plan.parameters(),
             score=best[k, plan][0] if (k, plan) in best and math.isfinite(best[k, plan][0]) else None,
             outcome="chosen" if (k, plan) == chosen else "finalist" if (k, plan) in alive else "dropped",
@@ -132,8 +132,8 @@ def _build_network(
     learned = [(c, prior) for c, prior in zip(contenders, priors, strict=True) if c.plan.source == "learned"]
     if not learned:
         return None
-    most = max(len(c.data.prior_rows) for c, _ in learned)
-    learned = [(c, prior) for c, prior in learned if len(c.data.prior_rows) == most]
+    most = max(c.data.set_aside for c, _ in learned)
+    learned = [(c, prior) for c, prior in learned if c.data.set_aside == most]
     offers = [Offer(c.plan, c.data.prior_rows, c.data.features, prior) for c, prior in learned]
     index, network = choose_network(offers, run.sample.X.shape[1:], run.seed, n_jobs)
     return learned[index][0], network
@@ -188,4 +188,4 @@ def _ranking_bound(measured: Measurement, posterior: Posterior, plan: PriorPlan,
     """It leaves out the sampling slack, which the winner's longer measurement shrinks."""
     if not math.isfinite(measured.risk + measured.kl + measured.output_error):
         return math.inf
-    return budget.certify(replace(measured, terms=None), posterior, plan).bound
+    return budget.certify(replace(measured, terms=None, fresh=None), posterior, plan).bound

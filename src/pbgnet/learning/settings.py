@@ -63,6 +63,8 @@ def _plain(value: Any) -> Any:
     """Any type of number as Python's own."""
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, bool):
+        return value
     return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
 
 
@@ -142,6 +144,8 @@ class Settings(Record):
     min_precision: OneRate = None
     max_error: Fraction = None
     report_by: ReportBy = None
+    independent: Annotated[StrictBool, must_be("True or False")] = False
+    pretrained_on: Literal["other data"] | None = None
     n_jobs: Any = None
     device: Annotated[str, BeforeValidator(check_device)] = "cpu"
 

@@ -90,7 +90,9 @@ def _why_not(target: Target, tallies: list[Tally], first: int, certify: Certify)
         if target.risk == FALSE_DISCOVERY.name
         else f"that the {subject} is at most {percent(best)}"
     )
-    tally, units = tallies[first], "groups" if tallies[first].grouped else "rows"
+    tally, units = tallies[first], f"{certify(tallies[first]).unit}s"
+    if tally.fresh is not None:  # copies show nothing
+        tally = tally._replace(errors=tally.fresh[0], n=tally.fresh[1], fresh=None)
     needed = _rows_needed(target, tally, certify)
     remedy = "Ask for less, or find better columns."
     if needed is not None:

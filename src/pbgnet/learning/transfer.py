@@ -10,7 +10,7 @@ from pbgnet.errors import InputError
 from pbgnet.features.chain import Features
 from pbgnet.features.step import Stage
 from pbgnet.features.tables import ReadCells
-from pbgnet.learning.overlap import refuse_overlap
+from pbgnet.learning.overlap import refuse_seen
 from pbgnet.learning.plans import PriorPlan
 from pbgnet.learning.preparation import Prepared, SplitCells
 from pbgnet.learning.settings import Settings
@@ -18,6 +18,7 @@ from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.model import Model
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema, has_names
+from pbgnet.sample.units import Units
 
 # A softened output layer's noise, as a fraction of its weights' norm: enough for the posterior to turn it cheaply.
 _SOFT_HEAD = 0.2
@@ -39,16 +40,15 @@ def rows_for_transfer(X: Any, labels: Any, source: Model) -> Any:
 class Transfer:
     """One sample, read by the source's features."""
 
-    def __init__(self, source: Model, sample: Sample, seed: int, device: str) -> None:
+    def __init__(self, source: Model, sample: Sample, units: Units, seed: int, device: str) -> None:
         self.source, self.seed, self.device = source, seed, device
         self.features, self.inputs = _for_another_task(_renamed(source, sample.X), source.architecture.sizes[0])
         schema = replace(Schema.of(sample.X, sample.classes), columns=self.features.columns)
         self.rows, first = schema.align(sample.X), self.features.steps[0]
         self.read = replace(sample, X=self.features.read(self.rows, device), categories=first.categories)
         self.cells = replace(sample, X=self.features.above(self.read.X, device))
-        refuse_overlap(
-            (source.fit.row_sample, *source.fit.earlier_samples), first.views(self.rows, self.read.X), sample.groups
-        )
+        remedy = "Leave out the rows that it saw, or use prior='learned', which sets some aside."
+        refuse_seen(source, first.views(self.rows, self.read.X), units, "The model given as `prior`", remedy)
         self._prepared: dict[int, Prepared] = {}
 
     def priors(self, s: Settings, outputs: int) -> Iterator[tuple[PriorPlan, Prepared]]:

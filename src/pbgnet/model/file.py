@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pbgnet.bounds.certificate import corrected
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.features.chain import Features
@@ -19,12 +20,13 @@ from pbgnet.model.model import DeployedNetwork, Model
 from pbgnet.model.weights import Weights, named_arrays
 from pbgnet.records import to_json
 from pbgnet.storage import ModelFile
-from pbgnet.storage.header import GROUPS, Claims, Header
+from pbgnet.storage.header import COPIES, GROUPS, Claims, Header
 from pbgnet.storage.steps import EnsembleRecord
 
 
 def header_of(model: Model, parameters: dict[str, Any]) -> Header:
     """It describes any model, also one that no file can hold."""
+    model.refuse_if_void()
     steps = tuple(record for step in model.features.steps if (record := step.record()))
     claims, network = model.certificate and Claims.of(model.certificate), model.architecture
     deployed = None if model.deployed_network is None else model.deployed_network.record
@@ -43,6 +45,8 @@ def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
     tensors = named_arrays(model.weights, model.features)
     if model.groups is not None:
         tensors[GROUPS] = model.groups.astype(np.int64)
+    if model.copies is not None:
+        tensors[COPIES] = np.flatnonzero(model.copies).astype(np.int64)
     if (deployed := model.deployed_network) is not None:
         for k, (weight, bias) in enumerate(zip(deployed.network.weights, deployed.network.biases, strict=True)):
             tensors |= {f"deployed.layers.{k}.weight": weight, f"deployed.layers.{k}.bias": bias}
@@ -54,7 +58,7 @@ def to_file(model: Model, parameters: dict[str, Any]) -> ModelFile:
 def from_file(file: ModelFile, own_backbone: Any = None) -> Model:
     """`own_backbone` is the user's module, if the model was fitted with one."""
     header = file.parsed()
-    certificate = None if header.certificate is None else header.certificate.to_certificate()
+    certificate = None if header.certificate is None else corrected(header.certificate.to_certificate())
     if certificate is not None:
         certificate.check_ledgers()
         if certificate.rule not in (NETWORK, PRIOR, header.network.predictor):
@@ -74,6 +78,8 @@ def from_file(file: ModelFile, own_backbone: Any = None) -> Model:
         header.fit,
         _deployed(file, header, features),
         file.tensors.get(GROUPS),
+        file.copies(header),
+        old_row_samples=file.old_row_samples(),
     )
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.targets import Target
+from pbgnet.errors import NoCertificateError
 from pbgnet.families import Architecture
 from pbgnet.features.chain import Features
 from pbgnet.model.fixed import FixedNetwork
@@ -31,12 +32,24 @@ class DeployedNetwork:
     network: FixedNetwork
 
 
+class Void(NamedTuple):
+    """Why a model has no certificate, and the predictor that it deploys all the same."""
+
+    reason: str
+    rule: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """rows → `schema` → `features` → the deployed predictor, which the `certificate` is first about.
 
     That predictor runs the posterior or the prior in `weights`, or else it is the `deployed_network`, which reads
     the same cells through an encoder of its own.
+
+    Attributes:
+        groups: Of the training rows, as in `Sample`. So are the `copies`.
+        void: Set in place of a certificate that would be false.
+        old_row_samples: From a file of format 1 or 2, which has no filter of seen rows. They are not saved again.
     """
 
     schema: Schema
@@ -46,7 +59,10 @@ class Model:
     certificate: Certificate | None
     fit: Fit
     deployed_network: DeployedNetwork | None = None
-    groups: np.ndarray | None = None  # of the training rows, as in `Sample`
+    groups: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    void: Void | None = None
+    old_row_samples: tuple[tuple[int, ...], ...] = ()
 
     @property
     def architecture(self) -> Architecture:
@@ -55,7 +71,12 @@ class Model:
     @property
     def deployed(self) -> str:
         """The name of the predictor that `predict` runs."""
-        return (self.certificate and self.certificate.rule) or self.architecture.predictor
+        named = self.certificate or self.void
+        return (named.rule if named else None) or self.architecture.predictor
+
+    def refuse_if_void(self) -> None:
+        if self.void is not None:
+            raise NoCertificateError(self.void.reason)
 
     @property
     def target(self) -> Target | None:
@@ -65,7 +86,7 @@ class Model:
     @property
     def bound_rows(self) -> np.ndarray:
         """The positions in the training data of the rows that the certificate was measured on."""
-        return row_order(self.fit.rows, self.groups, self.fit.seed)[self.fit.prior_rows :]
+        return row_order(self.fit.rows, self.groups, self.fit.seed, timed=bool(self.fit.clock))[self.fit.prior_rows :]
 
     def read_as(self, dialect: Dialect, warnings: Sequence[str]) -> "Model":
         """The same model, remembering how its training file was read, and the warnings that this gave."""
@@ -77,7 +98,8 @@ class Model:
         names: dict[Any, Any] = dict(zip(self.schema.classes.values, classes.values, strict=False))
         certificate, deployed = self.certificate, self.deployed_network
         if certificate is not None:
-            certificate = certificate.with_claims(replace(k, label=names.get(k.label)) for k in certificate.claims)
+            claims = tuple(replace(k, label=names.get(k.label)) for k in certificate.claims)
+            certificate = replace(certificate, claims=claims)
         if deployed is not None and (walk := deployed.record.walk) is not None:
             walk = replace(walk, target=replace(walk.target, label=names.get(walk.target.label)))
             deployed = replace(deployed, record=replace(deployed.record, walk=walk))

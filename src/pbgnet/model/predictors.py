@@ -81,4 +81,4 @@ class Predictor(ABC):
             for part in batches(bound):
                 predicted[part], unsure[part], *_ = self.classify(to_cells(bound.take(part)))
                 advance(part.stop - part.start)
-        return Outcomes(bound.labels, predicted, unsure, bound.groups)
+        return Outcomes(bound.labels, predicted, unsure, bound.groups, copies=bound.copies)

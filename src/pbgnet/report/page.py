@@ -16,7 +16,7 @@ from pbgnet import __version__
 from pbgnet.atomic import atomic_write
 from pbgnet.bounds import Certificate, confidence, percent
 from pbgnet.claims.checkup import Checkup
-from pbgnet.claims.sentences import column_name, measured, promise
+from pbgnet.claims.sentences import column_name, measured, new_rows, promise
 from pbgnet.claims.wording import nats, share
 from pbgnet.errors import InputError
 from pbgnet.report import parts, plots
@@ -84,6 +84,7 @@ def _template(name: str) -> Template:
         shown_categories=shown_categories,
         promise=lambda claim: promise(claim).replace("`predict`", "the model"),
         measured=measured,
+        new_rows=new_rows,
         column_name=column_name,
     )
     return environment.get_template(name)
@@ -111,7 +112,7 @@ def _shared_values(c: Certificate, fit: Fit | Run, labels: list[str], name: str 
         "c": c,
         "fit": fit,
         "labels": labels,
-        "units": "groups" if fit.groups else "rows",
+        "units": f"{c.main_claim.unit}s",
         "deployed": c.claim(),
         "tables": claim_tables(c),
         "confusion": confusion_table(fit.confusion, labels),
@@ -134,8 +135,10 @@ def _render_module(c: Certificate, name: str | None, digest: str | None) -> str:
 def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
     c, history, walk = certificate_in(header), header.fit.history, header.deployed.walk if header.deployed else None
     labels, command = [str(label) for label in header.schema.classes.labels], "pbgnet verify {} DATA"
-    if header.fit.groups and header.fit.group_column is None:
+    if header.fit.needs_groups and header.fit.group_column is None:
         command += " --groups COLUMN"
+    if header.fit.clock and header.fit.clock.argument is None:
+        command += " --time COLUMN"
     columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
     return _template("page.html").render(
         **_shared_values(c, header.fit, labels, name),

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from pbgnet.bounds import Certificate
+from pbgnet.bounds.certificate import corrected
 from pbgnet.errors import InputError
 from pbgnet.model import file
 from pbgnet.storage import read_model_file
@@ -38,7 +39,7 @@ def certificate_in(header: Header) -> Certificate:
             "This is a tanh network, which has no certificate to report. "
             "Fit a PBGNetClassifier or a GaussianNetClassifier (`pbgnet fit`)."
         )
-    certificate = header.certificate.to_certificate()
+    certificate = corrected(header.certificate.to_certificate())
     certificate.check_ledgers()
     return certificate
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 import numpy as np
@@ -28,19 +28,14 @@ _WORDS_OF_A_SENTENCE = 6
 _MOST_FIXED_SENTENCES = 10
 
 
-def infer_columns(
-    prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None, ids: Collection[int] = ()
-) -> list[Column]:
+def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None) -> list[Column]:
     """Describe each column from these rows' cells. Other rows may have shaped a dtype, so only a Categorical counts.
 
-    `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy", "text" or "ignored". The columns
-    at the positions `ids` are left out unless they are declared.
+    `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy", "text" or "ignored".
     """
     names = [str(name) for name in prior_rows.columns]
     kinds = declared_kinds(declared or {}, names)
-    columns = [_infer(name, prior_rows.iloc[:, j], kinds.get(j)) for j, name in enumerate(names)]
-    for j in set(ids) - set(kinds):
-        columns[j] = Column(names[j], "ignored", note="it looks like the id of a group of rows (see --groups)")
+    columns = [infer_column(name, prior_rows.iloc[:, j], kinds.get(j)) for j, name in enumerate(names)]
     by_note: dict[tuple[str, str], list[str]] = {}
     for j, column in enumerate(columns):
         if column.note and kinds.get(j) != "ignored":
@@ -68,7 +63,7 @@ def declared_kinds(declared: Mapping[str, str], names: list[str]) -> dict[int, s
     return kinds
 
 
-def _infer(name: str, series: pd.Series, declared: str | None) -> Column:
+def infer_column(name: str, series: pd.Series, declared: str | None) -> Column:
     if declared == "ignored":
         return Column(name, "ignored", note="dropped on request")
     if declared == "text":

@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pbgnet.sample.cells import show, tidy
 
 _ID_WORD = re.compile(r"(?:^|[\W_])(?:id|uuid|guid|identifier)$|^id[\W_]|^(?:idx|row|rowid|unnamed: 0)$")
+_PERSON = re.compile(
+    r"(?:patient|subj(?:ect)?|participant|person|customer|client|user|member|account|household|speaker|student|nhs)"
+    r"[\W_]*(?:id|no|nr|num(?:ber)?|code|key)?|mrn|pid|usubjid"
+)
 
 
 def _letters(name: str) -> str:
@@ -36,6 +40,10 @@ def locate(wanted: Sequence[str], present: Sequence[str]) -> list[int | None]:
 def is_id_name(name: str) -> bool:
     """Whether a name such as "id", "patient_id" or "PassengerId" announces an identifier."""
     return bool(_ID_WORD.search(tidy(re.sub(r"(?<=[a-z])(?=I[Dd]\s*$)", " ", name))))
+
+
+def names_a_person(name: str) -> bool:
+    return bool(_PERSON.fullmatch(tidy(name)))
 
 
 def listing(names: Iterable[object], limit: int = 20) -> str:

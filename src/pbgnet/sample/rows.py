@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -93,3 +94,16 @@ def image_shape(row_shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(row_shape) == 3 and row_shape[2] in (1, 3, 4) and row_shape[0] > 4:
         raise InputError(f"Images of shape {row_shape} seem to have their channels last. Pass X.transpose(0, 3, 1, 2).")
     return (1, *row_shape)[-3:]
+
+
+def require_same_index(**given: Any) -> None:
+    """Rows are matched by position, so two pandas objects whose indexes differ were probably shuffled apart."""
+    indexed = [(name, each.index) for name, each in given.items() if isinstance(each, pd.Series | pd.DataFrame)]
+    for (first, ours), (second, theirs) in pairwise(indexed):
+        if len(ours) == len(theirs) and not ours.equals(theirs):
+            at = next((k for k, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b), 0)
+            raise InputError(
+                f"The index of {second} differs from that of {first}: at position {at:,}, {first} has {ours[at]} and "
+                f"{second} has {theirs[at]}. Line them up, as with {second}.loc[{first}.index], or if their positions "
+                f"match already, pass {second}.to_numpy()."
+            )

@@ -53,12 +53,15 @@ def _values(cells: pd.Series) -> tuple[str, ...]:
 def read_report_by(report_by: Any, X: Any, classes: int) -> tuple[Breakdown, ...]:
     """From a name, a list of names, or a dict from names to their values. Values that are not declared come later."""
     listed = {} if report_by is None else [report_by] if isinstance(report_by, str) else report_by
-    breakdowns, count = {}, 0
+    breakdowns: dict[Any, Breakdown] = {}
+    count = 0
     for name in listed:
         cells, values = _cells(X, str(name)), listed[name] if isinstance(listed, Mapping) else None
         if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray | None):
             raise InputError(f"report_by gives {show(name)} the values {values!r}, but must give a list, or None.")
         given = () if values is None else _values(pd.Series(list(values), dtype=object))
+        if cells.name in breakdowns and breakdowns[cells.name].values != given:
+            raise InputError(f"report_by names the column {show(cells.name)} twice. List all its values in one place.")
         breakdowns[cells.name] = Breakdown(str(cells.name), given, declared=values is not None)
         count += len(set(keys(cells)[1])) if values is None else len(given)
     if count > MAX_SUBGROUPS or count * (1 + classes) > MAX_SUBGROUP_CLAIMS:

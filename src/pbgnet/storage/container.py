@@ -18,11 +18,12 @@ from pbgnet.errors import InputError, ModelFileError
 from pbgnet.limits import MAX_MODEL_BYTES
 from pbgnet.records import parse, require
 from pbgnet.storage.envelope import Envelope, damage
-from pbgnet.storage.format1 import Format1Header
-from pbgnet.storage.header import Header
+from pbgnet.storage.header import COPIES, Header
 from pbgnet.storage.module_file import is_module_file
+from pbgnet.storage.old import format2
+from pbgnet.storage.old.format1 import Format1Header
 
-VERSION = 2
+VERSION = 3
 _KEY = "pbgnet"
 _TYPE_NAMES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64"}
 
@@ -44,7 +45,17 @@ class ModelFile:
         """The header as checked records of the present format."""
         if self.version == 1:
             return parse(Format1Header, self.header, "header").migrated()
-        return parse(Header, self.header, "header")
+        return format2.migrated(self.header) if self.version == 2 else parse(Header, self.header, "header")
+
+    def old_row_samples(self) -> tuple[tuple[int, ...], ...]:
+        """The digests by which a file of an earlier format recognises its rows."""
+        return (
+            () if self.version == VERSION else format2.row_samples(self.header["data" if self.version == 1 else "fit"])
+        )
+
+    def copies(self, header: Header) -> np.ndarray | None:
+        """Which training rows are copies, if any is."""
+        return np.isin(np.arange(header.fit.rows), self.tensors[COPIES]) if header.fit.copies else None
 
     def arrays(self, part: str) -> dict[str, np.ndarray]:
         """The arrays of a part, such as "network" or "encoder", by their names within it."""

@@ -1,12 +1,13 @@
-"""The header of format 2, as records. Whether its claims are true is for `verify` to say."""
+"""The header of format 3, as records. Whether its claims are true is for `verify` to say."""
 
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, JsonValue
 
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Drawn, Tandem
@@ -17,7 +18,9 @@ from pbgnet.families import AnyArchitecture
 from pbgnet.limits import MAX_SUBGROUPS
 from pbgnet.records import Count, Digest, Number, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.schema import Schema
+from pbgnet.sample.seen import Seen
 from pbgnet.sample.subgroups import Breakdown
+from pbgnet.sample.units import Clock
 from pbgnet.storage.layout import (
     AXES,
     Layout,
@@ -30,14 +33,13 @@ from pbgnet.storage.layout import (
 from pbgnet.storage.steps import AnyStep, AnyText, EnsembleRecord, StepRecord
 
 GROUPS = "split.groups"
-"""The array of each training row's group."""
+"""The array of each training row's group or run."""
+COPIES = "split.copies"
+"""The array of the positions of the rows that are copies."""
 
 Source = Literal["random", "learned", "transfer"]
 Recipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**64)]
-RowSample = Annotated[
-    tuple[Annotated[int, Field(strict=True, ge=0, lt=2**32)], ...], Field(min_length=1, max_length=1024)
-]
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,16 @@ class Fit(Record):
         release: Of pbgnet.
         prior_rows: How many of the `rows` were kept from the bound.
         fingerprint: Of all the rows and labels.
-        row_sample: Short digests of some rows, by which a later transfer notices that it shares them.
-        earlier_samples: The same for each model that this one's prior was transferred from, directly or not.
         noise: What keys the noise that claims rest on: the "posterior" and the seed, or the "seed" alone.
         date: The day of the fit, in UTC.
         class_counts: How many of the rows have each class.
         warnings: Those that the fit gave, without the cells that they quoted.
         groups: How many groups the rows came in, if groups are the independent draws.
         group_column: The column that names them, if one does.
+        clock: Where the rows' times came from, if the `groups` are runs of consecutive rows.
+        copies: How many rows are copies, which every claim is also computed without.
+        searched: How many candidates a search around the estimator chose among. Each has its share of δ.
+        seen: The filters of its rows and groups, and then those of each model that its prior was transferred from.
         breakdowns: The subgroups that the deployed predictor has claims on.
         confusion: How often it took one class for another on its bound rows, as (true, predicted, rows).
     """
@@ -99,21 +103,29 @@ class Fit(Record):
     rows: PositiveCount
     prior_rows: Count
     fingerprint: Digest
-    row_sample: RowSample
     search: Annotated[tuple[Candidate, ...], Field(min_length=1)]
     history: tuple[Checkpoint, ...]
     noise: Literal["seed", "posterior"]
-    earlier_samples: tuple[RowSample, ...] = ()
     date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = None
     class_counts: tuple[Count, ...] | None = None
     warnings: tuple[Text, ...] | None = None
     groups: PositiveCount | None = None
     group_column: Text | None = None
+    clock: Clock | None = None
+    copies: Count = 0
+    searched: PositiveCount = 1
+    seen: tuple[Seen, ...] = ()
     breakdowns: Annotated[tuple[Breakdown, ...], Field(max_length=MAX_SUBGROUPS)] = ()
     confusion: tuple[tuple[Count, Count, Count], ...] = ()
 
     def check(self) -> None:
         require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
+        require(self.groups or not self.clock, "it is split by time, but has no runs")
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether the user gave groups. Runs are counted as groups too."""
+        return self.clock.with_groups if self.clock else bool(self.groups)
 
 
 @dataclass(frozen=True)
@@ -141,14 +153,15 @@ class Claims(Record):
     rule: Rule
     baseline_risk: Probability
     claims: tuple[Claim, ...]
+    basis: Basis = field(default_factory=Basis)
 
     @classmethod
     def of(cls, certificate: Certificate) -> "Claims":
         rule: Any = certificate.rule
-        return cls(rule, certificate.baseline_risk, certificate.claims)
+        return cls(rule, certificate.baseline_risk, certificate.claims, certificate.basis)
 
     def to_certificate(self) -> Certificate:
-        return Certificate(claims=self.claims, rule=self.rule, baseline_risk=self.baseline_risk)
+        return Certificate(self.claims, self.rule, self.baseline_risk, self.basis)
 
     def check(self) -> None:
         gibbs = [claim for claim in self.claims if claim.predictor == GIBBS]
@@ -223,6 +236,9 @@ class Header(Record):
         claims = self.certificate.claims if self.certificate else ()
         require(all(claim.label in (None, *schema.classes.values) for claim in claims), "a claim names no class")
         require(all(claim.grouped == bool(self.fit.groups) for claim in claims), "a claim counts the wrong units")
+        timed = {claim.timed for claim in claims} | {bool(self.fit.clock)}
+        timed |= {bool(self.certificate.basis.period)} if self.certificate else set()
+        require(len(timed) == 1, "its period does not fit its split")
         self._check_deployed()
 
     def _check_deployed(self) -> None:
@@ -264,6 +280,8 @@ class Header(Record):
         require(AXES not in found or self.fit.noise == "posterior", "its noise is not keyed by its axes")
         if self.fit.groups:
             expected[GROUPS] = ("I64", (self.fit.rows,))
+        if self.fit.copies:
+            expected[COPIES] = ("I64", (self.fit.copies,))
         if (deployed := self.deployed) is not None:
             expected |= fixed_layout(deployed.network, drawn=deployed.draw is not None)
         for name, inputs in self._encoders.items():
@@ -283,6 +301,10 @@ class Header(Record):
             numbers = np.unique(tensors[GROUPS])
             require(
                 len(numbers) == self.fit.groups == numbers[-1] + 1 and numbers[0] == 0, "its groups are misnumbered"
+            )
+        if self.fit.copies:
+            require(
+                0 <= tensors[COPIES].min() <= tensors[COPIES].max() < self.fit.rows, "its copies are no rows of its"
             )
         for name, inputs in self._encoders.items():
             check_encoder(tensors, name, self.cells, inputs)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import safetensors
 from pydantic import Field, StrictBool
 
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Seeger, SingleDraw
@@ -19,7 +20,7 @@ from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, Record, Text, parse, require, to_json
 from pbgnet.storage.envelope import Envelope, damage
 
-VERSION = 1
+VERSION = 2
 KEY = "pbgnet-module"
 
 Output = Literal["auto", "logit", "probability"]
@@ -114,15 +115,16 @@ class ModuleHeader(Record):
     run: Run
     baseline_risk: Probability
     claims: Annotated[tuple[Claim, ...], Field(min_length=2, max_length=MAX_CLASSES + 1)]
+    basis: Basis = field(default_factory=Basis)  # version 1 had none
 
     @classmethod
     def of(cls, certificate: Certificate) -> "ModuleHeader":
-        return cls(certificate.run, certificate.baseline_risk, certificate.claims)
+        return cls(certificate.run, certificate.baseline_risk, certificate.claims, certificate.basis)
 
     @property
     def certificate(self) -> Certificate:
         rule = VOTE if self.run.draw is None else NETWORK
-        return Certificate(claims=self.claims, rule=rule, baseline_risk=self.baseline_risk).made_by(self.run)
+        return Certificate(self.claims, rule, self.baseline_risk, self.basis, self.run)
 
     def check(self) -> None:
         c, first = self.certificate, self.claims[0]

@@ -20,7 +20,8 @@ def clopper_pearson(errors: int, n: int, delta: float) -> float:
     """The p at which `errors` or fewer in n trials has probability δ."""
     if errors >= n:
         return 1.0
-    return brentq(lambda p: betaincc(errors + 1, n - errors, p) - delta, 0, 1, xtol=1e-15, maxiter=1000, disp=False)
+    root = brentq(lambda p: betaincc(errors + 1, n - errors, p) - delta, 0, 1, xtol=1e-15, maxiter=1000, disp=False)
+    return max(root, errors / n)
 
 
 def seeger(risk: float, cost: float, n: int, delta: float) -> float:

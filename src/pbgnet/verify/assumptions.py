@@ -1,7 +1,6 @@
 """What no recomputation can check."""
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.wording import ASSUMPTIONS, GROUPED_ASSUMPTIONS
 from pbgnet.storage.header import Header
 from pbgnet.verify.risks import UNPAID_BACKBONE_ERROR
 
@@ -23,6 +22,8 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
     """The ways in which this file's author could have made a false certificate that recomputes."""
     by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
     old, found = header.fit.noise == "seed", []
+    if c.independent:
+        found.append("It takes on trust that the rows are independent, which is its author's word (--independent).")
     if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
         found.append(NOT_RETRAINED)
     if header.deployed and header.deployed.walk and header.deployed.draw is None:
@@ -54,13 +55,13 @@ def _has_built_network(header: Header) -> bool:
     return header.deployed is not None and header.deployed.draw is None
 
 
-def unchecked(header: Header) -> tuple[str, ...]:
+def unchecked(header: Header, c: Certificate) -> tuple[str, ...]:
     source, (prior, network, preprocessing, backbone) = header.prior.source, TRAINED_HERE
     outside = header.uses_outside_code
     trained = any(step.fitted_here for step in header.steps)
     has_goals = bool(header.fit.breakdowns or (header.deployed and header.deployed.walk))
     assumptions = {
-        (GROUPED_ASSUMPTIONS if header.fit.groups else ASSUMPTIONS)[0]: True,
+        c.assumptions[0]: True,
         "the target, its first threshold and any declared subgroups were fixed without the bound rows": has_goals,
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
         "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,

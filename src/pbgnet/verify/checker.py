@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import TwiceGibbs
 from pbgnet.claims.predictors import NETWORK, PRIOR
-from pbgnet.errors import InputError
+from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.families import GaussianArchitecture, SignArchitecture
 from pbgnet.limits import MAX_PASSES
-from pbgnet.sample.groups import read_groups
-from pbgnet.sample.independence import warn_if_dependent
+from pbgnet.sample.guards import guard
 from pbgnet.sample.labels import label_indices
+from pbgnet.sample.rows import require_same_index
+from pbgnet.sample.units import Units, read_units
 from pbgnet.storage import ModelFile, read_model_file, validated
 from pbgnet.storage.header import GROUPS, Header
 from pbgnet.storage.steps import CnnRecord
@@ -50,6 +50,7 @@ def verify(
     *,
     backbone: BackboneFunction | None = None,
     groups: Any = None,
+    time: Any = None,
 ) -> Verdict:
     """Recompute a model's certificate from its file and the rows that it was fitted on.
 
@@ -60,6 +61,7 @@ def verify(
         backbone: For a model with a pretrained backbone or your own module: a function from an array of
             rows to their features.
         groups: The groups that `fit` was given, unless a column of X holds them.
+        time: Likewise the times.
 
     Raises:
         InputError: If the file is damaged or has no certificate, or X has other columns. Other rows or
@@ -71,6 +73,7 @@ def verify(
     header = file.parsed()
     c = require_certificate(header)
     check_backbone(header, backbone)
+    require_same_index(X=X, y=y, groups=groups, time=time)
     X = header.schema.align(X, training=True)
 
     # An altered file may overflow, and then fails its checks.
@@ -78,14 +81,18 @@ def verify(
         twin = partial(_twin, file, header)
         posterior, prior = twin(prior=False), twin(prior=True)
         checks, labels = _check_data(header, X, y)
-        codes = _groups(file, header, X, groups, checks)
+        codes, units = file.tensors.get(GROUPS), _read_units(header, X, groups, time)
+        checks += _check_units(header, c, codes, units)
         n = _units(header, codes)
         checks += _check_counts(header, c, posterior, n)
         measurable = _passed(checks)
         checks += check_prior(file, header, c, prior) + _check_weights(file, header, c, posterior, prior)
         checks += check_origin(file, header, c, posterior, prior, n)
         if measurable and labels is not None:
-            split, seed = Split(header, X, labels, codes, header.fit.prior_rows), noise.frozen_seed(file, header.fit)
+            split, seed = (
+                Split(header, X, labels, codes, header.fit.prior_rows, file.copies(header)),
+                noise.frozen_seed(file, header.fit),
+            )
             checks += split.check_groups()
 
             def measure(inputs: Inputs) -> list[Check]:
@@ -99,11 +106,9 @@ def verify(
                 risks = rounded if _passed(rounded) else risks
             checks += risks
         checks += check_claims(header, c)
-    with notices.keeping() as warnings:
-        if measurable and labels is not None:
-            warn_if_dependent(X, labels, header.schema.dropped, codes)
+    warnings = _doubts(header, X, labels, units) if measurable and labels is not None else ()
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
-    return Verdict(tuple(dict.fromkeys(checks)), unchecked(header), caveats(header, c), tuple(warnings))
+    return Verdict(tuple(dict.fromkeys(checks)), unchecked(header, c), caveats(header, c), warnings)
 
 
 def require_certificate(header: Header) -> Certificate:
@@ -145,24 +150,44 @@ def _check_data(header: Header, X: Any, y: Any) -> tuple[list[Check], np.ndarray
     return checks, labels
 
 
-def _groups(file: ModelFile, header: Header, X: Any, given: Any, checks: list[Check]) -> np.ndarray | None:
-    """The file's groups. Whether they are those of the data is added to the `checks`."""
-    if not header.fit.groups:
-        if given is not None:
-            checks.append(
-                Check("groups", None, "some", False, note="The model took every row for an independent draw.")
-            )
-        return None
-    if given is None and header.fit.group_column is None:
+def _read_units(header: Header, X: Any, groups: Any, time: Any) -> Units:
+    fit, clock = header.fit, header.fit.clock
+    if fit.needs_groups and groups is None and (groups := fit.group_column) is None:
         raise InputError(
             "This model was fitted with groups that no column holds. Pass them again: groups=, or --groups COLUMN."
         )
-    found, _ = read_groups(header.fit.group_column if given is None else given, X)
-    same = np.array_equal(found, file.tensors[GROUPS])
-    checks.append(
-        Check("groups", header.fit.groups, int(found.max()) + 1, same, note="The rows were grouped otherwise.")
-    )
-    return file.tensors[GROUPS]
+    if clock is not None and time is None and (time := clock.argument) is None:
+        raise InputError(
+            "This model was fitted with times that no column holds. Pass them again: time=, or --time COLUMN."
+        )
+    return read_units(X, groups, time, like=clock)
+
+
+def _check_units(header: Header, c: Certificate, codes: np.ndarray | None, units: Units) -> list[Check]:
+    """Whether the file's groups or runs, and its period, are those of the data."""
+    if codes is None or units.codes is None:
+        note = "The model took every row for an independent draw."
+        return [] if units.codes is None else [Check("groups", None, "some", False, note=note)]
+    same = np.array_equal(units.codes, codes) and bool(units.clock) == bool(header.fit.clock)
+    name, note = "runs" if header.fit.clock else "groups", "The rows were grouped otherwise."
+    checks = [Check(name, header.fit.groups, int(units.codes.max()) + 1, same, note=note)]
+    if same and c.period is not None:
+        rows = noise.bound_rows(header.fit, (header.deployed or header.fit).prior_rows, codes)
+        checks.append(compare("period", str(c.period), str(units.period(rows)), note="The bound rows span another."))
+    return checks
+
+
+def _doubts(header: Header, X: Any, labels: np.ndarray, units: Units) -> tuple[str, ...]:
+    """What the guards say of these rows. An earlier release had none, and an author may have overruled them."""
+    columns = header.schema.columns or ()
+    unread = {each.name: "ignored" for each in columns if not each.used and each.name in header.schema.headings}
+    try:
+        copies = guard(X, labels, header.schema.classes.labels, units, unread)
+    except DependentRowsError as error:
+        return (f"The certificate is probably false. {error}",)
+    if copies.copied.any() and not header.fit.copies:
+        return ("Some rows are copies of others, more than chance explains, and the certificate counts each of them.",)
+    return ()
 
 
 def _units(header: Header, groups: np.ndarray | None) -> int:
@@ -170,7 +195,7 @@ def _units(header: Header, groups: np.ndarray | None) -> int:
     fit = header.fit
     if groups is None:
         return fit.rows - fit.prior_rows
-    return len(np.unique(groups[noise.bound_rows(fit.rows, fit.prior_rows, fit.seed, groups)]))
+    return len(np.unique(groups[noise.bound_rows(fit, fit.prior_rows, groups)]))
 
 
 def _check_counts(header: Header, c: Certificate, posterior: Network, n: int) -> list[Check]:

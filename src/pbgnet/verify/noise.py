@@ -41,10 +41,10 @@ def normal(keys: np.ndarray, count: int) -> np.ndarray:
     return ndtri(unit(keys, count))
 
 
-def bound_rows(rows: int, prior_rows: int, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
+def bound_rows(fit: Fit, prior_rows: int, groups: np.ndarray | None) -> np.ndarray:
     """The bound rows' positions in the data, in the order that numbers their sampled terms."""
-    units = np.arange(rows) if groups is None else groups
-    return np.lexsort((units, word(key(seed, "split"), units)))[prior_rows:]
+    units = np.arange(fit.rows) if groups is None else groups
+    return np.lexsort((units,) if fit.clock else (units, word(key(fit.seed, "split"), units)))[prior_rows:]
 
 
 def frozen_seed(file: ModelFile, fit: Fit) -> int:

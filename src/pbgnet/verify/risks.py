@@ -19,7 +19,7 @@ from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.sign import SignNetwork
 from pbgnet.verify.split import Split
-from pbgnet.verify.theorems import ROUNDING, claim_name, feature_error
+from pbgnet.verify.theorems import ROUNDING, claim_name, feature_error, fresh_errors
 from pbgnet.verify.verdict import Check, compare, no_less
 
 Network = SignNetwork | GaussianNetwork
@@ -47,9 +47,8 @@ def check_risks(
     seed: int,
 ) -> list[Check]:
     """`seed` keys the sampled terms."""
-    rows, labels, weights, n, terms, rough = split.rows, split.labels, split.weights, split.n, c.terms, header.rough
-    key, passes = noise.key(seed, "measurement"), terms // n if terms else 1
-    total = squares = 0.0
+    rows, labels, (weights, n), terms, rough = split.rows, split.labels, split.weights(), c.terms, header.rough
+    key, passes, losses = noise.key(seed, "measurement"), terms // n if terms else 1, np.zeros(len(rows))
     informed, predicted, unsure = header.prior.source != "random", np.empty(len(rows), int), np.empty(len(rows), bool)
     with progress.task("Verifying", len(rows) * passes) as advance:
         for part in inputs.batches(len(rows), posterior.breadth()):
@@ -59,25 +58,34 @@ def check_risks(
             if terms:
                 draw, numbers = posterior.sampler(x), np.arange(part.start, part.stop)
                 for p in range(passes):
-                    total += float(weights[part] @ _sampled_errors(draw, noise.word(key, p * len(rows) + numbers), y))
+                    losses[part] += _sampled_errors(draw, noise.word(key, p * len(rows) + numbers), y)
                     advance(len(y))
             else:
                 assert isinstance(posterior, SignNetwork)
-                losses = (1 - np.where(y == 1, 1, -1) * posterior.averages(x)[:, 0]) / 2
-                total, squares = total + float(weights[part] @ losses), squares + float(weights[part] @ losses**2)
+                losses[part] = (1 - np.where(y == 1, 1, -1) * posterior.averages(x)[:, 0]) / 2
                 advance(len(y))
 
     of_prior = split.outcomes(predicted, unsure) if informed else None
     paid = ROUNDING + (feature_error(c) or UNPAID_BACKBONE_ERROR * (rough and header.fit.noise == "seed"))
     exact = BACKBONE_TOLERANCE if rough else RISK_TOLERANCE
-    tolerance = flips(terms, rough) / terms + 1e-12 if terms else exact
+
+    def risk(name: str, recorded: float | None, weights: np.ndarray, n: int, power: int) -> Check:
+        found = None if n == 0 or (terms and power == 2) else float(weights @ losses**power) / (n * passes)
+        tolerance = flips(terms, rough) / max(1, n * passes) + 1e-12 if terms else exact
+        return no_less(name, recorded, found, tolerance, CHANGED, paid)
+
     checks = [
-        no_less("empirical risk", c.empirical_risk, total / (n * passes), tolerance, CHANGED, paid),
-        no_less("tandem risk", c.tandem_risk, None if terms else squares / n, exact, CHANGED, paid),
+        risk("empirical risk", c.empirical_risk, weights, n, 1),
+        risk("tandem risk", c.tandem_risk, weights, n, 2),
         *check_counts(header, c, PRIOR, of_prior),
         *(split.check_subgroups() if c.rule == PRIOR else ()),
         compare("baseline risk", c.baseline_risk, 1 - float(np.bincount(labels, weights).max()) / n, 1e-11, CHANGED),
     ]
+    for claim, power in ((c.gibbs_claim, 1), (c.tandem_claim, 2)):
+        if claim is not None and claim.fresh is not None:
+            weights, n = split.weights(fresh=True)
+            checks.append(compare("fresh rows", claim.fresh.n, n, note=CHANGED))
+            checks.append(risk("risk on the fresh rows", claim.fresh.empirical, weights, n, power))
     if of_prior is not None and c.holdout_claim is None:
         checks.append(Check("hold-out errors", None, "a count", False, note=CHANGED))
     return checks
@@ -104,10 +112,14 @@ def check_counts(
             continue
         tally = Question(claim.risk, claim.label, claim.subgroup).tally(header.schema.classes.values, outcomes, answers)
         more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
-        checks.append(no_less(f"{name} errors", evidence.errors, tally.errors, more, CHANGED, paid))
-        # A near-tie that meets a condition adds a row only by adding an error.
-        extra = max(0, evidence.errors - tally.errors + paid) * RISKS[claim.risk].conditions_on_prediction
-        checks.append(compare(f"{name} rows", claim.n, tally.n, extra, CHANGED))
+        counts = [(name, evidence.errors, claim.n, tally.errors, tally.n)]
+        if claim.fresh is not None and tally.fresh is not None:
+            counts.append((f"{name} fresh", fresh_errors(claim), claim.fresh.n, *tally.fresh))
+        for name, errors, n, found, found_n in counts:
+            checks.append(no_less(f"{name} errors", errors, found, more, CHANGED, paid))
+            # A near-tie that meets a condition adds a row only by adding an error.
+            extra = max(0, errors - found + paid) * RISKS[claim.risk].conditions_on_prediction
+            checks.append(compare(f"{name} rows", n, found_n, extra, CHANGED))
         ties = max(ties, evidence.near_ties)
     if outcomes is not None and predictor == c.rule and header.fit.confusion:
         checks.append(check_confusion(header.fit.confusion, outcomes, ties + allowed))

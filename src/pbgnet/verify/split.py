@@ -22,10 +22,11 @@ class Split:
     all_labels: np.ndarray
     all_groups: np.ndarray | None
     prior_rows: int
+    all_copies: np.ndarray | None = None
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return noise.bound_rows(len(self.all_labels), self.prior_rows, self.header.fit.seed, self.all_groups)
+        return noise.bound_rows(self.header.fit, self.prior_rows, self.all_groups)
 
     @property
     def labels(self) -> np.ndarray:
@@ -36,18 +37,21 @@ class Split:
         return None if self.all_groups is None else self.all_groups[self.rows]
 
     @property
-    def n(self) -> int:
-        """How many independent draws the bound rows are."""
-        return len(self.rows) if self.groups is None else len(np.unique(self.groups))
+    def copies(self) -> np.ndarray | None:
+        return None if self.all_copies is None else self.all_copies[self.rows]
 
-    @property
-    def weights(self) -> np.ndarray:
-        """They add up to one over each group."""
-        groups = self.groups
-        return np.ones(len(self.rows)) if groups is None else 1 / np.bincount(groups)[groups]
+    def weights(self, *, fresh: bool = False) -> tuple[np.ndarray, int]:
+        """Each bound row's weight, which add up to one over each unit, and the number of units.
+
+        Among the `fresh` rows, a copy has no weight.
+        """
+        counts = ~self.copies if fresh and self.copies is not None else np.ones(len(self.rows), bool)
+        units = np.arange(len(self.rows)) if self.groups is None else self.groups
+        sizes = np.bincount(units, counts)
+        return counts / np.maximum(sizes[units], 1), int(np.count_nonzero(sizes))
 
     def outcomes(self, predicted: np.ndarray, unsure: np.ndarray) -> Outcomes:
-        return Outcomes(self.labels, predicted, unsure, self.groups, self._subgroups)
+        return Outcomes(self.labels, predicted, unsure, self.groups, self._subgroups, self.copies)
 
     @cached_property
     def _subgroups(self) -> Any:

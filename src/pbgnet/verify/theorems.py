@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from pbgnet.claims.certificate import Certificate
@@ -80,11 +81,32 @@ def check_claims(header: Header, c: Certificate) -> list[Check]:
         question = questions.get(_place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
         checks += [
-            compare(name, claim.priors, len(due), note="The search lists another number."),
+            compare(name, claim.priors, len(due) * header.fit.searched, note="The search lists another number."),
+            _allows_for_copies(claim, header),
             compare("confidence", claim.total_delta, delta, note="Every claim must have the certificate's delta."),
             *_CHECKERS[type(claim.evidence)](Case(claim, c, header, question)),
         ]
     return checks
+
+
+def _allows_for_copies(claim: Claim, header: Header) -> Check:
+    due = header.fit.copies > 0 and not isinstance(claim.evidence, TwiceGibbs)
+    note = "Where rows are copies, each claim must also be computed without them."
+    return compare("bound without copies", "made" if claim.fresh else None, "made" if due else None, note=note)
+
+
+def _larger(name: str, claim: Claim, bound: float, of_fresh: Callable[[float, int], float]) -> list[Check]:
+    """The claim's bound is that on all the rows, or if it is larger, what `of_fresh` gives for the fresh ones."""
+    if claim.fresh is None:
+        return [_follows(name, claim.bound, bound)]
+    fresh = of_fresh(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else 1.0
+    return [_follows(name, claim.bound, max(bound, fresh)), _follows(f"fresh {name}", claim.fresh.bound, fresh)]
+
+
+def fresh_errors(claim: Claim) -> float:
+    assert claim.fresh is not None
+    errors = (claim.fresh.empirical or 0.0) * claim.fresh.n
+    return errors if claim.grouped else round(errors)
 
 
 def _gibbs(case: Case) -> list[Check]:
@@ -93,14 +115,15 @@ def _gibbs(case: Case) -> list[Check]:
     return [
         *_check_ledger(case.claim, shares),
         compare("theorem", case.claim.theorem, "catoni-grid" if informed else "seeger", note=_BY_KIND),
-        _follows("risk ceiling", c.risk_ceiling, _risk_ceiling(c, shares)),
-        _follows("bound", c.bound, _gibbs_bound(c, shares)),
+        _follows("risk ceiling", c.risk_ceiling, _risk_ceiling(c, c.empirical_risk, c.n)),
+        *_larger("bound", case.claim, _gibbs_bound(c, c.empirical_risk, c.n), partial(_gibbs_bound, c)),
     ]
 
 
 def _multiple_of_gibbs(case: Case, factor: float) -> list[Check]:
-    shares = _pac_bayes_shares(case.c)
-    bound = _for_predictions(factor * _gibbs_bound(case.c, shares), case.c.output_error, 1)
+    c, shares, fresh = case.c, _pac_bayes_shares(case.c), case.c.gibbs_claim.fresh
+    gibbs = max(_gibbs_bound(c, c.empirical_risk, c.n), fresh.bound if fresh else 0.0)
+    bound = _for_predictions(factor * gibbs, c.output_error, 1)
     return [
         *_check_ledger(case.claim, shares),
         _unmeasured(case.claim),
@@ -110,12 +133,15 @@ def _multiple_of_gibbs(case: Case, factor: float) -> list[Check]:
 
 def _tandem(case: Case) -> list[Check]:
     c, shares = case.c, _pac_bayes_shares(case.c)
-    ceiling = 1.0 if c.tandem_risk is None else min(1.0, c.tandem_risk + feature_error(c) + c.output_error + ROUNDING)
-    bound = _for_predictions(4 * seeger(ceiling, 2 * _kl_ceiling(c), c.n, shares[THEOREM]), c.output_error, 2)
+
+    def bound(tandem_risk: float, n: int) -> float:
+        ceiling = min(1.0, tandem_risk + feature_error(c) + c.output_error + ROUNDING)
+        return _for_predictions(4 * seeger(ceiling, 2 * _kl_ceiling(c), n, shares[THEOREM]), c.output_error, 2)
+
     return [
         *_check_ledger(case.claim, shares),
         _unmeasured(case.claim),
-        _follows("tandem bound", case.claim.bound, bound),
+        *_larger("tandem bound", case.claim, bound(1.0 if c.tandem_risk is None else c.tandem_risk, c.n), bound),
     ]
 
 
@@ -179,13 +205,22 @@ def _drawn(case: Case, source: str) -> list[Check]:
 
 def _counted(case: Case) -> list[Check]:
     """A target's bound is its level, which `check_walk` sees to."""
-    claim, name = case.claim, claim_name(case.claim)
+    claim, name, fresh = case.claim, claim_name(case.claim), case.claim.fresh
     names = dict.fromkeys([f"{name} bound", *["prediction bound"] * (claim is case.prediction_claim)])
     bound = counted_bound(case, case.evidence.errors, claim.n)
+
+    def of_fresh(_: float, n: int) -> float:
+        return counted_bound(case, fresh_errors(claim), n)
+
     return [
         *_check_ledger(claim, _counted_shares(case), f"{name} "),
         _follows(f"{name} rate", claim.empirical, case.evidence.errors / claim.n if claim.n else None),
-        *(_follows(each, claim.bound, bound) for each in names if claim.section != TARGET),
+        *(
+            [_follows(f"{name} fresh rate", fresh.empirical, fresh_errors(claim) / fresh.n)]
+            if fresh and fresh.n
+            else []
+        ),
+        *(check for each in names if claim.section != TARGET for check in _larger(each, claim, bound, of_fresh)),
     ]
 
 
@@ -226,10 +261,10 @@ def _unmeasured(claim: Claim) -> Check:
     return compare("measured error", claim.empirical, None, note="This theorem does not measure its predictor.")
 
 
-def _risk_ceiling(c: Certificate, shares: Shares) -> float:
-    risk = min(1.0, c.empirical_risk + feature_error(c))
+def _risk_ceiling(c: Certificate, measured: float, n: int) -> float:
+    risk, sampling = min(1.0, measured + feature_error(c)), _pac_bayes_shares(c)[SAMPLING]
     if c.terms is not None:
-        risk = kl_inverse(risk, -math.log(shares[SAMPLING]) / c.terms) if shares[SAMPLING] else 1.0
+        risk = kl_inverse(risk, -math.log(sampling) / (c.terms * n / c.n)) if sampling else 1.0
     return min(1.0, risk + c.output_error / 2 + ROUNDING)
 
 
@@ -237,9 +272,9 @@ def _kl_ceiling(c: Certificate) -> float:
     return c.kl * (1 + ROUNDING) + ROUNDING
 
 
-def _gibbs_bound(c: Certificate, shares: Shares) -> float:
+def _gibbs_bound(c: Certificate, measured: float, n: int) -> float:
     theorem = catoni_grid if isinstance(c.gibbs_claim.evidence, CatoniGrid) else seeger
-    return theorem(_risk_ceiling(c, shares), _kl_ceiling(c), c.n, shares[THEOREM])
+    return theorem(_risk_ceiling(c, measured, n), _kl_ceiling(c), n, _pac_bayes_shares(c)[THEOREM])
 
 
 def _for_predictions(bound: float, error: float, draws: int) -> float:

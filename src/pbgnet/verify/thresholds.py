@@ -59,7 +59,8 @@ def check_walk(c: Certificate, decisions: Decisions) -> list[Check]:
 
     def bound(index: int, *, wide: bool = False) -> float:
         tally = Question(target.risk, target.label).tally(header.schema.classes.values, *decisions.at(index, wide=wide))
-        return counted_bound(Case(claim, c, header), tally.errors, tally.n)
+        counts = [(tally.errors, tally.n), *([tally.fresh] if tally.fresh else [])]
+        return max(counted_bound(Case(claim, c, header), *each) for each in counts)
 
     worst = float(np.max([bound(index) for index in range(walk.first, walk.last + 1)]))
     note = "A threshold on the way to the deployed one does not meet the target."

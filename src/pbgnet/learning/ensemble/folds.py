@@ -25,7 +25,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one member learns from. The rows are in random order, so the i-th row or group is in fold i mod `folds`."""
+    """What one member learns from. The i-th row or group is in fold i mod `folds`, or with times a fold is a period."""
 
     prior: PriorSample
     encoder: Encoder
@@ -64,5 +64,6 @@ class Lesson:
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the rows to train on and the rows to hold out. A single row has to be both."""
         folds = max(1, min(self.folds, self.prior.unit_count))
-        rows, fold = np.arange(len(self.prior)), self.prior.ranks % folds
+        rows, ranks = np.arange(len(self.prior)), self.prior.ranks
+        fold = ranks * folds // self.prior.unit_count if self.prior.timed else ranks % folds
         return [(rows[fold != k] if folds > 1 else rows, rows[fold == k]) for k in range(folds)]

@@ -1,16 +1,22 @@
-"""The header that release 0.1 wrote, and its migration to format 2. The arrays of the two are the same."""
+"""The header that release 0.1 wrote, and its migration."""
 
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, StrictInt
 
-from pbgnet.claims.flat import FlatCertificate
+from pbgnet.claims.claim import Claim, Shares
+from pbgnet.claims.evidence import ClopperPearson, OutputError, Seeger, Tandem, Terms, TwiceGibbs
+from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, one_share
+from pbgnet.claims.predictors import AVERAGE, GIBBS, PRIOR
+from pbgnet.claims.risks import ERROR
 from pbgnet.families import AnyArchitecture
-from pbgnet.records import Count, Digest, Positive, PositiveCount, Record, Text, require
+from pbgnet.records import Count, Delta, Digest, Magnitude, Positive, PositiveCount, Probability, Record, Text, require
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.schema import Classes, Columns, Names, RowShape, Schema
-from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, RowSample, Seed
+from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, Seed
+from pbgnet.storage.old.format2 import RowSample
 from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
 
 
@@ -64,13 +70,51 @@ class _Backbone(Record):
 
 
 @dataclass(frozen=True)
-class _Certificate(FlatCertificate):
-    # This record was `Certificate.to_dict()`, which now lists the claims too. The other fields say the same.
-    claims: Any = field(default=None, repr=False)
+class _Certificate(Record):
+    """Eighteen fields, and no list of claims."""
+
+    bound: Probability
+    prediction_bound: Probability | None
+    holdout_bound: Probability | None
+    tandem_bound: Probability | None
+    empirical_risk: Probability
+    risk_ceiling: Probability
+    kl: Magnitude
+    n: PositiveCount
+    delta: Delta
+    ledger: Shares
+    priors: PositiveCount
+    scale_index: PositiveCount | None
+    rule: Literal["average", "pairwise", "vote", "prior"]
+    terms: Terms | None
+    output_error: OutputError
+    tandem_risk: Probability | None
+    holdout_errors: Count | None
+    baseline_risk: Probability
+    claims: Any = field(default=None, repr=False)  # the other fields say the same
+
+    def check(self) -> None:
+        for bound, measured in ((self.holdout_bound, self.holdout_errors), (self.tandem_bound, self.tandem_risk)):
+            require((bound is None) == (measured is None), "a bound lacks its measurement, or a measurement its bound")
 
     def to_record(self) -> Claims:
-        require(self.rule is not None, "its certificate names no rule")
-        return Claims(self.rule or "prior", self.baseline_risk, self.to_claims())
+        """It copies every number and recomputes no bound, so that a false one is still there for `verify` to find."""
+        claim = partial(Claim, risk=ERROR.name, n=self.n, total_delta=self.delta, priors=self.priors)
+        pac_bayes = partial(claim, shares=tuple(self.ledger), empirical=None)
+        seeger = Seeger(self.kl, self.risk_ceiling, self.terms, self.output_error, self.scale_index, self.tandem_risk)
+        claims = [pac_bayes(GIBBS, evidence=seeger, empirical=self.empirical_risk, bound=self.bound)]
+        if self.rule != PRIOR and self.prediction_bound is not None:
+            claims.append(pac_bayes(self.rule, evidence=TwiceGibbs(), bound=self.prediction_bound))
+        if self.tandem_bound is not None:
+            claims.append(pac_bayes(AVERAGE, evidence=Tandem(), bound=self.tandem_bound))
+        if self.holdout_errors is not None:
+            evidence, empirical = ClopperPearson(self.holdout_errors), self.holdout_errors / self.n
+            shares = one_share(HOLDOUT, self.delta, {OTHER_PRIORS: self.priors}).shares
+            # A deployed prior's bound stood in two fields. They make one claim, unless they disagree.
+            bounds = dict.fromkeys([self.prediction_bound if self.rule == PRIOR else None, self.holdout_bound])
+            holdout = partial(claim, PRIOR, evidence=evidence, empirical=empirical, shares=shares)
+            claims += [holdout(bound=bound) for bound in bounds if bound is not None]
+        return Claims(self.rule, self.baseline_risk, tuple(claims))
 
 
 @dataclass(frozen=True)
@@ -106,7 +150,6 @@ class Format1Header(Record):
                 rows=data.rows,
                 prior_rows=self.prior_rows,
                 fingerprint=data.fingerprint,
-                row_sample=data.row_sample,
                 search=self.search,
                 history=self.history,
                 noise="seed",

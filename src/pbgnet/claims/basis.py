@@ -1,0 +1,90 @@
+"""What a certificate takes for granted, and on whose word."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import StrictBool
+
+from pbgnet.records import Record, Text
+
+Pretraining = Literal["nothing", "other data", "prior rows"]
+
+_PRETRAINED = {
+    None: "any backbone, transferred prior or earlier preprocessing never saw these rows",
+    "nothing": "the weights that training started from were untrained",
+    "other data": "what was trained beforehand saw only other data, which is the user's word",
+    "prior rows": "the weights that training started from saw only the rows that the user set aside for that",
+}
+_KEPT_APART = (
+    "what was built from the rows set aside (the prior, the preprocessing, a tested network) never saw the others"
+)
+_KNOWN_LABELS = "the set of labels was known beforehand"
+
+
+@dataclass(frozen=True)
+class Period(Record):
+    """The times of the first and the last bound row, as text."""
+
+    start: Text
+    end: Text
+
+    def __str__(self) -> str:
+        return f"{self.start} to {self.end}"
+
+
+@dataclass(frozen=True)
+class Basis(Record):
+    """What the user said about the rows and the model.
+
+    Attributes:
+        independent: Whether the user gave their word that the rows are independent, so that no guard ran.
+        period: Of the bound rows, if the rows were split by time.
+        pretrained_on: What a frozen preprocessor, a backbone or a user's own module had been trained on.
+        recognises_rows: For `check`, whether the model could be tested for having seen the rows.
+    """
+
+    independent: StrictBool = False
+    period: Period | None = None
+    pretrained_on: Pretraining | None = None
+    recognises_rows: StrictBool = False
+
+    def of_draws(self, *, grouped: bool) -> str:
+        """The first assumption of any certificate."""
+        word = " (that is the user's word, and was not tested)" * self.independent
+        if self.period is not None:
+            return (
+                f"the runs of consecutive rows from {self.period} are independent{word}, and later runs are like them"
+            )
+        if grouped:
+            return (
+                f"the groups are independent draws from one distribution{word}, and new groups come from the same one"
+            )
+        return f"the rows are independent draws from one distribution{word}, and new data comes from the same one"
+
+    def of_a_fit(self, *, grouped: bool) -> tuple[str, ...]:
+        return (
+            self.of_draws(grouped=grouped),
+            _KNOWN_LABELS,
+            _PRETRAINED[self.pretrained_on],
+            _KEPT_APART,
+            "this is one run (to keep the best of k runs, divide delta by k)",
+        )
+
+    def of_a_check(self, *, grouped: bool) -> tuple[str, ...]:
+        how = "pbgnet's test would notice many such rows, but not a few" if self.recognises_rows else "the user's word"
+        unseen = f"the model never saw these rows ({how}), and was not chosen by them"
+        return self.of_draws(grouped=grouped), _KNOWN_LABELS, unseen
+
+    def remarks(self, *, checked: bool = False) -> list[str]:
+        """What a reader must see beside the headline. `checked` is for a certificate from `check`."""
+        said = []
+        if self.period is not None:
+            said.append(
+                f"That was measured on the period from {self.period}. No bound covers a change that has not happened "
+                "yet, so renew it on later rows with `pbgnet check`."
+            )
+        if self.independent:
+            said.append("That the rows are independent is the user's word (--independent). pbgnet did not test it.")
+        if checked and not self.recognises_rows:
+            said.append("That the model never saw these rows is the user's word. pbgnet cannot test it for this model.")
+        return said

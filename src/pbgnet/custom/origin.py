@@ -1,0 +1,121 @@
+"""Where the prior's weights came from. They must never have seen the bound rows, and only the user knows."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+import torch
+from scipy.special import bdtrc
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.conv import _ConvNd
+from torch.utils import data
+
+from pbgnet.claims.basis import Pretraining
+from pbgnet.custom import state
+from pbgnet.custom.bound_rows import BoundRows, Survey, input_digests, refuse_augmentation
+from pbgnet.custom.calls import split_batch
+from pbgnet.custom.probes import probed_rows
+from pbgnet.custom.record import conversion_of, ordinary
+from pbgnet.custom.runner import Runner
+from pbgnet.errors import InputError, VoidCertificateError
+
+_FALSE_ALARM = 1e-6
+_PROBED_ROWS = 256
+# Untrained weights do better than so many shuffles of themselves once in as many times.
+_SHUFFLES = 500
+_CHOICES = (
+    "pretrained_on='nothing' if it is untrained; pretrained_on='other data' if it never saw any of your rows; or "
+    "pretrained_on=loader, with the rows that you trained it on, and then certify on other rows"
+)
+
+
+def read_origin(model: nn.Module, pretrained_on: Any) -> tuple[Pretraining | None, np.ndarray | None]:
+    """What the user said, and the digests of any rows that they gave."""
+    if isinstance(pretrained_on, data.Dataset):
+        pretrained_on = data.DataLoader(pretrained_on, batch_size=256)
+    if isinstance(pretrained_on, data.DataLoader):
+        return "prior rows", _digests(pretrained_on)
+    if not (pretrained_on is None or (isinstance(pretrained_on, str) and pretrained_on in ("nothing", "other data"))):
+        raise InputError(f"pretrained_on is {pretrained_on!r}. Give {_CHOICES}.")
+    if pretrained_on is None:
+        _require_initialised(model)
+    return cast(Pretraining | None, pretrained_on), None
+
+
+def _digests(loader: data.DataLoader) -> np.ndarray:
+    with torch.random.fork_rng([]):  # shuffling draws from the global generator
+        if not isinstance(loader.dataset, data.IterableDataset):
+            refuse_augmentation(lambda: loader.collate_fn([loader.dataset[0]]), "Give pretrained_on the rows")
+        batches = map(split_batch, loader)
+        return np.concatenate([input_digests(inputs, np.arange(len(labels))) for inputs, labels in batches])
+
+
+def _require_initialised(model: nn.Module) -> None:
+    if not _is_as_initialised(model):
+        raise VoidCertificateError(
+            "The prior is centred on this module's weights, and the certificate is false if they have seen the rows "
+            f"that it is measured on. Tell make_gaussian what the module was trained on: {_CHOICES}."
+        )
+
+
+def _is_as_initialised(model: nn.Module) -> bool:
+    """Whether every layer is one that torch starts within known limits, and is still within them."""
+    for layer in model.modules():
+        own = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
+        if isinstance(layer, nn.Linear | _ConvNd) and own.keys() <= {"weight", "bias"}:
+            limit = 1.01 / math.sqrt(max(1, math.prod(layer.weight.shape[1:])))
+            within = all(bool((values.abs() <= limit).all()) for values in own.values())
+        elif isinstance(layer, _NormBase | nn.LayerNorm | nn.GroupNorm):
+            within = all(bool(((values == 0) | (values == 1)).all()) for values in own.values())
+        else:
+            within = not own
+        if not within or any(values.is_leaf and values.grad is not None for values in own.values()):
+            return False
+    return True
+
+
+def check_origin(runner: Runner, rows: BoundRows, survey: Survey) -> Pretraining:
+    """Test what the user said, as far as the bound rows can."""
+    conversion, prior = conversion_of(runner.model), ordinary(runner.model)
+    if conversion.pretrained_on is None:
+        _require_initialised(prior)  # a checkpoint may have brought other weights
+    elif conversion.pretrained_on == "nothing" and not _is_as_initialised(prior):
+        _refuse_if_skilled(runner, state.copy_of(prior).to(runner.device), rows, survey.labels)
+    if conversion.prior_rows is not None:
+        _refuse_shared_rows(conversion.prior_rows, survey.digests)
+    return conversion.pretrained_on or "nothing"
+
+
+@torch.no_grad()
+def _refuse_if_skilled(runner: Runner, prior: nn.Module, rows: BoundRows, labels: np.ndarray) -> None:
+    """Untrained weights can be lucky, but are then no better than the same weights in another order."""
+    probe, take, generator = probed_rows(rows.n, _PROBED_ROWS), rows.cached(), torch.Generator().manual_seed(0)
+
+    def error() -> float:
+        return float(np.mean(runner.decide(runner.scores(take, probe, prior), 0.0).classes != labels[probe]))
+
+    own, guessing = error(), 1 - np.bincount(labels[probe]).max() / len(probe)
+    if own >= 0.75 * guessing:
+        return
+    for _ in range(_SHUFFLES):
+        for values in prior.parameters():
+            values.copy_(values.flatten()[torch.randperm(values.numel(), generator=generator)].view_as(values))
+        if error() <= own:
+            return
+    raise VoidCertificateError(
+        f"The module was said to be untrained, but its weights already err on only {own:.0%} of the bound rows, where "
+        f"guessing errs on {guessing:.0%}. Tell make_gaussian what it was trained on: {_CHOICES}."
+    )
+
+
+def _refuse_shared_rows(prior: np.ndarray, bound: np.ndarray) -> None:
+    counts, bound = np.unique(prior, return_counts=True)[1], np.unique(bound)
+    # Good and Turing's estimate of the chance that an independent row is among the prior rows, with a margin.
+    chance = min(1.0, 1 - (np.sum(counts == 1) - 3) / len(prior))
+    shared = int(np.isin(bound, prior).sum())
+    if bdtrc(shared - 1, len(bound), chance + min(chance, 1 - chance) / 2) < _FALSE_ALARM:
+        raise VoidCertificateError(
+            f"{shared:,} of the bound rows are among those that the module was trained on, so the certificate would "
+            "be false. Split the rows at random, train on one part, and certify on the other."
+        )
