@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from pbgnet import PBGNetClassifier
+from pbgnet import PBGNetClassifier, check
 from pbgnet.learning import fitting
 
 
@@ -45,18 +45,19 @@ def cost(rows):
     print(f"{rows:,} rows: {sum(added):.2f} s of {whole:.1f} s, which adds {sum(added) / (whole - sum(added)):.1%}.")
 
 
-def later(folder, following=4000):
+def later(folder):
     frame = pd.read_csv(Path(folder, "ordered/electricity.csv.gz"))
     X, y = frame.drop(columns="label"), frame["label"]
-    print("| Rows fitted | Error on the next 4,000 | On all later | Bound with `time` | With `independent=True` |")
+    print("| Rows fitted | Bound | Next 4,000 | All later | Classes contradicted | Random split: bound, next 4,000 |")
     for cut in range(5000, 40_001, 5000):
         timed = PBGNetClassifier(random_state=0).fit(X[:cut], y[:cut], time="time")
         shuffled = PBGNetClassifier(independent=True, random_state=0).fit(X[:cut].drop(columns="time"), y[:cut])
-        wrong = timed.predict(X[cut:]) != y[cut:]
-        own_error = 1 - shuffled.score(X[cut : cut + following], y[cut : cut + following])
+        wrong, following = timed.predict(X[cut:]) != y[cut:], slice(cut, cut + 4000)
+        contradicted = len(check(timed, X[cut:], y[cut:]).contradicted)
         print(
-            f"| {cut:,} | {wrong[:following].mean():.1%} | {wrong.mean():.1%} | {timed.certificate_.prediction_bound:.1%} "
-            f"| {shuffled.certificate_.prediction_bound:.1%}, and errs {own_error:.1%} |",
+            f"| {cut:,} | {timed.certificate_.prediction_bound:.1%} | {wrong[:4000].mean():.1%} | {wrong.mean():.1%} "
+            f"| {contradicted} of 4 | {shuffled.certificate_.prediction_bound:.1%}, "
+            f"{1 - shuffled.score(X[following], y[following]):.1%} |",
             flush=True,
         )
 

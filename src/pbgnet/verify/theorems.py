@@ -97,10 +97,12 @@ def _allows_for_copies(claim: Claim, header: Header) -> Check:
 
 def _larger(name: str, claim: Claim, bound: float, of_fresh: Callable[[float, int], float]) -> list[Check]:
     """The claim's bound is that on all the rows, or if it is larger, what `of_fresh` gives for the fresh ones."""
-    if claim.fresh is None:
-        return [_follows(name, claim.bound, bound)]
-    fresh = of_fresh(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else 1.0
-    return [_follows(name, claim.bound, max(bound, fresh)), _follows(f"fresh {name}", claim.fresh.bound, fresh)]
+    checks = []
+    if claim.fresh is not None:
+        fresh = of_fresh(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else 1.0
+        bound, checks = max(bound, fresh), [_follows(f"fresh {name}", claim.fresh.bound, fresh)]
+    # A target's bound is its level, which `check_walk` sees to.
+    return checks if claim.section == TARGET else [_follows(name, claim.bound, bound), *checks]
 
 
 def fresh_errors(claim: Claim) -> float:
@@ -204,7 +206,6 @@ def _drawn(case: Case, source: str) -> list[Check]:
 
 
 def _counted(case: Case) -> list[Check]:
-    """A target's bound is its level, which `check_walk` sees to."""
     claim, name, fresh = case.claim, claim_name(case.claim), case.claim.fresh
     names = dict.fromkeys([f"{name} bound", *["prediction bound"] * (claim is case.prediction_claim)])
     bound = counted_bound(case, case.evidence.errors, claim.n)
@@ -220,7 +221,7 @@ def _counted(case: Case) -> list[Check]:
             if fresh and fresh.n
             else []
         ),
-        *(check for each in names if claim.section != TARGET for check in _larger(each, claim, bound, of_fresh)),
+        *(check for each in names for check in _larger(each, claim, bound, of_fresh)),
     ]
 
 
