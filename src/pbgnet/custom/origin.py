@@ -19,11 +19,14 @@ from pbgnet.custom.probes import probed_rows
 from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.learning.surroundings import trained_in_this_process
 
 _FALSE_ALARM = 1e-6
 _PROBED_ROWS = 256
 # Untrained weights do better than so many shuffles of themselves once in as many times.
-_SHUFFLES = 500
+_SHUFFLES = 30, 3000
+# A large module gets fewer, so that they move about this many weights in all.
+_SHUFFLED_WEIGHTS = 300_000_000
 _CHOICES = (
     "pretrained_on='nothing' if it is untrained; pretrained_on='other data' if it never saw any of your rows; or "
     "pretrained_on=loader, with the rows that you trained it on, and then certify on other rows"
@@ -52,7 +55,7 @@ def _digests(loader: data.DataLoader) -> np.ndarray:
 
 
 def _require_initialised(model: nn.Module) -> None:
-    if not _is_as_initialised(model):
+    if trained_in_this_process(model) or not _is_as_initialised(model):
         raise VoidCertificateError(
             "The prior is centred on this module's weights, and the certificate is false if they have seen the rows "
             f"that it is measured on. Tell make_gaussian what the module was trained on: {_CHOICES}."
@@ -60,17 +63,19 @@ def _require_initialised(model: nn.Module) -> None:
 
 
 def _is_as_initialised(model: nn.Module) -> bool:
-    """Whether every layer is one that torch starts within known limits, and is still within them."""
+    """Whether every layer is one that torch starts evenly between known limits, and still is so."""
     for layer in model.modules():
         own = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
         if isinstance(layer, nn.Linear | _ConvNd) and own.keys() <= {"weight", "bias"}:
             limit = 1.01 / math.sqrt(max(1, math.prod(layer.weight.shape[1:])))
-            within = all(bool((values.abs() <= limit).all()) for values in own.values())
+            # Even weights have a mean size of half the limit. Some that were decayed, or began at zero, have less.
+            shrunk = layer.weight.numel() > 100 and layer.weight.abs().mean() < 0.35 * limit
+            within = not shrunk and all(bool((values.abs() <= limit).all()) for values in own.values())
         elif isinstance(layer, _NormBase | nn.LayerNorm | nn.GroupNorm):
             within = all(bool(((values == 0) | (values == 1)).all()) for values in own.values())
         else:
             within = not own
-        if not within or any(values.is_leaf and values.grad is not None for values in own.values()):
+        if not within:
             return False
     return True
 
@@ -79,7 +84,7 @@ def check_origin(runner: Runner, rows: BoundRows, survey: Survey) -> Pretraining
     """Test what the user said, as far as the bound rows can."""
     conversion, prior = conversion_of(runner.model), ordinary(runner.model)
     if conversion.pretrained_on is None:
-        _require_initialised(prior)  # a checkpoint may have brought other weights
+        _require_initialised(state.copy_of(prior))  # a checkpoint may have brought other weights
     elif conversion.pretrained_on == "nothing" and not _is_as_initialised(prior):
         _refuse_if_skilled(runner, state.copy_of(prior).to(runner.device), rows, survey.labels)
     if conversion.prior_rows is not None:
@@ -98,7 +103,7 @@ def _refuse_if_skilled(runner: Runner, prior: nn.Module, rows: BoundRows, labels
     own, guessing = error(), 1 - np.bincount(labels[probe]).max() / len(probe)
     if own >= 0.75 * guessing:
         return
-    for _ in range(_SHUFFLES):
+    for _ in range(np.clip(_SHUFFLED_WEIGHTS // runner.weight_count, *_SHUFFLES)):
         for values in prior.parameters():
             values.copy_(values.flatten()[torch.randperm(values.numel(), generator=generator)].view_as(values))
         if error() <= own:

@@ -52,7 +52,7 @@ def _require_two(units: Units) -> None:
     if units.clock.with_groups:
         raise InputError(
             "Nearly all the groups begin at the same time, which leaves no later ones for the bound. Give only the "
-            "groups, to certify new groups, or only the time, to certify later rows of these groups."
+            "groups, to certify new groups, or the time and --independent, to certify later rows of these groups."
         )
     raise InputError(
         "Nearly all the rows have the same time, which leaves no later ones for the bound. Give finer times."
@@ -69,5 +69,7 @@ def _refuse_if_read(source: Model, X: Any, positions: list[int]) -> None:
     if schema.names and has_names(X):
         read = [each.name for each in schema.columns if each.used] if schema.columns else schema.names
         positions = list(set(positions) & set(locate(read, [str(name) for name in X.columns])))
+    elif schema.columns:
+        positions = [j for j in positions if j >= len(schema.columns) or schema.columns[j].used]
     if positions:
         raise InputError("The model given as `prior` reads the groups' ids as a feature. Fit it without that column.")

@@ -5,6 +5,7 @@ scikit-learn tells an estimator nothing of what it is nested in, so this reads t
 
 import inspect
 from collections.abc import Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def refuse_pretrained_parts(candidates: list[Settings]) -> None:
                 "saw any of these rows, the certificate would be false: pass it unfitted, and fit sets rows aside for "
                 "it. If it never saw them, say so with pretrained_on='other data'."
             )
-        if isinstance(s.backbone, nn.Module) and _trained_in_this_process(s.backbone):
+        if isinstance(s.backbone, nn.Module) and trained_in_this_process(s.backbone):
             raise VoidCertificateError(
                 "The backbone has been trained in this program. If it saw any of these rows, the certificate would be "
                 "false: fit on other rows, or use backbone='cnn'. If it never saw them, say so with "
@@ -123,17 +124,27 @@ def refuse_pretrained_parts(candidates: list[Settings]) -> None:
 
 
 def _fitted_part(value: Any) -> Any:
-    """What keeps its fit through `clone`, however deeply it is nested: a frozen estimator, or an estimator's method."""
+    """What keeps its fit through `clone`, however deeply it is nested: a frozen estimator, or one that a function calls."""
     if isinstance(value, FrozenEstimator):
         return value
-    if inspect.ismethod(value) and isinstance(value.__self__, BaseEstimator):
-        return value.__self__
+    if callable(value) and not isinstance(value, BaseEstimator):
+        fitted = (each for each in _held_by(value) if isinstance(each, BaseEstimator))
+        return next((each for each in fitted if any(name.endswith("_") for name in vars(each))), None)
     if isinstance(value, BaseEstimator):
         value = value.get_params(deep=False)
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return next((found for part in parts if (found := _fitted_part(part)) is not None), None)
 
 
-def _trained_in_this_process(module: nn.Module) -> bool:
+def _held_by(function: Any) -> list[Any]:
+    if isinstance(function, partial):
+        return [*_held_by(function.func), *function.args, *function.keywords.values()]
+    if inspect.isfunction(function):
+        found = inspect.getclosurevars(function)
+        return [*found.nonlocals.values(), *found.globals.values()]
+    return [getattr(function, "__self__", None)]
+
+
+def trained_in_this_process(module: nn.Module) -> bool:
     weights = [each for each in module.parameters() if not each.is_inference()]
     return any(each.grad is not None or each._version > _MOST_WRITES for each in weights)

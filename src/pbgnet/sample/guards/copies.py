@@ -22,6 +22,8 @@ _ROWS_FOR_CHANCE = 5000
 _OVERSAMPLED = 0.6
 # or below this part if it has just as many rows as that class, as an oversampler leaves it.
 _OVERSAMPLED_TO_BALANCE = 0.9
+_COMMON_ROWS = 3
+_SHORT_LIST = 15
 _FEWEST_ROWS = 20  # of a class that is compared with another
 
 _PROBED_ROWS = 600  # over all the classes
@@ -70,16 +72,17 @@ def find_copies(table: Table, labels: np.ndarray, units: np.ndarray | None) -> C
         counted = counted[~pd.Index(units * len(twins) + twins).duplicated()]
     sizes = np.bincount(labels[counted], minlength=classes)
     distinct = np.bincount(labels[np.unique(twins, return_index=True)[1]], minlength=classes) / np.maximum(sizes, 1)
-    surprising, copied = np.zeros(classes, bool), np.zeros(classes, bool)
+    surprising, copied, spread_out = np.zeros(classes, bool), np.zeros(classes, bool), np.ones(classes)
     for c in np.flatnonzero((distinct <= 1 - _LEAST_SHARE) & (sizes > 0)):
         rows = counted[labels[counted] == c]
         surprising[c] = _beyond_chance(table.features, rows, twins[rows])
-        copied[c] = surprising[c] and not _few_kinds_at_random(twins[rows])
+        copied[c] = surprising[c] and not _few_kinds_at_random(table.features, rows, twins[rows])
+        spread_out[c] = _distinct_share(twins[rows])
     large = np.flatnonzero(sizes >= _FEWEST_ROWS)
-    for c in sorted(large[surprising[large]], key=lambda c: distinct[c]):
+    for c in sorted(large[surprising[large]], key=lambda c: spread_out[c]):
         limits = np.where(sizes[large] == sizes[c], _OVERSAMPLED_TO_BALANCE, _OVERSAMPLED)
         # Natural repeats also thin out as a class grows, so the other class must have few of them.
-        if np.any((distinct[c] < limits * distinct[large]) & (copied[large] | (distinct[large] > 0.8))):
+        if np.any((spread_out[c] < limits * distinct[large]) & (copied[large] | (distinct[large] > 0.8))):
             return Copies(twins, copied, (int(c), float(distinct[c])))
     return Copies(twins, copied, None)
 
@@ -99,11 +102,26 @@ def _chance_to_agree(codes: np.ndarray) -> float:
     return float(np.sum(counts * (counts - 1.0)) / max(1, len(codes) * (len(codes) - 1)))
 
 
-def _few_kinds_at_random(twins: np.ndarray) -> bool:
-    """Whether the rows look drawn from a short list. Pasting gives equal counts, and a join adjacent rows."""
-    counts = np.unique(twins, return_counts=True)[1]
-    scattered = np.mean(twins[1:] == twins[:-1]) < 0.5 and counts.var() > counts.mean() / 4
-    return bool(len(counts) <= 2 * math.sqrt(len(twins)) and scattered)
+def _distinct_share(twins: np.ndarray) -> float:
+    """But for a few very common rows, such as one of zeros, which no oversampler makes."""
+    counts = np.sort(np.unique(twins, return_counts=True)[1])
+    return len(counts) / np.minimum(counts, counts[max(0, len(counts) - 1 - _COMMON_ROWS)]).sum()
+
+
+def _few_kinds_at_random(columns: list[Values], rows: np.ndarray, twins: np.ndarray) -> bool:
+    """Whether the rows look drawn from a short list. Pasting gives equal counts, and a join adjacent rows.
+
+    A longer list counts only if its columns are coarse. Exact measurements that recur have been resampled.
+    """
+    _, firsts, counts = np.unique(twins, return_index=True, return_counts=True)
+    if (
+        len(counts) > 2 * math.sqrt(len(twins))
+        or np.mean(twins[1:] == twins[:-1]) > 0.5
+        or counts.var() < counts.mean() / 4
+    ):
+        return False
+    coarse = all(len(np.unique(column.values[rows[firsts]])) <= len(counts) / 2 for column in columns)
+    return len(counts) <= _SHORT_LIST or coarse
 
 
 def find_interpolated(table: Table, labels: np.ndarray, twins: np.ndarray) -> tuple[int, float] | None:

@@ -36,7 +36,9 @@ _LEAST_Z = 6.0
 _GROSS_RISE, _GROSS_Z = 0.2, 4.0
 
 # With fewer values a column is a category, whatever else it looks like.
-_FEWEST_VALUES = 5
+_FEWEST_VALUES, _FEWEST_NAMED_VALUES = 5, 3
+# A few large groups that nothing marks as ids may be the levels of a good feature. They need this factor.
+_RATIO_FOR_LEVELS = 3
 # Rows that share a measured number are alike anyway, so numbers need more evidence than text does. They need least
 # if the other columns tell the value this well (Cohen's kappa, between a row and its nearest neighbour),
 _RECOGNISED = 0.8
@@ -44,7 +46,9 @@ _RECOGNISED = 0.8
 _MANY_VALUES, _RARE, _RISE_FOR_NUMBERS = 20, 0.1, 0.08
 # and a gross leak if they have few. Those are no suspects at all below this kappa, as a digit's pixels are not.
 _HALF_RECOGNISED = 0.5
-# A column that alone gives the label away is an id if its groups are this small, and otherwise a good feature.
+# A column that alone gives the label away, by this factor, is a leak if it looks like an id, or like a trait of small
+# groups. Otherwise it is a good feature.
+_RATIO_ALONE = 4
 _MOST_VISITS = 12
 
 Kind = Literal["id", "stem", "date", "order", "measurement"]
@@ -108,7 +112,7 @@ def _suspects(table: Table) -> Iterator[_Suspect]:
 
 def _shared_values(rows: _Rows) -> list[_Suspect]:
     """The columns whose values repeat, likeliest first: by how alike the rows are that share one."""
-    paired = [(each, pairs) for each in _suspects(rows.table) if (pairs := _pairs(rows, each.codes)) is not None]
+    paired = [(each, pairs) for each in _suspects(rows.table) if (pairs := _pairs(rows, each)) is not None]
     if not paired:
         return []
     sampled = np.unique(np.hstack([pairs for _, pairs in paired]))
@@ -127,21 +131,23 @@ def _shared_values(rows: _Rows) -> list[_Suspect]:
 
 
 def _is_named(column: Values) -> bool:
-    return names_a_person(column.name) or is_id_name(column.name)
+    return names_a_person(column.name) or is_id_name(column.name) or column.is_numbered
 
 
 def _may_be_an_id(suspect: _Suspect) -> bool:
     """Whether it would be a leak for this column alone to tell the label."""
     kind, column, codes = suspect
-    small_groups = codes.max() + 1 >= max(_MANY_VALUES, len(codes) / _MOST_VISITS)
-    return kind == "id" and column.is_read and (names_a_person(column.name) or small_groups)
+    many = codes.max() + 1 >= _MANY_VALUES
+    like_an_id = kind == "measurement" or _is_named(column) or codes.max() + 1 >= len(codes) / _MOST_VISITS
+    return kind != "stem" and column.is_read and (names_a_person(column.name) or (many and like_an_id))
 
 
-def _pairs(rows: _Rows, codes: np.ndarray) -> np.ndarray | None:
+def _pairs(rows: _Rows, suspect: _Suspect) -> np.ndarray | None:
     """(2, pairs): rows that share a value and no unit. None if too few do, or if most rows have one value."""
+    codes, fewest = suspect.codes, _FEWEST_NAMED_VALUES if _is_named(suspect.column) else _FEWEST_VALUES
     filled = rows.distinct[codes[rows.distinct] >= 0]
     counts = np.bincount(codes[filled], minlength=1)
-    if np.count_nonzero(counts) < _FEWEST_VALUES or counts.max() > len(filled) / 2:
+    if np.count_nonzero(counts) < fewest or counts.max() > len(filled) / 2:
         return None
     if counts[counts > 1].sum() < 0.1 * len(rows.distinct):
         return None
@@ -159,12 +165,17 @@ def _test_groups(rows: _Rows, suspect: _Suspect) -> Leak | None:
     sampled = _whole_groups(rows, codes)
     groups = codes[sampled]
     distances = _distances(rows, [each for each in rows.table.features if each is not column], sampled)
-    least_rise = _least_rise(column, np.bincount(codes[rows.distinct]), _kappa(distances, groups))
-    if found := _compare(rows, sampled, distances, groups, 0, least_rise):
+    counts = np.bincount(codes[rows.distinct])
+    values = np.count_nonzero(counts)
+    like_levels = (
+        values < (_FEWEST_VALUES if _is_named(column) else _MANY_VALUES) and counts.sum() > _MOST_VISITS * values
+    )
+    found = _compare(rows, sampled, distances, groups, 0, _least_rise(column, counts, _kappa(distances, groups)))
+    if found and (not like_levels or found[1] >= _RATIO_FOR_LEVELS * found[0]):
         return Leak(kind, column.name, *found)
     if _may_be_an_id(suspect):
-        found = _compare(rows, sampled, _distances(rows, [column], sampled), groups, 0, _LEAST_RISE)
-        if found and (names_a_person(column.name) or found[0] < found[1] / 4):
+        found = _compare(rows, sampled, _distances(rows, [column], sampled), groups, 0, _GROSS_RISE / 2)
+        if found and ((names_a_person(column.name) and not like_levels) or found[1] >= _RATIO_ALONE * found[0]):
             return Leak(kind, column.name, *found)
     return None
 
