@@ -18,6 +18,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
         raise InputError(f"The folder {target.parent} does not exist. Create it, or write somewhere else.")
+    if target.is_file() and not target.stat().st_mode & 0o222:  # renaming over it would succeed
+        raise InputError(f"{path} is write-protected. Choose another name, or make it writable (or give --force).")
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"The folder {target.parent} is read-only. Write somewhere else.")
 

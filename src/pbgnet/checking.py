@@ -90,12 +90,10 @@ def check(
 
 
 def _as_table(X: Any) -> Any:
-    """Another model may read what pbgnet cannot. Sentences make one column, and other objects none."""
+    """Another model may read what pbgnet cannot. Such rows have no columns here."""
     try:
         return as_rows(X)
     except InputError:
-        if all(isinstance(row, str) for row in X):
-            return pd.DataFrame({"text": X})
         return pd.DataFrame(index=X.index if isinstance(X, pd.Series) else range(len(X)))
 
 

@@ -11,3 +11,6 @@ MAX_PASSES = 100_000
 MAX_MODEL_BYTES = 4 << 30
 MAX_SUBGROUPS = 100
 MAX_SUBGROUP_CLAIMS = 5000
+
+FEWEST_TO_KEEP = 3
+"""A model file is shared, so it keeps a category or a piece of text only if so many rows or groups have it."""

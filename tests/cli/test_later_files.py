@@ -221,7 +221,7 @@ def test_a_percentage_means_what_the_sheet_shows(run, fit, predict, name):
         assert predict(None, "--scores", name=other) == predict(None, "--scores", name=train)
         assert run("verify", "m.pbg", other)[0] == 0
     fit(None, name="shown.csv")
-    assert "multiply them by 100" in predict(None, name="fractions.csv")[1]
+    assert "Multiply them by 100" in run("predict", "m.pbg", "fractions.csv")[2]
 
 
 @pytest.mark.parametrize("written", ["to_csv", "to_parquet"])
@@ -270,10 +270,9 @@ def test_merged_labels_are_named_and_can_be_kept_apart(run, fit, predict, labels
 
 
 def test_many_whole_numbers_look_continuous(run, fit):
-    out, err = fit(csv(FRAME.assign(y=RNG.integers(60, size=200) * 500)))
-    run("report", "m.pbg", "--out", "page.html")
-    assert "looks continuous" in err and "weak" in err
-    assert "more rows" not in (out + err + Path("page.html").read_text(encoding="utf-8")).lower()
+    Path("prices.csv").write_text(csv(FRAME.assign(y=RNG.integers(60, size=200) * 500)))
+    code, _, err = run("fit", "prices.csv", "--target", "y", "--out", "m.pbg")
+    assert code == 2 and "continuous target" in err and "Warning" not in err and not Path("m.pbg").exists()
 
 
 def test_angle_brackets_and_single_quotes(run, fit):

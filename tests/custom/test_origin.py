@@ -31,7 +31,9 @@ def test_only_a_module_that_is_plainly_untrained_needs_no_word():
     assert (
         custom.certify_network(custom.make_gaussian(build()), DataLoader(coins()))[1].basis.pretrained_on == "nothing"
     )
-    for module in (trained(coins(), steps=1), nn.Embedding(3, 2)):
+    small = build()
+    small[0].weight.data /= 10
+    for module in (trained(coins(), steps=1), small, nn.Embedding(3, 2)):
         with pytest.raises(VoidCertificateError, match="pretrained_on='other data'"):
             custom.make_gaussian(module)
     with pytest.raises(InputError, match="pretrained_on is 'imagenet'"):

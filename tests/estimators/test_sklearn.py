@@ -11,7 +11,7 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
         PBGNetClassifier(epochs=10, prior_epochs=40, passes=3),
         PBGNetClassifier((), prior="random", epochs=30, passes=3),
         GaussianNetClassifier((8,), epochs=10, prior_epochs=40, passes=3),
-        TanhMLPClassifier((8,), epochs=40),
+        TanhMLPClassifier((8,), epochs=200),
     ]
 )
 def test_scikit_learns_checks_all_pass(estimator, check):

@@ -59,14 +59,10 @@ def test_no_file_holds_a_users_words(tmp_path):
         assert not any(word in (tmp_path / name).read_bytes() for word in (b"parcel", b"arrived", b"u0-1"))
 
 
-def test_an_absent_text_column_is_missing_with_a_warning_unless_it_was_declared():
+def test_an_absent_text_column_is_refused():
     X, y = notes()
-    model = PBGNetClassifier(**QUICK).fit(X, y)
-    with pytest.warns(DataWarning) as caught:
-        assert np.array_equal(model.predict_proba(X.drop(columns="note")), model.predict_proba(X.assign(note="")))
-    assert "'note' is absent, and reads as missing. The certificate does not cover" in str(caught[0].message)
     with pytest.raises(InputError, match="lacks the column 'note'"):
-        model.set_params(column_types={"note": "text"}).fit(X, y).predict(X.drop(columns="note"))
+        PBGNetClassifier(**QUICK).fit(X, y).predict(X.drop(columns="note"))
 
 
 def test_a_frame_with_two_texts_verifies_against_its_csv(tmp_path, capfd):
@@ -107,17 +103,16 @@ def test_a_sentence_encoder_knows_words_that_no_row_had(tmp_path, encoder):
         model.fit(X[["size"]], y)
 
 
-def test_another_pooling_of_the_same_weights_is_refused(tmp_path, encoder):
+def test_a_model_keeps_the_pooling_that_it_was_certified_with(tmp_path, encoder):
     import transformers
 
     for kind in (transformers.AutoModel, transformers.AutoTokenizer):
         kind.from_pretrained(encoder).save_pretrained(tmp_path / "local")
     save(PBGNetClassifier((), backbone=tmp_path / "local", **QUICK).fit(*notes(40)), tmp_path / "m.pbg")
-    load(tmp_path / "m.pbg")
+    before = load(tmp_path / "m.pbg").predict_proba(notes(9)[0])
     (tmp_path / "local" / "1_Pooling").mkdir()
     (tmp_path / "local" / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_cls_token": True}))
-    with pytest.raises(VoidCertificateError, match="computes other features"):
-        load(tmp_path / "m.pbg")
+    assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(notes(9)[0]), before)
 
 
 def test_one_network_leaves_out_a_text_that_tells_nothing():
@@ -129,7 +124,7 @@ def test_one_network_leaves_out_a_text_that_tells_nothing():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("change", [lambda X: X.drop(columns="note"), lambda X: X.assign(note="edited"), lambda X: X])
+@pytest.mark.parametrize("change", [lambda X: X.assign(note="edited"), lambda X: X])
 def test_rows_that_a_model_saw_are_known_without_their_text(change):
     X, y = notes()
     source = PBGNetClassifier(**QUICK).fit(X, y)

@@ -47,6 +47,24 @@ def test_an_id_that_alone_gives_the_label_away_and_one_that_was_dropped():
         PBGNetClassifier(column_types={"patient": "ignored"}).fit(*visits(signal=0))
 
 
+def test_ids_that_many_other_columns_would_hide():
+    X, y, person = people(100, 20, noise=0)
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(2000, 400))).add_prefix("n")
+    for rows in (noise.assign(device_id=person), noise.iloc[:, :40].assign(height=X["x0"])):
+        with pytest.raises(DependentRowsError, match="--groups"):
+            PBGNetClassifier().fit(rows.iloc[:, np.roll(np.arange(rows.shape[1]), 2)], y)
+    X, y, person = people(4, 200)
+    with pytest.raises(DependentRowsError, match="--groups subject"):
+        PBGNetClassifier().fit(X.assign(subject=person), y)
+
+
+def test_a_common_row_is_no_oversampling_but_a_resampled_table_is_copies():
+    rng = np.random.default_rng(0)
+    idle, again = rng.random(2000) < 0.2, rng.integers(100, size=2000)
+    copies_in(rng.random((2000, 5)) * ~idle[:, None], rng.random(2000) < np.where(idle, 0.6, 0.15))
+    assert copies_in(rng.normal(size=(100, 20))[again], again % 2)
+
+
 def test_groups_that_are_too_fine_are_stopped_too():
     X, y, person = people(80, 4)
     X["animal"] = [f"{100 + k}_{visit}" for k, visit in zip(person, X.groupby(person).cumcount(), strict=True)]
@@ -101,6 +119,10 @@ def test_innocent_tables_pass(seed):
         (X[by_feature][:, [0, 0, 1]], X[by_feature, 0] > 1),
         (few, few[:, 0] + rng.integers(2, size=2000) > 1),
         (rng.normal(size=(25, 5))[kind], kind % 2),
+        (
+            pd.DataFrame(X + rng.normal(size=(8, 5))[town % 8] * 2).assign(kind=list(map(chr, 65 + town % 8))),
+            rng.random(1000) < 0.15 + 0.7 * (town % 2),
+        ),
         (idle.assign(town=[f"town {k}" for k in town]), town % 2),
         (idle.assign(born=pd.to_datetime(born, unit="D")), born > 0),
     ]:

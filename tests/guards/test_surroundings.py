@@ -100,7 +100,14 @@ def test_routed_groups_reach_each_fit():
 @pytest.mark.parametrize(
     "nest", [lambda each: each, make_pipeline, lambda each: make_column_transformer((make_union(each), slice(5)))]
 )
-@pytest.mark.parametrize("part", [FrozenEstimator(FITTED), FunctionTransformer(FITTED.transform)])
+@pytest.mark.parametrize(
+    "part",
+    [
+        FrozenEstimator(FITTED),
+        FunctionTransformer(FITTED.transform),
+        FunctionTransformer(lambda X: FITTED.transform(X)),
+    ],
+)
 def test_a_fitted_preprocessor_needs_the_users_word(nest, part):
     for model in (quick(preprocessor=nest(part)), quick(candidates=[{}, {"preprocessor": nest(part)}])):
         with pytest.raises(VoidCertificateError, match="pretrained_on='other data'"):

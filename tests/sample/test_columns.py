@@ -110,7 +110,7 @@ def test_whole_measurements_are_not_taken_for_ids(n):
 
 def test_categories_are_capped_to_the_commonest():
     with pytest.warns(DataWarning, match="commonest"):
-        (column,) = infer_columns(one([f"c{i}" for i in range(500)] * 2 + ["z"] * 3))
+        (column,) = infer_columns(one([f"c{i}" for i in range(500)] * 3 + ["z"] * 4))
     assert len(column.categories) == MAX_CATEGORIES
     assert_array_equal(parse([" Z.", "unseen"], column), [MAX_CATEGORIES - 1, nan])
 

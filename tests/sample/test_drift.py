@@ -18,7 +18,7 @@ def model(tmp_path_factory):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"colour": "R"}, "'colour' has changed: 100% of its cells are unknown categories, such as 'r', against 0%"),
+        ({"colour": "R"}, "'colour' has changed: 100% of its cells are unknown categories, against 0% .* 'r'"),
         ({"colour": None}, "'colour' has changed: 100% of its cells are missing, against 0%"),
         ({"weight": np.nan}, r"'weight' has changed: 100% of its cells are missing, against \d+%"),
         ({"size": lambda X: X["size"] * 12}, "'size' has changed: 100% of its cells are outside its usual range"),

@@ -90,9 +90,11 @@ def test_files_that_are_no_model(tmp_path):
     assert "does not exist" in refusal(path)
     assert "is a folder" in refusal(tmp_path)
     foreign = safetensors.numpy.save({"weight": np.ones(2)})
-    for content in (b"", b"a,b\n1,2\n", pickle.dumps(Payload()), foreign, good[:-1], b"\xff" * 8 + good[8:]):
+    for content in (b"", b"a,b\n1,2\n", foreign, good[:-1], b"\xff" * 8 + good[8:]):
         path.write_bytes(content)
         assert "is damaged, or is not a pbgnet model file" in refusal(path)
+    path.write_bytes(pickle.dumps(Payload()))
+    assert "seems to be a pickle" in refusal(path)
     assert not (tmp_path / "ran").exists()
     path.write_bytes(good[:-1] + bytes([good[-1] ^ 1]))
     assert "checksum does not match" in refusal(path)

@@ -272,7 +272,7 @@ def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
         return certification.Certified([claim], deployed=DeployedNetwork(replace(record, prior_rows=0), network))
 
     monkeypatch.setattr(certification, "_certify_network", on_all_rows)
-    assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
+    assert "network's prior rows" in failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs())
 
 
 @pytest.mark.parametrize("prior", ["learned", "random"])

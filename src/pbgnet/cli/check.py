@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pbgnet import notices
-from pbgnet.cli import common
+from pbgnet.cli import common, outputs
 
 
 def check(
@@ -26,6 +26,7 @@ def check(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
+    force: common.Force = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
@@ -36,7 +37,7 @@ def check(
     from pbgnet.sample.units import ROW_ORDER
 
     if out is not None:
-        common.check_destination(out, model, data)
+        outputs.check_destination(out, outputs.PAGE, force, model, data)
     fitted, options = (
         load(model).set_params(verbose=True),
         ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote),

@@ -7,14 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from pbgnet.atomic import check_writable
-from pbgnet.errors import InputError
-
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `pbgnet fit`.")]
 DataPath = Annotated[
     Path,
     typer.Argument(
-        metavar="DATA", help="CSV, TSV, Parquet, xlsx, xls, ods, ARFF, .npz, LIBSVM, or a folder of images."
+        metavar="DATA", help="A table (CSV, Parquet, workbook, JSON, Stata…), .npz, LIBSVM, or a folder of images."
     ),
 ]
 Target = Annotated[str | None, typer.Option(help="A table's label column: a name, a position from 1, or last.")]
@@ -29,11 +26,12 @@ Independent = Annotated[
     bool, typer.Option("--independent", help="Your word that the rows are independent. The certificate shows it.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace whatever file --out names.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a table names its columns.")]
 Separator = Annotated[str | None, typer.Option(help="The field separator, or tab or space.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark: . or ,")]
-Quote = Annotated[str | None, typer.Option(help="The mark around quoted fields: \" or '")]
+Quote = Annotated[str | None, typer.Option(help="The mark around quoted fields: \", ' or none.")]
 Encoding = Annotated[str | None, typer.Option(help="The text encoding, such as cp1252.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 FirstIndex = Annotated[int | None, typer.Option(help="The first feature index of a LIBSVM file: 0 or 1.")]
@@ -46,11 +44,3 @@ def note(message: str) -> None:
 
 def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def check_destination(out: Path, *inputs: Path) -> None:
-    """Refuse, before any long work, an output that cannot be written or would replace an input."""
-    if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} is also an input, which would be lost. Choose another name.")
-    if out.is_dir() or out.is_file() or not out.exists():
-        check_writable(out)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pbgnet.cli import common
+from pbgnet.cli import common, outputs
 
 
 def export(
@@ -20,6 +20,7 @@ def export(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
+    force: common.Force = False,
     as_json: common.AsJson = False,
     text_categories: Annotated[
         bool, typer.Option("--text-categories", help="Make the file take categories as text, and not as indices.")
@@ -32,7 +33,7 @@ def export(
     from pbgnet.model.file import from_file
     from pbgnet.storage import read_model_file
 
-    common.check_destination(out, model, data)
+    outputs.check_destination(out, outputs.ONNX, force, model, data)
     file = read_model_file(model)
     for step in file.parsed().steps:
         step.check_exportable()  # before a backbone is fetched

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pbgnet import notices
-from pbgnet.cli import common, flags
+from pbgnet.cli import common, flags, outputs
 from pbgnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -78,19 +78,26 @@ def fit(
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
     exact_labels: Annotated[
-        bool, typer.Option("--exact-labels", help="Take labels as they are written: merge no spellings, and admit NA.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--exact-labels/--merge-labels",
+            help="Take labels as they are written, NA and numbers too; or merge such spellings as 1.1 and 1.10.",
+        ),
+    ] = None,
     features: Annotated[int | None, typer.Option(help="The number of features of a LIBSVM file.")] = None,
     image_shape: Annotated[
         str | None, typer.Option(metavar="C,H,W", help="The shape that image files are brought to.")
     ] = None,
+    force: common.Force = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Train on a file, print the certificate, and save the model."""
+    import pandas as pd
+
     from pbgnet.bounds import check_delta
     from pbgnet.io.files import ReadOptions, read_data
 
-    common.check_destination(out, data, Path(prior))
+    outputs.check_destination(out, outputs.MODEL, force, data, Path(prior))
     settings: dict[str, Any] = {
         "hidden_layer_sizes": "auto" if hidden == "auto" else flags.widths("--hidden", hidden),
         "prior": prior,
@@ -140,7 +147,7 @@ def fit(
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
     common.note(f"Fitting on {len(rows.y):,} rows.")
-    model = estimator().fit(rows.X, rows.y, groups, time)
+    model = estimator().fit(rows.X, pd.Categorical(rows.y) if exact_labels else rows.y, groups, time)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
     _print_certificate(model, as_json, {"model": saved and str(saved)} | _layout(model.model_.schema))

@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from pbgnet.cli import common
+from pbgnet.cli import common, outputs
 from pbgnet.errors import InputError
 
 
 def predict(
     model: common.ModelPath,
     data: common.DataPath,
-    out: Annotated[Path | None, typer.Option(help="The CSV to write; by default, standard output.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet, .xlsx or .jsonl file; by default, standard output.")
+    ] = None,
     target: Annotated[str | None, typer.Option(help="A spare column to leave out, in a file without names.")] = None,
     device: common.Device = "cpu",
     header: common.Header = None,
@@ -28,21 +30,22 @@ def predict(
         typer.Option(metavar="COLUMN", help="A column to copy into the output, such as an id. Repeatable."),
     ] = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add a column with each class's probability.")] = False,
+    force: common.Force = False,
 ) -> None:
-    """Write a CSV with a `prediction` for each row, in the rows' order."""
+    """Write a table with a `prediction` for each row, in the rows' order."""
     import pandas as pd
 
     from pbgnet import progress
     from pbgnet.atomic import atomic_write
     from pbgnet.io.fitted import kept_columns, read_for_model
     from pbgnet.io.options import ReadOptions
-    from pbgnet.io.output import write_csv
+    from pbgnet.io.output import write_csv, write_table
     from pbgnet.model.file import from_file
     from pbgnet.sample.rows import refuse_infinite
     from pbgnet.storage import read_model_file
 
     if out is not None:
-        common.check_destination(out, model, data)
+        outputs.check_destination(out, outputs.predictions(keep or ()), force, model, data)
     fitted = from_file(read_model_file(model))
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     added = ["prediction", *["abstain"] * bool(fitted.target and fitted.target.abstains)]
@@ -70,5 +73,5 @@ def predict(
         write_csv(table, sys.stdout.buffer)
         return
     with atomic_write(out) as stream:
-        write_csv(table, stream)
+        write_table(table, stream, out.name)
     common.note(f"Wrote {len(table):,} predictions to {out}.")

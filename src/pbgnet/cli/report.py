@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
-from pbgnet.cli import common
+from pbgnet.cli import common, outputs
 
 
-def report(model: common.ModelPath, out: Annotated[Path, typer.Option(help="The HTML page to write.")]) -> None:
+def report(
+    model: common.ModelPath,
+    out: Annotated[Path, typer.Option(help="The HTML page to write.")],
+    force: common.Force = False,
+) -> None:
     """Write the certificate as one self-contained page, for a reviewer."""
-    common.check_destination(out, model)
+    outputs.check_destination(out, outputs.PAGE, force, model)
 
     from pbgnet.report import write_report
 

@@ -7,6 +7,8 @@ import typer
 from pbgnet.cli import common
 from pbgnet.errors import InputError
 
+_NOT_REPRODUCED = 3
+
 
 def verify(
     model: common.ModelPath,
@@ -26,7 +28,10 @@ def verify(
         bool, typer.Option("--refit", help="Also train again from the seed, to check which rows the prior saw.")
     ] = False,
 ) -> None:
-    """Recompute a certificate from the model and the rows it was fitted on. Exit with 1 if anything differs."""
+    """Recompute a certificate from the model and the rows it was fitted on. Exit with 1 if anything differs.
+
+    With --refit, exit with 3 if training again gives another model.
+    """
     from pbgnet import progress
     from pbgnet.io.fitted import read_for_model
     from pbgnet.io.options import ReadOptions
@@ -64,7 +69,7 @@ def verify(
 
         again = refitting.refit(model, rows.X, rows.y, verbose=True, **units)
         verdict, more = again.added_to(verdict), {"refit": again.to_dict()}
-        if not again.ok:
+        if verdict.failures:
             common.note(str(again))
     if as_json:
         recorded = certificate.to_dict()
@@ -72,4 +77,4 @@ def verify(
     else:
         print(verdict)
     if not verdict.ok:
-        raise typer.Exit(1)
+        raise typer.Exit(1 if verdict.failures else _NOT_REPRODUCED)

@@ -48,7 +48,7 @@ def allowance(scores: Tensor) -> Tensor:
     """How far rounding may move each score. A graphics card may multiply float32 with float16's digits."""
     least_exact = torch.float16 if scores.is_cuda and scores.dtype == torch.float32 else scores.dtype
     share = max(_ROUNDING, 4 * torch.finfo(least_exact).eps) if scores.is_floating_point() else 0.0
-    sizes = scores.double().abs().nan_to_num(0, posinf=0)
+    sizes = scores.cpu().double().abs().nan_to_num(0, posinf=0)
     return share * (sizes + sizes.median()) + _ROUNDING_NEAR_ZERO
 
 
@@ -62,9 +62,10 @@ class Decisions(NamedTuple):
 def decide(scores: Tensor, caution: float = 1.0) -> Decisions:
     """One score is a logit. A checker has less `caution`, so that its count of errors is never the larger."""
     if scores.shape[1] == 1:
-        classes, gap, slack = scores[:, 0] > 0, scores[:, 0].double().abs(), allowance(scores)[:, 0]
+        classes, gap, slack = scores[:, 0] > 0, scores[:, 0].cpu().double().abs(), allowance(scores)[:, 0]
     else:
         best = scores.topk(2).values
-        classes, gap, slack = scores.argmax(1), best[:, 0].double() - best[:, 1].double(), allowance(best).sum(1)
-    unsure = ~(gap > caution * slack) | scores.isnan().any(1)
+        first, second = best.cpu().double().T
+        classes, gap, slack = scores.argmax(1), first - second, allowance(best).sum(1)
+    unsure = ~(gap > caution * slack) | scores.isnan().any(1).cpu()
     return Decisions(classes.long().cpu().numpy(), unsure.cpu().numpy())

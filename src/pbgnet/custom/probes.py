@@ -104,7 +104,8 @@ def _check_rows_stay_apart(runner: Runner, take: Take, probe: np.ndarray, togeth
 def _agree(a: Tensor, b: Tensor) -> bool:
     if a.shape != b.shape:
         return False
-    return bool((((a.double() - b.double()).abs() <= allowance(a)) | (a == b) | (a.isnan() & b.isnan())).all())
+    x, y = a.cpu().double(), b.cpu().double()
+    return bool((((x - y).abs() <= allowance(a)) | (x == y) | (x.isnan() & y.isnan())).all())
 
 
 def _reading(runner: Runner, take: Take, rows: int) -> Any:

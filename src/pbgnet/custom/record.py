@@ -117,14 +117,16 @@ def _write_entry(model: nn.Module, entries: dict[str, Tensor], prefix: str, meta
     text = json.dumps(to_json(_Entry(conversion.seal, conversion.observer.arguments, conversion.pretrained_on)))
     if len(text) > _ENTRY_BYTES:
         text = json.dumps(to_json(_Entry(conversion.seal, None, conversion.pretrained_on)))
-    entries[prefix + state.CONVERSION] = torch.tensor(list(text.ljust(_ENTRY_BYTES).encode()), dtype=torch.float32)
+    entries[prefix + state.CONVERSION] = torch.tensor(
+        list(text.ljust(_ENTRY_BYTES).encode()), dtype=torch.float32, device="cpu"
+    )
 
 
 def _read_entry(model: nn.Module, entries: dict[str, Tensor], prefix: str, *rest: Any) -> None:
     """Without a readable entry, a checkpoint certifies only if it has this conversion's own prior."""
     if (stored := entries.pop(prefix + state.CONVERSION, None)) is not None:
         with suppress(ValueError):
-            entry = parse(_Entry, json.loads(bytes(stored.double().round().long().tolist())))
+            entry = parse(_Entry, json.loads(bytes(stored.cpu().double().round().long().tolist())))
             conversion = conversion_of(model)
             conversion.seal, conversion.observer.arguments = entry.seal, entry.arguments
             conversion.pretrained_on = entry.pretrained_on or conversion.pretrained_on

@@ -14,6 +14,7 @@ from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.custom.record import ordinary
 from pbgnet.errors import InputError
 from pbgnet.kernels import noise
+from pbgnet.kernels.runtime import without_autocast
 from pbgnet.sample.keys import words
 from pbgnet.storage.module_file import Call
 
@@ -80,7 +81,7 @@ class Runner:
             return value.to(device=self.device, dtype=self.dtype if cast else None, copy=True)
 
         args, kwargs = bind(self.call.arguments, map_tensors(moved, inputs))
-        with torch.no_grad():
+        with torch.no_grad(), without_autocast():
             return as_scores((self.network if module is None else module)(*args, **kwargs), rows)
 
     def scores(self, take: Take, positions: np.ndarray, module: nn.Module | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +19,7 @@ from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
 from pbgnet.families import FAMILIES, Architecture
 from pbgnet.features.chain import Features
-from pbgnet.kernels.runtime import fork_safe
+from pbgnet.kernels.runtime import plain_torch
 from pbgnet.learning.budget import Run
 from pbgnet.learning.contenders import Contender, prior_row_count
 from pbgnet.learning.fitting import fit_model
@@ -123,7 +123,8 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
         candidates, seed = self._candidates(), _seed(self.random_state)
         X = check_rows(X)
-        classes, labels = find_classes(check_labels(y, X, groups=groups, time=time))
+        declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+        classes, labels = find_classes(check_labels(y, X, groups=groups, time=time), declared=declared)
         with self._working():
             self.model_ = fit_model(X, labels, classes, candidates, seed, self._search, groups, time, surroundings)
         return self
@@ -176,7 +177,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with fork_safe(), torch.inference_mode(False), progress.showing(self.verbose):
+        with plain_torch(), progress.showing(self.verbose):
             yield
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -13,6 +13,7 @@ from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.features.transformers import SCALERS
+from pbgnet.kernels.runtime import plain_torch
 from pbgnet.learning.settings import check_device
 from pbgnet.model.file import from_file, restore_steps, to_file
 from pbgnet.storage import ModelFile, read_model_file, write_model_file
@@ -34,7 +35,8 @@ def load(path: str | os.PathLike[str], *, backbone: nn.Module | None = None, dev
         backbone: The user's own backbone module, if the model was fitted with one.
         device: Where the model runs, wherever it was fitted.
     """
-    return from_model_file(read_model_file(path), backbone, device)
+    with plain_torch():
+        return from_model_file(read_model_file(path), backbone, device)
 
 
 def to_model_file(model: NetClassifier) -> ModelFile:

@@ -17,7 +17,7 @@ from pbgnet.learning.surroundings import Surroundings
 from pbgnet.model.file import to_file
 from pbgnet.model.model import Model
 from pbgnet.sample.labels import label_indices
-from pbgnet.verify.assumptions import NOT_RETRAINED, TRAINED_HERE
+from pbgnet.verify.assumptions import NOT_RETRAINED, START_NOT_RETRAINED, TRAINED_HERE
 from pbgnet.verify.verdict import Check, Verdict, compare
 
 # Another machine's rounding leads training to other weights, whose error differs by less than this fraction.
@@ -47,7 +47,7 @@ class Refit:
 
     @property
     def ok(self) -> bool:
-        return all(check.ok for check in self.checks)
+        return self.same and all(check.ok for check in self.checks)
 
     def __str__(self) -> str:
         if self.same:
@@ -65,18 +65,25 @@ class Refit:
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "checks"} | {
             "ok": self.ok,
+            "confirmed_bound": self.refitted_bound,
         }
 
     def added_to(self, verdict: Verdict) -> Verdict:
         """The verdict with these checks, and without the assumptions that they bear out."""
-        trust = (
-            () if self.same else ("Another machine or release can explain that, so the prior is still taken on trust.",)
+        unreproduced = (
+            "the file recomputes, but training again gives another model, so nothing shows that the file's model "
+            f"never saw its bound rows. The bound that is confirmed is {percent(self.refitted_bound)}, for the model "
+            "that was trained again. Another machine, release or number of threads can explain this too."
         )
         return replace(
             verdict,
             checks=(*verdict.checks, *self.checks),
             unchecked=tuple(each for each in verdict.unchecked if not (self.same and each in TRAINED_HERE)),
-            caveats=(str(self), *trust, *(each for each in verdict.caveats if each != NOT_RETRAINED)),
+            caveats=(
+                str(self),
+                *(each for each in verdict.caveats if each not in (NOT_RETRAINED, START_NOT_RETRAINED)),
+            ),
+            unreproduced=None if self.same else unreproduced,
         )
 
 
@@ -112,7 +119,10 @@ def refit(
         try:
             # The guards have had their say, and those of an earlier release let more through.
             again = clone(saved).set_params(random_state=model.fit.seed, independent=model.copies is None)
-            surroundings, labels = Surroundings(None, model.fit.searched), classes[label_indices(y, classes)]
+            surroundings, labels = (
+                Surroundings(None, model.fit.searched),
+                pd.Categorical(classes[label_indices(y, classes)]),
+            )
             again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))
         except TargetError:
             note, bound = "Honest training does not meet the file's target.", model.certificate.claim().bound

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.model.model import Model
-from pbgnet.sample.cells import as_text, distinct, tidy, to_key
+from pbgnet.sample.cells import as_text, distinct, keys
 from pbgnet.sample.columns import Column, match_columns
 
 CELLS = "cells"
@@ -32,7 +32,10 @@ def seen_spellings(model: Model, X: Any) -> list[Spellings]:
         index = {key: k for k, key in enumerate(column.categories)}
         usual = [case(key) for key in index for case in (str, str.capitalize, str.title, str.upper)]
         texts = [*usual, *distinct(as_text(cells))[1]]
-        found.append({text: index[key] for text in texts if (key := to_key(tidy(text))) in index})
+        codes, spelled = keys(pd.Series(texts), index)
+        found.append(
+            {text: index[spelled[code]] for text, code in zip(texts, codes, strict=True) if spelled[code] in index}
+        )
     return found
 
 

@@ -14,7 +14,16 @@ from pbgnet import notices, progress
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.features.step import Step
 from pbgnet.features.waves import wave_basis
-from pbgnet.nn.backbones import GradientHistograms, SmallCNN, refuse_batch_statistics, weights_digest
+from pbgnet.nn.backbones import (
+    OTHER_WEIGHTS,
+    GradientHistograms,
+    SmallCNN,
+    exact_float32,
+    pretrained_digest,
+    refuse_batch_statistics,
+    require_same_weights,
+    weights_digest,
+)
 from pbgnet.nn.building import arrays_of, restore
 from pbgnet.nn.pretrained import Pretrained, SquarePretrained
 from pbgnet.nn.probes import check_probe, take_probe
@@ -57,8 +66,7 @@ class Backbone(Step):
     @staticmethod
     def _run(module: nn.Module, x: torch.Tensor) -> np.ndarray:
         try:
-            # A GPU's TF32 convolutions would give other features than a checker's CPU does.
-            with torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False) if x.is_cuda else nullcontext():
+            with exact_float32() if x.is_cuda else nullcontext():
                 output = module(x)
         except (RuntimeError, ValueError) as error:
             raise InputError(f"The backbone cannot read rows of shape {tuple(x.shape[1:])}: {error}") from error
@@ -122,7 +130,8 @@ class PretrainedBackbone(OutsideBackbone):
             self.name,
             self.revision,
             self.gain,
-            weights_digest(self.module, pooler=False),
+            pretrained_digest(self.module),
+            any_order=True,
             shift=self.shift,
             preprocessing="square" if isinstance(self.module, SquarePretrained) else "own",
             probe=self.probe,
@@ -202,14 +211,13 @@ def restore_backbone(record: AnyStep, arrays: dict[str, np.ndarray], row_shape: 
             backbone: OutsideBackbone = PretrainedBackbone(
                 kind(record.name, record.revision), record.name, record.gain, record.shift
             )
+            require_same_weights(backbone.module, record.digest, record.revision, any_order=record.any_order)
         case ModuleRecord():
             backbone = OwnBackbone(own)
+            if weights_digest(backbone.module) != record.digest:
+                raise VoidCertificateError(OTHER_WEIGHTS)
         case _:
             raise AssertionError(record.kind)
-    if getattr(backbone.record(), "digest", None) != record.digest:
-        raise VoidCertificateError(
-            "This backbone's weights differ from those that the model was certified with. Use the same weights."
-        )
     if record.probe is not None:
         check_probe(backbone.transform, row_shape, record.probe)
     backbone.probe = record.probe

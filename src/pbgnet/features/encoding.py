@@ -82,13 +82,13 @@ class Encoder(Step):
 
     def features(self, cells: Any) -> np.ndarray:
         """Before the basis and the scale, and without the tail."""
-        cells = dense(cells if self.source is None or not sparse.issparse(cells) else cells[:, : self.source.max() + 1])
         if self.source is None:
-            values = np.array(cells, np.float64, order="C")
+            values = np.array(dense(cells), np.float64, order="C")
             values[np.isnan(values)] = 0
             return values
         of = self.arrays()
-        values = np.take(cells, self.source, axis=1).astype(np.float64, order="C", copy=False)
+        values = cells[:, self.source].toarray() if sparse.issparse(cells) else np.take(cells, self.source, axis=1)
+        values = values.astype(np.float64, order="C", copy=False)
         indicators = ~np.isnan(of["match"])
         if indicators.any():
             np.copyto(values, values == of["match"], where=indicators)

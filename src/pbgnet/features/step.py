@@ -41,6 +41,10 @@ class Step(ABC):
     @abstractmethod
     def transform(self, rows: Any, device: str = "cpu") -> Any: ...
 
+    def read_new(self, rows: Any, device: str) -> Any:
+        """`transform`, for rows that may be written in another way than the training rows were."""
+        return self.transform(rows, device)
+
     @property
     def repeats_exactly(self) -> bool:
         """Whether a row's output is the same to the last bit in any batch."""

@@ -7,9 +7,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from pbgnet.features.encoding import LARGEST, MOST_DENSE_COLUMNS, PLAIN, Encoder
+from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.sample.rows import dense, flat
 from pbgnet.sample.sample import PriorSample
 
@@ -42,6 +44,10 @@ _ROWS_A_CODE = 8
 _LEAST_SPREAD = 0.025
 # The length of all the columns' features, beside each text's of one.
 _COLUMNS_BESIDE_TEXT = 0.5
+# Values are rounded to a power of ten that gives the middle half of them at least so many steps.
+_STEPS_IN_A_SPREAD = 20
+# Sparse rows that use a smaller share of their columns are read in those alone.
+_USED_SHARE = 0.01
 # Ranges, quantiles and axes hardly change with more rows than this.
 _MOST_FITTED_ROWS = 5000
 # Wide rows are fewer still, so that their cells take at most 160 MB,
@@ -78,7 +84,8 @@ class Style(NamedTuple):
         row, most = prior.take(slice(1)), _MOST_FITTED_ROWS
         if not sparse.issparse(row):
             most = max(_FEWEST_FITTED_ROWS, min(most, _MOST_FITTED_CELLS // flat(row).shape[1]))
-        return fit_encoder(flat(prior.take(slice(most))), prior.categories, self)
+        people = None if prior.people is None else prior.people[:most]
+        return fit_encoder(flat(prior.take(slice(most))), prior.categories, self, people)
 
 
 class _Feature(NamedTuple):
@@ -102,18 +109,23 @@ def affine_encoder(shift: np.ndarray, gain: np.ndarray) -> Encoder:
     return _encoder([_Feature(j, np.nan, shift[j], gain[j], -LARGEST, LARGEST) for j in range(len(gain))])
 
 
-def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style: Style) -> Encoder:
+def fit_encoder(
+    prior_cells: Any, categories: Sequence[int | None] | None, style: Style, people: np.ndarray | None = None
+) -> Encoder:
     """`categories` has each column's number of categories, or None for a numeric column."""
     if style.scaling == "none" or prior_cells.shape[0] == 0:
         return PLAIN
     if categories is not None and len(categories) < prior_cells.shape[1] and style.scaling != "overall":
-        return _with_text(prior_cells, categories, style)
+        return _with_text(prior_cells, categories, style, people)
     if style.scaling == "overall" or (sparse.issparse(prior_cells) and prior_cells.shape[1] > MOST_DENSE_COLUMNS):
         values = prior_cells.data if sparse.issparse(prior_cells) else prior_cells
-        return replace(PLAIN, scale=_scale_to_norm(PLAIN.features(values), prior_cells.shape[0]))
+        encoder = _used_columns(prior_cells) if sparse.issparse(prior_cells) and categories is None else PLAIN
+        return replace(encoder, scale=_scale_to_norm(PLAIN.features(values), prior_cells.shape[0]))
 
     cells = np.asarray(dense(prior_cells), np.float64)
     cells = cells.clip(-1e150, 1e150)
+    if categories is not None or cells.shape[1] <= _MOST_ROTATED_WHOLE:
+        cells = np.column_stack([_coarse(column, people) for column in cells.T])
     if style.scaling == "centered":
         encoder = affine_encoder(np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
     else:
@@ -137,6 +149,30 @@ def fit_encoder(prior_cells: Any, categories: Sequence[int | None] | None, style
     return replace(encoder, basis=basis, scale=_scale_to_norm(values, len(values)) * (style.row_norm / _ROW_NORM))
 
 
+def _used_columns(cells: Any) -> Encoder:
+    """One stray index must not give every other a weight."""
+    used = np.unique(cells.indices)
+    if (
+        not 0 < len(used) <= min(MOST_DENSE_COLUMNS, cells.shape[1] * _USED_SHARE)
+        or cells.shape[0] >= _MOST_FITTED_ROWS
+    ):
+        return PLAIN
+    return _encoder([_Feature(j, low=-LARGEST, high=LARGEST) for j in used])
+
+
+def _coarse(values: np.ndarray, people: np.ndarray | None) -> np.ndarray:
+    """Round the values that few people share. An encoder keeps quantiles, which must not be anyone's exact salary."""
+    distinct, index = np.unique(values, return_inverse=True)
+    held = index if people is None else np.unique(np.column_stack([index, pd.factorize(people)[0]]), axis=0)[:, 0]
+    rare = (np.bincount(held) < FEWEST_TO_KEEP)[index]
+    distinct = distinct[~np.isnan(distinct)]
+    if len(distinct) == 0:
+        return values
+    spread = distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4] or abs(distinct[0])
+    digits = math.floor(math.log10(max(spread, 1e-100) / _STEPS_IN_A_SPREAD))
+    return np.where(rare, np.round(values, -digits), values) if abs(digits) < 100 else values
+
+
 def _is_indicator(encoder: Encoder) -> np.ndarray:
     """Categories, missing marks and the ramps of tails run from 0 to 1 or less, and keep that size."""
     assert encoder.low is not None
@@ -148,9 +184,9 @@ def _stretched(encoder: Encoder, factors: Any) -> Encoder:
     return replace(encoder, **{part: getattr(encoder, part) * factors for part in parts})
 
 
-def _with_text(cells: Any, categories: Sequence[int | None], style: Style) -> Encoder:
+def _with_text(cells: Any, categories: Sequence[int | None], style: Style, people: np.ndarray | None) -> Encoder:
     head = dense(cells[:, : len(categories)])
-    encoder = fit_encoder(head, categories, style._replace(rotate=False))
+    encoder = fit_encoder(head, categories, style._replace(rotate=False), people)
     if style.scaling == "order":
         return encoder
     encoder = _stretched(encoder, _scale_to_norm(encoder.features(head), len(head)) / _ROW_NORM * _COLUMNS_BESIDE_TEXT)

@@ -13,7 +13,7 @@ from pbgnet.features.step import Step
 from pbgnet.features.texts import Ngrams, Sentences, TextFeatures
 from pbgnet.sample.cells import read_texts, show
 from pbgnet.sample.columns import Column, number_columns
-from pbgnet.sample.inference import infer_columns
+from pbgnet.sample.inference import declared_kinds, infer_columns
 from pbgnet.sample.ngrams import count_ngrams, tells_labels
 from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import PriorSample
@@ -35,10 +35,13 @@ class ReadCells(Step):
 
     part = "text"
 
-    def transform(self, rows: Any, device: str = "cpu") -> Any:
+    def transform(self, rows: Any, device: str = "cpu", *, new: bool = False) -> Any:
         if not isinstance(rows, pd.DataFrame):
             return rows
-        return table_cells(rows, self.columns, partial(self.text.embed, device=device) if self.text else None)
+        return table_cells(rows, self.columns, partial(self.text.embed, device=device) if self.text else None, new=new)
+
+    def read_new(self, rows: Any, device: str) -> Any:
+        return self.transform(rows, device, new=True)
 
     @property
     def repeats_exactly(self) -> bool:
@@ -87,9 +90,12 @@ class InferColumns:
 
     def fit(self, prior: PriorSample) -> ReadCells:
         frame = prior.take()
-        columns = infer_columns(frame, dict(self.declared))
-        if self.choosy and any(column.used and not column.optional for column in columns):
-            columns = [_unless_useless(each, frame.iloc[:, j], prior.labels) for j, each in enumerate(columns)]
+        columns = infer_columns(frame, dict(self.declared), prior.people)
+        declared = declared_kinds(dict(self.declared), [column.name for column in columns])
+        doubtful = [j for j, column in enumerate(columns) if column.kind == "text" and j not in declared]
+        if self.choosy and sum(column.used for column in columns) > len(doubtful):
+            for j in doubtful:
+                columns[j] = _unless_useless(columns[j], frame.iloc[:, j], prior.labels)
         if not any(column.used for column in columns):
             if len(frame) >= _ROWS_TO_JUDGE_COLUMNS or self.declared:
                 raise InputError("No column is left to learn from. Declare the columns' types (--type NAME=KIND).")
@@ -101,12 +107,12 @@ class InferColumns:
                     "Declare one (--type NAME=text), or use backbone='trees'."
                 )
             return ReadCells(tuple(columns))
-        text = Ngrams.fit(texts_of(frame, columns)) if self.encoder is None else Sentences(self.encoder)
+        text = Ngrams.fit(texts_of(frame, columns), prior.people) if self.encoder is None else Sentences(self.encoder)
         return ReadCells(tuple(columns), text)
 
 
 def _unless_useless(column: Column, cells: pd.Series, labels: np.ndarray) -> Column:
-    if not column.optional or tells_labels(read_texts(cells[:_MOST_JUDGED_TEXTS]), labels[:_MOST_JUDGED_TEXTS]):
+    if tells_labels(read_texts(cells[:_MOST_JUDGED_TEXTS]), labels[:_MOST_JUDGED_TEXTS]):
         return column
     note = "its text shows no link to the labels in the prior rows"
     notices.warn(f"Left out column {show(column.name)}: {note}. To use a column, declare its kind (--type NAME=KIND).")

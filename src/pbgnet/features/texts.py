@@ -36,9 +36,9 @@ class Ngrams(TextFeatures):
     weights: np.ndarray
 
     @classmethod
-    def fit(cls, columns: list[list[str]]) -> "Ngrams":
+    def fit(cls, columns: list[list[str]], groups: np.ndarray | None) -> "Ngrams":
         buckets = max(_FEWEST_BUCKETS, min(_BUCKETS, _MOST_BUCKETS_IN_ALL // len(columns)))
-        return cls(np.stack([rarity(texts[:_MOST_COUNTED_TEXTS], buckets) for texts in columns]))
+        return cls(np.stack([rarity(texts[:_MOST_COUNTED_TEXTS], buckets, groups) for texts in columns]))
 
     def embed(self, column: int, texts: list[str], device: str) -> Any:
         return ngram_features(texts, self.weights[column])

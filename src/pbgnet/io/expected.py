@@ -55,10 +55,9 @@ class Expected:
         return None if self.schema.names is None else not self.unnamed
 
     @cached_property
-    def header_cells(self) -> list[str]:
-        """What a header must hold. pandas numbers the columns of an array from 0."""
-        given = [name for name in self.names if not UNNAMED.fullmatch(name)]
-        return given or [str(j) for j in range(len(self.names))]
+    def given_names(self) -> list[str]:
+        """Those that the training data's header held. A blank cell's column is named by its position."""
+        return [name for name in self.names if not UNNAMED.fullmatch(name)]
 
     @property
     def of_format_1(self) -> bool:

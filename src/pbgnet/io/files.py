@@ -1,6 +1,7 @@
 """Reading a user's data. Only the file's dialect is resolved here: types wait for the prior rows."""
 
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.errors import InputError
-from pbgnet.io import arrays, images, limits, tables
+from pbgnet.io import arrays, images, limits, tables, typed
 from pbgnet.io.expected import Expected
 from pbgnet.io.options import ReadOptions
 from pbgnet.io.text import read_utf8
+from pbgnet.sample.cells import as_text, show
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.labels import clean_labels, label_spellings
 
@@ -54,8 +56,9 @@ def read_data(
     data = _read(Path(path), None if target is None else str(target), options, expected, prior_rows)
     if data.y is None or expected is not None:
         return data
-    labels = clean_labels(data.y, exact=options.exact_labels)
-    return replace(data, y=labels, dialect=replace(data.dialect, label_spellings=label_spellings(data.y, labels)))
+    labels = clean_labels(data.y, exact=options.exact_labels is True)
+    spellings = label_spellings(data.y, labels, may_merge=options.exact_labels is False)
+    return replace(data, y=labels, dialect=replace(data.dialect, label_spellings=spellings))
 
 
 def _read(
@@ -78,13 +81,25 @@ def _read(
             first = fitted.first_index if options.first_index is None else options.first_index
             X, y, first = arrays.read_libsvm(path, text.content, width, first, prior_rows)
             return Data(X, y, Dialect(first_index=first))
-        cells, typed, j, dialect = tables.read_table(path, form, text, target, options, expected)
+        cells, as_typed, j, dialect = tables.read_table(path, form, text, target, options, expected)
     if j is None:
-        return Data(cells, None, dialect, typed=typed)
+        return Data(cells, None, dialect, typed=as_typed)
     name = cells.columns[j]
     # Format 1 holds its classes with a decimal point.
-    labels = (cells if expected and expected.of_format_1 else typed)[name]
-    return Data(cells.drop(columns=name), labels, replace(dialect, target=name, target_position=j + 1), typed=typed)
+    labels = (cells if expected and expected.of_format_1 else as_typed)[name]
+    if text and text.open_ended and j == cells.shape[1] - 1 and expected is None:
+        _refuse_cut_label(path, labels)
+    return Data(cells.drop(columns=name), labels, replace(dialect, target=name, target_position=j + 1), typed=as_typed)
+
+
+def _refuse_cut_label(path: Path, labels: pd.Series) -> None:
+    *others, last = as_text(labels).unique().to_pylist()
+    is_alone = last and last == str(labels.iloc[-1]) and (labels == labels.iloc[-1]).sum() == 1
+    if is_alone and (whole := [label for label in others if label.startswith(last)]):
+        raise InputError(
+            f"{path} ends in the label {show(last)}, which no other row has, so it seems cut off within "
+            f"{show(whole[0])}. Copy or export it again. If the file is whole, end its last line."
+        )
 
 
 def _read_images(path: Path, shape: tuple[int, ...] | None, prior_rows: PriorRows) -> Data:
@@ -98,9 +113,11 @@ def _format(path: Path) -> str:
     if not path.is_file():
         return "text"  # a pipe can be read only once
     with open(path, "rb") as stream:
-        magic = stream.read(4)
-    if magic == b"PAR1":
-        return "Parquet"
+        start = stream.read(32)
+    for form, (pattern, _) in typed.READERS.items():
+        if re.match(pattern, start):
+            return form
+    magic = start[:4]
     if magic == b"PK\x03\x04":
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is a workbook or zip archive that is cut short. Copy or export it again.")

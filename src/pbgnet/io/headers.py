@@ -28,7 +28,8 @@ def find_start(rows: list[Row], target: str | None, known: Sequence[str]) -> int
     start = next((i for i, row in enumerate(top) if count_filled(row) > width / 2 and not is_comment(row)), 0)
     for i, row in enumerate(top):
         named = names_columns(row, known) or (target and names_columns(row, [target]))
-        if named and not is_comment(row) and (i == start or compare_row(rows, i).word_above_values):
+        is_first = i == start or (i == start - 1 and count_filled(row) > 1)  # a survey's first row has many blanks
+        if named and not is_comment(row) and (is_first or compare_row(rows, i).word_above_values):
             return i
     # Names of groups may stand above the names of columns.
     if start + 1 < len(rows) and count_filled(rows[start + 1]) > count_filled(rows[start]):
@@ -59,35 +60,42 @@ def is_header(path: Path, rows: list[Row], at: int, target: str | None) -> bool:
     return not (alike or has_values)
 
 
-def _holds_numbered_header(expected: Expected, row: Row) -> bool:
-    """Whether it has the model's names where those are numbers, or else counts from 0 as pandas does."""
-    wanted = [tidy(name) for name in expected.header_cells]
-    if expected.header_cells[0] in expected.names:
-        return set(wanted) <= set(row)
-    return wanted in (row[: len(wanted)], row[1 : 1 + len(wanted)])
-
-
 def is_header_for(expected: Expected, path: Path, rows: list[Row], at: int, target: str | None) -> bool:
-    """What the row shows beyond doubt, or else what the model's training file had."""
-    row, evidence, had = rows[at], compare_row(rows, at), expected.header
-    if names_columns(row, expected.names) or _names_target(rows, at, target):
+    """A row of the model's names is a header, and one of its kinds of cells is data. Any other is as in training."""
+    row, had = rows[at], expected.header
+    if names_columns(row, expected.given_names) or _names_target(rows, at, target):
         return True
-    if expected.names and _holds_numbered_header(expected, row):
-        below = rows[at + 1] if at + 1 < len(rows) else row
-        count, fractions = len(expected.header_cells), any(re.search(r"\.\d", cell) for cell in below)
-        unlike_data = count > _NAMES_BY_CHANCE or (had is None and count > 2 and fractions)
-        if had or unlike_data or (len(row) > max(2, count) and not row[0] and below[0] and had is None):
+    # pandas names the columns of an array 0, 1, 2…, and leaves its index without a name.
+    cells = row[1:] if len(row) > max(1, len(expected.names)) and not row[0] else row
+    numbers = [tidy(name) for name in expected.given_names] or [str(j) for j in range(len(expected.names))]
+    if (
+        had is not False
+        and numbers
+        and (set(numbers) <= set(row) if expected.given_names else cells[: len(numbers)] == numbers)
+    ):
+        if (
+            had
+            or cells is not row
+            or len(numbers) > _NAMES_BY_CHANCE
+            or any("." in "".join(each) for each in rows[at + 1 :])
+        ):
             return True
-        if had is None:
-            raise header_in_doubt(path, row)
-    cells = row[1:] if len(row) > max(1, len(expected.names)) and not row[0] else row  # pandas' index has no name
-    filled = [cell for cell in cells if cell not in BLANK]
+        raise header_in_doubt(path, row)
+    evidence, filled = compare_row(rows, at), [cell for cell in cells if cell not in BLANK]
+    words, whole = evidence.word_above_values, len(filled) == len(cells)
     if not filled or evidence.repeated_word or any(is_value(c) or to_key(c) in expected.categories for c in filled):
-        if evidence.word_above_values and had is not False and len(filled) == len(cells):
+        if words and whole and had is not False:
             raise header_in_doubt(path, row)
         return False
-    if not all(re.match(r"[^\W\d]", cell) for cell in cells) or len(filled) < len(cells):
-        return bool(had) and len(filled) == len(cells)
-    if had is False and evidence.word_above_values == 1:
+    if not whole or not all(re.match(r"[^\W\d]", cell) for cell in cells):
+        return bool(had) and whole
+    if had is False and words == 1:
         raise header_in_doubt(path, row)
-    return bool(had or evidence.word_above_values or (had is None and evidence.new_word == len(cells)))
+    return bool(had or words or (had is None and evidence.new_word == len(cells)))
+
+
+def is_subheader(rows: list[Row], at: int, is_new_label: bool) -> bool:
+    """Whether a row under the header goes on with it, as a survey's questions and answers do."""
+    evidence = compare_row(rows, at)
+    unlike_data = evidence.word_above_values or evidence.new_word > 1 or rows[at][0].startswith('{"importid"')
+    return bool(is_new_label and unlike_data and not evidence.value_above_values)

@@ -19,11 +19,13 @@ from pbgnet.io import headers
 from pbgnet.io.clues import BODY_ROWS, Row, is_title, is_units, is_value
 from pbgnet.io.expected import Expected
 from pbgnet.io.grid import Grid
+from pbgnet.io.naming import position
 from pbgnet.sample.cells import BLANK, MISSING, show, tidy
-from pbgnet.sample.dialect import Dialect
+from pbgnet.sample.dialect import Dialect, mark_of
 from pbgnet.sample.names import locate
 
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|totale|totaal):?")
+_MOST_SUBHEADERS = 3
 _BRACKETED = re.compile(r"\(\D+\)|\[\D+\]")
 
 
@@ -44,7 +46,7 @@ def find_table(path: Path, grid: Grid, header: bool | None, target: str | None, 
     top = np.flatnonzero(filled)[: headers.TITLE_ROWS + BODY_ROWS]
     head = (column.take(top).to_pylist() for column, u in zip(columns, used, strict=True) if u)
     rows = [[tidy(cell) for cell in row] for row in zip(*head, strict=True)]
-    start = headers.find_start(rows, target, expected.names if expected else ())
+    start = headers.find_start(rows, target, expected.given_names if expected else ())
     if header is None and expected:
         header = headers.is_header_for(expected, path, rows, start, target)
     elif header is None:
@@ -57,13 +59,15 @@ def find_table(path: Path, grid: Grid, header: bool | None, target: str | None, 
         columns = [column for column, u in zip(columns, used, strict=True) if u]
         names = [column[top[start]].as_py() for column in columns]
         keep[: top[start] + 1] = False
-        keep &= ~_repeats(columns, names)
-        if units := _units(path, rows, start + 1, names, predicting):
-            keep[: top[start + 1] + 1], dialect = False, replace(dialect, units=units)
+        keep &= ~_repeats(columns, names, filled)
+        further = _subheaders(rows, start + 1, names, columns, top, target, expected)
+        dialect = replace(dialect, subheaders=tuple(mark for marks in further for mark in marks))
+        units = _units(path, rows, start + 1 + len(further), names, predicting)
+        keep[: top[start + len(further) + bool(units)] + 1], dialect = False, replace(dialect, units=units)
     else:
         titles = [i for i in range(start + bool(predicting)) if _is_title(rows, i, predicting)]
         keep[: grid.short_lines if predicting else 0] = False
-        keep[top[titles]], dialect = False, replace(dialect, titles=tuple(_joined(rows[i]) for i in titles))
+        keep[top[titles]], dialect = False, replace(dialect, titles=tuple(mark_of(_joined(rows[i])) for i in titles))
         if titles:
             keep[: top[titles[-1]]] &= filled[: top[titles[-1]]]
         columns = _without_margins(columns, used, len(expected.names) if expected else 0)
@@ -95,12 +99,43 @@ def _filled(columns: list[pa.ChunkedArray]) -> tuple[np.ndarray, np.ndarray]:
     return rows, used
 
 
-def _repeats(columns: list[pa.ChunkedArray], names: list[str]) -> np.ndarray:
-    """Files that were joined repeat their header. Where names are numbers, a row of data may too."""
+def _repeats(columns: list[pa.ChunkedArray], names: list[str], filled: np.ndarray) -> np.ndarray:
+    """Files that were joined repeat their header, and any title above it. Where names are numbers, data may too."""
     same = np.full(len(columns[0]), len(columns) > 1 and not all(is_value(tidy(name)) for name in names))
     for column, name in zip(columns, names, strict=True):
         same &= _mask(pc.equal(column, name)) if same.sum() > 1 else same
+    for at in np.flatnonzero(same)[1:]:
+        above = np.flatnonzero(filled[:at])[-1]
+        same[above] |= is_title([tidy(column[above].as_py()) for column in columns])
     return same
+
+
+def _subheaders(
+    rows: list[Row],
+    start: int,
+    names: list[str],
+    columns: list[pa.ChunkedArray],
+    top: np.ndarray,
+    target: str | None,
+    expected: Expected | None,
+) -> list[list[str]]:
+    """The marks of the cells of each further row of the header. A later file has those that training had."""
+    found: list[list[str]] = []
+    labels = None if target is None else locate([target], names)[0]
+    labels = position(target, len(names)) if target is not None and labels is None else labels
+    for at in range(start, min(start + _MOST_SUBHEADERS, len(rows) - 1)):
+        marks = [mark_of(f"{tidy(name)}/{cell}") for name, cell in zip(names, rows[at], strict=True) if cell]
+        if expected is not None and (expected.dialect.header is not None or not expected.labelled):
+            is_header = sum(mark in expected.dialect.subheaders for mark in marks) > len(marks) / 2
+        elif labels is not None and 0 <= labels < len(names) and not is_units(rows, at):
+            label = columns[labels][top[at]]
+            is_header = headers.is_subheader(rows, at, pc.sum(pc.equal(columns[labels], label)).as_py() == 1)
+        else:
+            is_header = False
+        if not is_header:
+            break
+        found.append(marks)
+    return found
 
 
 def _units(
@@ -117,7 +152,7 @@ def _units(
     if shared and shared.items() <= fitted.items():
         return tuple(units.items())
     if rows[at:] and not units and set(rows[at]) - MISSING:
-        _warn_of_units(path)
+        _warn_of_units()
     if not is_units(rows, at) or any(re.match(r"\W*\d", cell) for cell in units.values()):
         return ()
     for name, unit in shared.items():
@@ -126,15 +161,14 @@ def _units(
                 f"In {path}, the row under the header gives column {show(name)} as {show(unit)}, but in training it "
                 f"was {show(fitted[name])}. Convert the column and remove that row or, if it is data, empty that cell."
             )
-    several = predicting.of_format_1 and len(set(units.values())) > 1
-    if several or all(map(_BRACKETED.fullmatch, units.values())):
+    if all(map(_BRACKETED.fullmatch, units.values())):
         return tuple(units.items())
-    _warn_of_units(path)
+    _warn_of_units()
     return ()
 
 
-def _warn_of_units(path: Path) -> None:
-    notices.warn(f"The row under the header of {path} gets a prediction. If it holds units, remove it.")
+def _warn_of_units() -> None:
+    notices.warn("The row under the header gets a prediction. If it holds units, remove it.")
 
 
 def _lacks_its_label(rows: list[Row], at: int, predicting: Expected) -> bool:
@@ -142,9 +176,7 @@ def _lacks_its_label(rows: list[Row], at: int, predicting: Expected) -> bool:
     j = (predicting.dialect.target_position or 0) - 1
     if not predicting.of_format_1 or len(rows[0]) != len(predicting.names) + 1 or not 0 <= j < len(rows[0]):
         return False
-    return (
-        at + 2 < len(rows) and (not rows[at][j] or not any(rows[at][1:])) and all(row[j] for row in rows[at + 2 : -1])
-    )
+    return at + 2 < len(rows) and not rows[at][j] and all(row[j] for row in rows[at + 2 : -1])
 
 
 def _joined(row: Row) -> str:
@@ -155,7 +187,7 @@ def _is_title(rows: list[Row], at: int, predicting: Expected | None) -> bool:
     row = rows[at]
     if predicting is None or _lacks_its_label(rows, at, predicting):
         return is_title(row)
-    return _joined(row) in predicting.dialect.titles or (row[0].startswith("# ") and not any(row[1:]))
+    return mark_of(_joined(row)) in predicting.dialect.titles or (row[0].startswith("# ") and not any(row[1:]))
 
 
 def _without_margins(columns: list[pa.ChunkedArray], used: np.ndarray, fewest: int) -> list[pa.ChunkedArray]:
@@ -182,8 +214,6 @@ def _is_total(columns: list[pa.ChunkedArray], at: int, expected: Expected | None
 def _announce(path: Path, columns: list[pa.ChunkedArray], skipped: np.ndarray, empty: np.ndarray) -> None:
     if len(skipped):
         example = f" in {path}, such as {show(_joined([column[skipped[0]].as_py() for column in columns]))}"
-        notices.warn(f"Skipped {len(skipped):,} row(s) of titles, units or totals{example}.", example=example)
+        notices.warn(f"Skipped {len(skipped):,} row(s) of titles, headers, units or totals{example}.", example=example)
     if len(empty):
-        notices.warn(
-            f"{len(empty):,} row(s) of {path} are empty, such as row {empty[0] + 1:,}. Each gets a prediction."
-        )
+        notices.warn(f"{len(empty):,} row(s) are empty, such as row {empty[0] + 1:,}. Each gets a prediction.")

@@ -20,7 +20,7 @@ class ReadOptions:
     sheet: str | int | None = None
     first_index: int | None = None
     quote: str | None = None
-    exact_labels: bool = False
+    exact_labels: bool | None = None  # False is --merge-labels
     features: int | None = None
     image_shape: tuple[int, ...] | None = None
 
@@ -37,7 +37,7 @@ class ReadOptions:
             raise InputError(f"--decimal {self.decimal!r} is no decimal mark. Give '.' or ','.")
         if self.first_index not in (None, 0, 1):
             raise InputError(f"--first-index {self.first_index!r} is no first index. Give 0 or 1.")
-        if self.quote not in (None, '"', "'") or (self.quote is not None and self.quote == self.separator):
-            raise InputError(f"--quote {self.quote!r} is no quotation mark. Give \"'\" or '\"'.")
+        if self.quote not in (None, '"', "'", "none") or (self.quote is not None and self.quote == self.separator):
+            raise InputError(f"--quote {self.quote!r} is no quotation mark. Give \"'\", '\"' or none.")
         if self.features is not None and not 1 <= self.features <= MAX_SPARSE_FEATURES:
             raise InputError(f"--features is {self.features}, but must be from 1 to {MAX_SPARSE_FEATURES:,}.")

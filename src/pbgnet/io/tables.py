@@ -8,10 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbgnet.io import arff, decimals, delimited, layout, limits, naming, workbook
+from pbgnet.io import decimals, delimited, layout, naming, typed, workbook
 from pbgnet.io.expected import Expected
 from pbgnet.io.options import ReadOptions
-from pbgnet.io.parquet import read_parquet
 from pbgnet.io.text import Text
 from pbgnet.sample.columns import Column
 from pbgnet.sample.dialect import Dialect, Marks
@@ -31,8 +30,8 @@ def read_table(
     path: Path, form: str, text: Text | None, target: str | None, options: ReadOptions, expected: Expected | None
 ) -> Named:
     """`text` is the file's, if its `form` is text."""
-    if form == "Parquet":
-        frame, header = read_parquet(path)
+    if (frame := typed.read_frame(path, form, text and text.content)) is not None:
+        header = [str(name).strip() for name in frame.columns]
         names, labels = naming.name_columns(path, frame, header, target, expected)
         frame = frame.set_axis(names, axis=1)
         return Named(frame, frame, labels, Dialect(header=True))
@@ -43,9 +42,9 @@ def read_table(
     cells = [_with_points(cells, column, marks, expected) for cells, column in zip(table.columns, fitted, strict=True)]
     shown = tuple(name for name, column in zip(names, cells, strict=True) if workbook.has_percentages(column))
     cells = [_with_percentages(*each, shown, expected) for each in zip(cells, names, fitted, strict=True)]
-    typed = table.columns if table.dialect.separator else [workbook.as_shown(column) for column in table.columns]
+    as_typed = table.columns if table.dialect.separator else [workbook.as_shown(column) for column in table.columns]
     dialect = replace(table.dialect, marks=marks, percent_columns=shown, encoding=text and text.encoding)
-    return Named(_frame(cells).set_axis(names, axis=1), _frame(typed).set_axis(names, axis=1), labels, dialect)
+    return Named(_frame(cells).set_axis(names, axis=1), _frame(as_typed).set_axis(names, axis=1), labels, dialect)
 
 
 def _find_table(
@@ -54,9 +53,6 @@ def _find_table(
     if text is None:
         names = [target] if target and naming.position(target, 1) is None else expected.names[:1] if expected else []
         grid = workbook.read_sheet(path, form, options.sheet, names, expected.dialect.sheet if expected else None)
-    elif arff.is_arff(text.content):
-        with limits.reading(path, "ARFF"):
-            return layout.Table(*arff.read_arff(path, text.content), Dialect(header=True))
     else:
         grid = delimited.read_grid(path, text.content, options, expected)
     return layout.find_table(path, grid, options.header, target, expected)

@@ -1,9 +1,8 @@
 """From a file, compressed or not, to UTF-8 text."""
 
-import codecs
-import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,12 +15,17 @@ from pbgnet.errors import InputError
 from pbgnet.io import limits
 
 _CHUNK = 1 << 24
-# A file that unpacks to more is measured before it is kept, so that it cannot fill the memory on its way to the limit.
+# A file that unpacks to more is measured before it is kept, so that it cannot fill the memory on its way to a limit.
 _MOST_UNMEASURED_BYTES = 1 << 28
-_REMEDY = "Save it as UTF-8, or name its encoding with --encoding."
 _WINDOWS = "windows-1252"
-_BYTE_ORDER_MARKS = codecs.BOM_UTF8 + codecs.BOM_UTF32
-_CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x19]")
+
+
+class Text(NamedTuple):
+    """UTF-8 with a line feed after every line, the encoding that it was read from, and whether it lacked the last."""
+
+    content: bytes
+    encoding: str
+    open_ended: bool
 
 
 def read_bytes(path: Path) -> bytes:
@@ -30,8 +34,17 @@ def read_bytes(path: Path) -> bytes:
     for chunk in _chunks(path):
         kept.append(chunk)
         if len(kept) == _MOST_UNMEASURED_BYTES // _CHUNK and path.is_file():
-            sum(map(len, _chunks(path)))
+            _measure(path)
     return b"".join(kept)
+
+
+def _measure(path: Path) -> None:
+    """Each cell ends in a line feed or in the separator, which is the commonest of those that could be one."""
+    counts: Counter[bytes] = Counter()
+    for chunk in _chunks(path):
+        counts.update({mark: chunk.count(mark) for mark in (b"\n", b",", b";", b"\t", b"|", b" ")})
+        separators = max(count for mark, count in counts.items() if mark != b"\n")
+        limits.check(path, counts[b"\n"] + separators, limits.MAX_CELLS, "cells")
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -44,76 +57,33 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-class Text(NamedTuple):
-    """UTF-8 with no byte-order mark and a line feed after every line, and the encoding that it was read from."""
-
-    content: bytes
-    encoding: str
-
-
 def read_utf8(path: Path, encoding: str | None, fitted: str | None = None) -> Text:
-    """`encoding` is the user's word. `fitted` is a model's, which holds unless the file shows that it is Unicode."""
+    """`encoding` is the user's word. `fitted` is a model's, which is tried if the file is not Unicode."""
     content = read_bytes(path)
-    if not content.lstrip(_BYTE_ORDER_MARKS):
-        raise InputError(f"{path} has no rows. Check that the export finished.")
-    text, encoding = _decode(path, content, encoding or _still_holding(fitted, content))
-    content = text.removeprefix("\ufeff").encode()
+    try:
+        if encoding:
+            text = content.decode(encoding)
+        else:
+            # A byte-order mark decides, and else this order. Guessers take some short files for Chinese.
+            first = fitted if fitted and b"\0" in content else "utf-8"  # UTF-16 can pass for UTF-8
+            decoded = UnicodeDammit(content, user_encodings=[first, fitted or _WINDOWS, _WINDOWS])
+            text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+            guessed = not encoding.startswith("utf") and encoding not in (fitted, _WINDOWS)
+            if content and (guessed or decoded.contains_replacement_characters):
+                raise InputError(f"{path} is not UTF-8 text. Save it as that, or name its encoding with --encoding.")
+            if not encoding.startswith("utf") and encoding != fitted:
+                notices.warn(f"The file is not UTF-8, and is read as {encoding}. If that is wrong, give --encoding.")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read with --encoding {encoding!r} ({error}). Give another.") from error
+    content = text.removeprefix("\ufeff").removesuffix("\x1a").encode()  # the second is DOS's end of file
     del text
-    if _is_binary(content[:4096]):
+    if not content or content.isspace():
+        raise InputError(f"{path} has no rows. Check that the export finished.")
+    if len(re.findall(rb"[\0-\x08\x0e-\x19]", content[:4096])) > len(content[:4096]) / 50 + 1:
         raise InputError(
-            f"{path} is not text, nor Parquet, a workbook or .npz. Export it as one of those, or give --encoding."
+            f"{path} is not text, and in no format that pbgnet reads. Export it as CSV, or give --encoding."
         )
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    content = content.removesuffix(b"\x1a")  # the end-of-file mark of DOS
-    return Text(content if content.endswith(b"\n") else content + b"\n", encoding)
-
-
-def _still_holding(fitted: str | None, content: bytes) -> str | None:
-    if fitted is None or json.detect_encoding(content) != "utf-8":
-        return None
-    name = codecs.lookup(fitted).name
-    if name.startswith("utf-") and name != "utf-7":
-        return fitted if b"\0" in content and not name.startswith("utf-8") else None
-    is_utf8 = not content.isascii() and content.decode(errors="ignore").encode() == content
-    return None if is_utf8 else fitted
-
-
-def _is_binary(start: bytes) -> bool:
-    """Any table has few control characters, and some ASCII: separators, digits or line ends."""
-    no_ascii = len(start) > 100 and not re.search(rb"[\t\n -~]", start)
-    return no_ascii or len(_CONTROL_CHARACTER.findall(start)) > 4 + len(start) / 50
-
-
-def _decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, str]:
-    if encoding:
-        try:
-            return content.decode(encoding), codecs.lookup(encoding).name
-        except LookupError as error:
-            raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{_first_fault(path, content, encoding)} {_REMEDY}") from error
-    # Tried in a fixed order, because guessers err on short files: charset-normalizer takes some for Chinese,
-    # and chardet takes any table that starts with "BMI" for a bitmap.
-    unicode = json.detect_encoding(content)
-    decoded = UnicodeDammit(content, user_encodings=[unicode, _WINDOWS])
-    marked = decoded.detector.sniffed_encoding
-    if (
-        decoded.original_encoding not in ([marked] if marked else [unicode, _WINDOWS])
-        or decoded.contains_replacement_characters
-    ):
-        raise InputError(f"{_first_fault(path, content, unicode)} {_REMEDY}")
-    if decoded.original_encoding == _WINDOWS:
-        advice = "The file is read as Windows-1252; give --encoding if that is wrong."
-        notices.warn(f"{_first_fault(path, content, unicode)} {advice}", example=f" of {path}")
-    return decoded.unicode_markup or "", decoded.original_encoding or unicode
-
-
-def _first_fault(path: Path, content: bytes, encoding: str) -> str:
-    end = len(content)
-    try:
-        content.decode(encoding)
-    except UnicodeDecodeError as error:
-        end = error.start
-    line = content[:end].decode(encoding, "replace").count("\n") + 1
-    return f"Line {line:,} of {path} is not {encoding.upper().removesuffix('-SIG')} text."
+    open_ended = not content.endswith(b"\n")
+    return Text(content + b"\n" * open_ended, encoding, open_ended)

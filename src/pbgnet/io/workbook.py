@@ -27,6 +27,10 @@ _EXCEL_ROWS = 1 << 20
 # Ends a number that is shown as a percentage, until it is known whether the model reads 41.3% or 0.413.
 _PERCENT = "\N{SMALL PERCENT SIGN}"
 _LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
+# Excel has these formats of dates and times built in, and openpyxl does not know them.
+_EAST_ASIAN_DATES = {*range(27, 37), *range(50, 59)}
+# A formula with no value after it, in a cell that is not typed as text, whose value may be empty.
+_UNCOMPUTED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 _LITERALS = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
@@ -36,6 +40,7 @@ class _Sheet(NamedTuple):
     title: str
     visible: bool
     rows: Callable[[], Iterable[Sequence[str | None]]]
+    has_uncomputed_formula: Callable[[], bool] = lambda: False
 
 
 def cell_text(cell: Any, *, percent: bool = False) -> str:
@@ -80,19 +85,32 @@ def _shows_percent(number_format: str | None) -> bool:
 
 def _xlsx(stream: io.BytesIO) -> list[_Sheet]:
     import openpyxl
+    from openpyxl.utils.datetime import from_excel
+    from openpyxl.utils.escape import unescape
+
+    def text(cell: Any) -> str | None:
+        value = cell.value
+        if value is None and cell.data_type == "n":
+            return None
+        if cell.data_type == "n" and cell.style_array.numFmtId in _EAST_ASIAN_DATES:
+            value = from_excel(value, book.epoch)
+        return cell_text(
+            unescape(value) if isinstance(value, str) else value, percent=_shows_percent(cell.number_format)
+        )
 
     def rows(sheet: Any) -> Iterator[list[str | None]]:
         sheet.reset_dimensions()  # the size that a sheet states is often wrong
-        for cells in sheet.iter_rows():
-            yield [
-                None
-                if c.value is None and c.data_type == "n"
-                else cell_text(c.value, percent=_shows_percent(c.number_format))
-                for c in cells
-            ]
+        return ([text(cell) for cell in cells] for cells in sheet.iter_rows())
+
+    def uncomputed(sheet: Any) -> bool:
+        with sheet._get_source() as source:  # openpyxl gives such a cell as an empty one
+            return bool(_UNCOMPUTED.search(source.read()))
 
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-    return [_Sheet(sheet.title, sheet.sheet_state == "visible", partial(rows, sheet)) for sheet in book.worksheets]
+    return [
+        _Sheet(sheet.title, sheet.sheet_state == "visible", partial(rows, sheet), partial(uncomputed, sheet))
+        for sheet in book.worksheets
+    ]
 
 
 def _xls(stream: io.BytesIO) -> list[_Sheet]:
@@ -108,7 +126,7 @@ def _xls(stream: io.BytesIO) -> list[_Sheet]:
     def text(cell: Any) -> str | None:
         if cell.ctype in (xlrd.XL_CELL_EMPTY, xlrd.XL_CELL_BLANK):
             return None
-        number_format = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
+        number_format = book.format_map[book.xf_list[cell.xf_index].format_key].format_str or ""
         if cell.ctype == xlrd.XL_CELL_DATE and (cell.value < 1 or "[h" in number_format.lower()):
             return str(datetime.timedelta(milliseconds=round(cell.value * 86_400_000)))
         if cell.ctype == xlrd.XL_CELL_DATE:
@@ -134,8 +152,14 @@ def _ods(stream: io.BytesIO) -> list[_Sheet]:
         for cells in table.iter_values(get_type=True):
             yield [None if kind is None else cell_text(value, percent=kind == "percentage") for value, kind in cells]
 
+    def uncomputed(table: Any) -> bool:
+        return bool(table.xpath("descendant::table:table-cell[@table:formula and not(@office:value-type) and not(*)]"))
+
     document = odfdo.Document(stream)
-    return [_Sheet(table.name or "", True, partial(rows, table)) for table in document.body.tables]
+    return [
+        _Sheet(table.name or "", True, partial(rows, table), partial(uncomputed, table))
+        for table in document.body.tables
+    ]
 
 
 READERS = {"xlsx": _xlsx, "xls": _xls, "ods": _ods}
@@ -175,7 +199,7 @@ def _choose(
     named = [sheet for sheet, rows in tables if names and any(None not in locate(names, row) for row in rows)]
     candidates = named or [sheet for sheet, _ in tables]
     if len(candidates) > 1 and (own := [sheet for sheet in candidates if sheet.title == fitted]):
-        notices.warn(f"Read the sheet {show(fitted)} of {path}, as in training. For another, give --sheet.")
+        notices.warn(f"Read the sheet {show(fitted)}, as in training. For another, give --sheet.")
         return own[0]
     if len(candidates) != 1:
         raise InputError(f"More than one sheet of {path} may hold the data. Give --sheet one of {listing(titles)}.")
@@ -190,4 +214,9 @@ def read_sheet(path: Path, form: str, wanted: str | int | None, names: Sequence[
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and the like, which are not read
         sheet = _choose(path, READERS[form](io.BytesIO(path.read_bytes())), wanted, names, fitted)
+        if sheet.has_uncomputed_formula():
+            raise InputError(
+                f"The sheet {show(sheet.title)} of {path} has a formula whose value was never saved. Open the file in "
+                "a spreadsheet program, and save it again."
+            )
         return Grid(to_columns(_rows(path, sheet, _EXCEL_ROWS)), Dialect(sheet=sheet.title))

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numba
@@ -46,7 +46,25 @@ def thread_count() -> int:
 
 
 @contextmanager
-def fork_safe() -> Iterator[None]:
+def without_autocast() -> Iterator[None]:
+    with ExitStack() as stack:
+        for device in ("cpu", "cuda", "mps", "xpu"):
+            if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """torch as it is by default, whatever mode, precision and device the caller has set."""
+    # A device's context slows every call, so it is entered only if needed.
+    device = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with _fork_safe(), torch.inference_mode(False), without_autocast(), device:
+        yield
+
+
+@contextmanager
+def _fork_safe() -> Iterator[None]:
     """Keep torch to one thread in a forked process, where GNU OpenMP's thread pool would hang."""
     before = torch.get_num_threads()
     if not _forked() or before == 1:

@@ -118,7 +118,8 @@ def _with_subgroups(outcomes: Outcomes, data: Prepared, run: Run) -> tuple[Outco
     if not run.goals.breakdowns:
         return outcomes, ()
     prior_rows, bound_rows = np.split(run.sample.order(run.seed), [data.set_aside])
-    breakdowns = tuple(each.settled(run.sample.X.iloc[prior_rows]) for each in run.goals.breakdowns)
+    people = run.sample.groups[prior_rows] if run.sample.groups is not None and run.sample.times is None else None
+    breakdowns = tuple(each.settled(run.sample.X.iloc[prior_rows], people) for each in run.goals.breakdowns)
     return outcomes._replace(subgroups=subgroup_masks(breakdowns, run.sample.X, bound_rows)), breakdowns
 
 

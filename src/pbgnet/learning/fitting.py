@@ -28,7 +28,6 @@ from pbgnet.model.weights import Weights
 from pbgnet.sample.drift import Summary
 from pbgnet.sample.guards import guard
 from pbgnet.sample.inference import declared_kinds
-from pbgnet.sample.labels import looks_continuous
 from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import dense
 from pbgnet.sample.sample import Sample
@@ -72,16 +71,11 @@ def fit_model(
         if shared.family.certified and surroundings.void is None:
             refuse_pretrained_parts(candidates)
             sample = sample if shared.independent else _guarded(sample, units, shared, seed)
-        if continuous := looks_continuous(classes, counts):
-            notices.warn(
-                f"The target looks continuous: it has {len(classes):,} different numbers with few rows each, and "
-                "each becomes a class. Choose a column of classes, or bin this one."
-            )
         run = Run(sample, digest, seed, goals, surroundings.candidates)
         result = search(list_contenders(sample, units, candidates, seed), shared, run)
         certificate, void = _issue(result, run, units, shared, surroundings)
         if certificate is not None:
-            _warn_if_poor(certificate, continuous=continuous)
+            _warn_if_poor(certificate)
 
     plan, data = result.winner.plan, result.winner.data
     seen = Seen.of(data.views(), units.codes, units.ids, copied=sample.copies is not None)
@@ -140,12 +134,11 @@ def _issue(
     return result.certificate.resting_on(Basis(s.independent, units.period(bound_rows), s.pretrained_on)), None
 
 
-def _warn_if_poor(c: Certificate, *, continuous: bool) -> None:
-    if not continuous:
-        warn_of_missed_classes(c)
+def _warn_if_poor(c: Certificate) -> None:
+    warn_of_missed_classes(c)
     if c.weak:
         unit = c.main_claim.unit
-        remedy = "Fewer classes" if continuous else f"More {'groups' if unit == 'group' else 'rows'} or better columns"
+        remedy = f"More {'groups' if unit == 'group' else 'rows'} or better columns"
         notices.warn(
             "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
             f"on {percent(c.baseline_risk)} of {these_rows(unit)}. {remedy} would help.",

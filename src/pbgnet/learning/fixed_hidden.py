@@ -25,7 +25,7 @@ class FixedHiddenLayer:
         cells = flat(prior.take(slice(_UNITS)))
         if prior.categories is not None:
             cells = cells[:, : len(prior.categories)]
-        encoder = fit_encoder(cells, prior.categories, Style())
+        encoder = fit_encoder(cells, prior.categories, Style(), None if prior.people is None else prior.people[:_UNITS])
         rows, rng = encoder.transform(cells), np.random.default_rng(derive_key(self.seed, "fixed hidden layer"))
         weight = rng.standard_normal((_UNITS, rows.shape[1]), np.float32)
         # Only a mean and a spread go in. From bends at the rows themselves, a model file would give the rows away.

@@ -7,7 +7,7 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
 from pbgnet import progress
-from pbgnet.kernels.runtime import fork_safe
+from pbgnet.kernels.runtime import plain_torch
 
 
 def run_jobs(
@@ -27,5 +27,5 @@ def run_jobs(
 
 
 def _run(function: Callable[..., Any], job: tuple[Any, ...]) -> Any:
-    with fork_safe():
+    with plain_torch():
         return function(*job)

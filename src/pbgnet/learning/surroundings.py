@@ -124,7 +124,7 @@ def refuse_pretrained_parts(candidates: list[Settings]) -> None:
 
 
 def _fitted_part(value: Any) -> Any:
-    """What keeps its fit through `clone`, however deeply it is nested: a frozen estimator, or one that a function calls."""
+    """What keeps its fit through `clone`, at any depth: a frozen estimator, or one that a function calls."""
     if isinstance(value, FrozenEstimator):
         return value
     if callable(value) and not isinstance(value, BaseEstimator):

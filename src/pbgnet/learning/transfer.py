@@ -18,7 +18,7 @@ from pbgnet.model.ensemble import Ensemble
 from pbgnet.model.model import Model
 from pbgnet.sample.sample import Sample
 from pbgnet.sample.schema import Schema, has_names
-from pbgnet.sample.units import Units
+from pbgnet.sample.units import Units, read_units
 
 # A softened output layer's noise, as a fraction of its weights' norm: enough for the posterior to turn it cheaply.
 _SOFT_HEAD = 0.2
@@ -45,8 +45,10 @@ class Transfer:
         self.features, self.inputs = _for_another_task(_renamed(source, sample.X), source.architecture.sizes[0])
         schema = replace(Schema.of(sample.X, sample.classes), columns=self.features.columns)
         self.rows, first = schema.align(sample.X), self.features.steps[0]
-        self.read = replace(sample, X=self.features.read(self.rows, device), categories=first.categories)
+        self.read = replace(sample, X=first.read_new(self.rows, device), categories=first.categories)
         self.cells = replace(sample, X=self.features.above(self.read.X, device))
+        if units.ids is None and source.fit.group_column in list(map(str, getattr(sample.X, "columns", ()))):
+            units = read_units(sample.X, source.fit.group_column)
         remedy = "Leave out the rows that it saw, or use prior='learned', which sets some aside."
         refuse_seen(source, first.views(self.rows, self.read.X), units, "The model given as `prior`", remedy)
         self._prepared: dict[int, Prepared] = {}

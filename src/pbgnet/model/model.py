@@ -135,7 +135,7 @@ class Model:
         parts, counts, summary = [], [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
-            read = self.features.read(rows, device)
+            read = self.features.steps[0].read_new(rows, device)
             cells = read if predictor.runs_backbone else self.features.above(read, device)
             parts.append(
                 (predictor.classify if careful else predictor.predict)(

@@ -2,6 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +13,8 @@ from torch.nn import functional
 
 from pbgnet.errors import VoidCertificateError
 from pbgnet.storage.layout import CNN_FEATURES, CNN_GRID, CNN_LAYERS, HOG_DIRECTIONS, HOG_GRID
+
+OTHER_WEIGHTS = "This backbone's weights differ from those that the model was certified with. Use the same weights."
 
 
 class SmallCNN(nn.Module):
@@ -72,24 +77,73 @@ class GradientHistograms(nn.Module):
         return torch.exp(-2 * distance**2)
 
 
-def weights_digest(module: nn.Module, *, pooler: bool = True) -> str:
-    """Tells whether a module that is passed again is the one that was certified.
+def weights_digest(module: nn.Module) -> str:
+    """Tells whether a module that is passed again is the one that was certified."""
+    return _digest(each for each in module.state_dict().values() if isinstance(each, Tensor))
 
-    A pretrained model's `pooler` is not run, and a checkpoint may leave it random.
-    """
+
+def pretrained_digest(module: nn.Module) -> str:
+    """The same in any order of the weights, which transformers changes from one release to another."""
+    return hashlib.sha256(
+        "".join(sorted(_digest([each]) for each in _pretrained_weights(module).values())).encode()
+    ).hexdigest()
+
+
+def require_same_weights(module: nn.Module, digest: str, revision: str | None, *, any_order: bool) -> None:
+    """Files of formats 1 and 2 have a digest of the weights in the order that transformers then gave them."""
+    if any_order:
+        same = digest == pretrained_digest(module)
+    else:
+        weights = _pretrained_weights(module)
+        orders = (weights, sorted(weights, key=partial(_place_in_transformers_4, list(weights))))
+        # A revision names the very files, whatever order they were then read in.
+        same = revision is not None or any(digest == _digest(weights[name] for name in order) for order in orders)
+    if not same:
+        raise VoidCertificateError(OTHER_WEIGHTS)
+
+
+def _place_in_transformers_4(names: list[str], name: str) -> float:
+    """It had a ViT layer's two norms after the rest of that layer, and DeiT's two tokens side by side."""
+    layer, is_norm, _ = name.partition("layernorm_")
+    if is_norm:
+        return max(k for k, other in enumerate(names) if other.startswith(layer)) + 0.5
+    return 0.5 if name.endswith("distillation_token") else names.index(name)
+
+
+def _pretrained_weights(module: nn.Module) -> dict[str, Tensor]:
+    """Without the pooler, which is not run, and which a checkpoint may leave random."""
+    return {name: each for name, each in module.state_dict().items() if ".pooler." not in f".{name}"}
+
+
+def _digest(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
-        if isinstance(tensor, Tensor) and (pooler or ".pooler." not in f".{name}"):
-            digest.update(
-                tensor.detach()
-                .cpu()
-                .flatten()
-                .clone(memory_format=torch.contiguous_format)
-                .view(torch.uint8)
-                .numpy()
-                .tobytes()
-            )
+    for tensor in tensors:
+        values = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+        digest.update(values.view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """A GPU's TF32 would give other features than a checker's CPU does.
+
+    torch refuses its older switches once anything has used the newer ones, so this uses those where they exist.
+    """
+    cudnn: Any = torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):
+        with cudnn.flags(True, deterministic=True, allow_tf32=False):
+            yield
+        return
+    matmul = torch.backends.cuda.matmul
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, cudnn.deterministic, matmul.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = matmul.fp32_precision = "ieee"
+    cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, cudnn.deterministic = before[:3]
+        # One that was only inherited must go on following the global switch.
+        matmul.fp32_precision = "none" if before[3] == torch.backends.fp32_precision else before[3]  # type: ignore[attr-defined]
 
 
 def refuse_batch_statistics(module: nn.Module) -> None:

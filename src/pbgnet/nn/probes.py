@@ -35,8 +35,12 @@ def pin(features: Callable[[], np.ndarray]) -> tuple[float, ...]:
     return tuple(first.tolist())
 
 
+def is_pinned(pinned: tuple[float, ...], features: np.ndarray) -> bool:
+    return _agree(np.array(pinned), _shortened(features))
+
+
 def check_pin(pinned: tuple[float, ...], features: np.ndarray) -> None:
-    if not _agree(np.array(pinned), _shortened(features)):
+    if not is_pinned(pinned, features):
         raise VoidCertificateError(
             "This backbone has the certified weights, but computes other features from them. Use the same module, "
             "or the same configuration, preprocessor_config.json and release of transformers."

@@ -1,17 +1,18 @@
 """Sentence encoders from the Hugging Face hub or a folder. None of them runs remote code."""
 
 import json
-from contextlib import suppress
+import re
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from pbgnet import progress
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.nn.backbones import weights_digest
+from pbgnet.nn.backbones import pretrained_digest, require_same_weights
 from pbgnet.nn.pretrained import import_transformers
-from pbgnet.nn.probes import check_pin, pin
+from pbgnet.nn.probes import check_pin, is_pinned, pin
 from pbgnet.sample.rows import slices
 from pbgnet.storage.steps import SentenceRecord
 
@@ -25,11 +26,29 @@ _PROBE = [
     "again and again " * 200,
 ]
 
+Pooling = Literal["mean", "cls"]
+
+
+def _pooling(transformers: Any, name: str, revision: str | None) -> Pooling:
+    try:
+        path = transformers.utils.cached_file(name, "1_Pooling/config.json", revision=revision)
+    except OSError as error:
+        # Only sentence-transformers' models have this file. Its absence and a network's failure differ only in words.
+        if re.search("does not appear to have|Could not locate", str(error)):
+            return "mean"
+        raise
+    settings = json.loads(Path(path).read_bytes())
+    switched_on = [key.split("_")[2] for key, value in settings.items() if key.startswith("pooling_mode_") and value]
+    modes = np.ravel(settings.get("pooling_mode") or switched_on or "mean").tolist()
+    if modes not in (["mean"], ["cls"]):
+        raise ValueError(f"it pools its tokens by {' and '.join(modes)}, and pbgnet only by mean or cls")
+    return "cls" if modes == ["cls"] else "mean"
+
 
 class SentenceEncoder:
     """The mean of the last layer over a text's tokens, or its first token if the model asks for that, at length one."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, pooling: Pooling | None = None) -> None:
         transformers, self.name = import_transformers(name), name
         try:
             folder = Path(str(transformers.utils.cached_file(name, "config.json", revision=revision))).parent
@@ -41,10 +60,7 @@ class SentenceEncoder:
             if self.model.main_input_name != "input_ids" or self.model.config.is_encoder_decoder:
                 raise ValueError("it is no encoder of text")
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-            self.first_token = False
-            with suppress(OSError):  # only sentence-transformers' models have this file
-                pooling = transformers.utils.cached_file(name, "1_Pooling/config.json", revision=self.revision)
-                self.first_token = bool(json.loads(Path(str(pooling)).read_bytes()).get("pooling_mode_cls_token"))
+            self.pooling = pooling or _pooling(transformers, name, self.revision)
             with torch.random.fork_rng(devices=[]):
                 self.probe = pin(lambda: self._embed(_PROBE, "cpu"))
         except VoidCertificateError:
@@ -58,18 +74,17 @@ class SentenceEncoder:
 
     @classmethod
     def restore(cls, record: SentenceRecord) -> "SentenceEncoder":
-        encoder = cls(record.name, record.revision)
-        if (encoder.record().digest, encoder.width) != (record.digest, record.width):
-            raise VoidCertificateError(
-                "This backbone's weights differ from those that the model was certified with. Use the same weights."
-            )
+        encoder = cls(record.name, record.revision, record.pooling or "mean")
+        require_same_weights(encoder.model, record.digest, record.revision, any_order=record.pooling is not None)
+        if record.pooling is None and not is_pinned(record.probe, encoder._embed(_PROBE, "cpu")):
+            encoder.pooling = "cls"
         check_pin(record.probe, encoder._embed(_PROBE, "cpu"))
+        encoder.probe = record.probe
         return encoder
 
     def record(self) -> SentenceRecord:
-        return SentenceRecord(
-            self.name, self.revision, weights_digest(self.model, pooler=False), self.width, self.probe
-        )
+        digest = pretrained_digest(self.model)
+        return SentenceRecord(self.name, self.revision, digest, self.width, self.probe, pooling=self.pooling)
 
     def embed(self, texts: list[str], device: str = "cpu") -> np.ndarray:
         """(texts, width), with zeros for an empty text. Each distinct text is embedded once."""
@@ -87,5 +102,5 @@ class SentenceEncoder:
         most = min(_MOST_TOKENS, self.tokenizer.model_max_length)
         tokens = self.tokenizer(texts, padding=True, truncation=True, max_length=most, return_tensors="pt").to(device)
         hidden = self.model.to(device)(**tokens).last_hidden_state
-        pooled = hidden[:, 0] if self.first_token else (hidden * tokens["attention_mask"][..., None]).sum(1)
+        pooled = hidden[:, 0] if self.pooling == "cls" else (hidden * tokens["attention_mask"][..., None]).sum(1)
         return torch.nn.functional.normalize(pooled, dim=1).cpu().numpy()

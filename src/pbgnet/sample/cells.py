@@ -6,6 +6,8 @@ Nothing here looks at one cell to read another, so no row can leak into the read
 import math
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Container
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -145,7 +147,9 @@ def as_text(cells: pd.Series) -> pa.Array:
     """The cells as Arrow text, with "" for native missing values."""
     try:
         text = pa.array(cells, from_pandas=True)
-        if pa.types.is_timestamp(text.type):
+        if pa.types.is_string_view(text.type):
+            text = text.cast(pa.large_string())
+        elif pa.types.is_timestamp(text.type):
             text = text.cast(pa.timestamp(text.type.unit))  # UTC, with no need of a time zone database
         elif cells.dtype == object and not pa.types.is_string(text.type):
             raise TypeError("Arrow would coerce mixed objects to one type")
@@ -166,10 +170,31 @@ def distinct(text: pa.Array) -> tuple[np.ndarray, list[str]]:
     return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
 
-def keys(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's index into a list of keys (see `to_key`), and that list, which may repeat a key."""
+def keys(cells: pd.Series, apart: Container[str] | None = None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index into a list of keys (see `to_key`), and that list, which may repeat a key.
+
+    A text that is to be kept `apart` is its own key. By default those are what `kept_apart` finds in these cells.
+    """
     codes, texts = distinct(as_text(cells))
-    return codes, [to_key(tidy(text)) for text in texts]
+    tidied = [tidy(text) for text in texts]
+    spelled = [to_key(text) for text in tidied]
+    apart = kept_apart(texts, spelled) if apart is None else apart
+    return codes, [text if text in apart else key for text, key in zip(tidied, spelled, strict=True)]
+
+
+def kept_apart(texts: list[str], their_keys: list[str]) -> set[str]:
+    """Of a column's distinct cells, the tidy texts whose key would hide what they are.
+
+    They are codes that are one number, as 3.1 and 3.10 are, and NA where it stands among codes such as EU.
+    """
+    by_key = defaultdict(set)
+    for text, key in zip(texts, their_keys, strict=True):
+        if re.fullmatch(PLAIN_NUMBER, text := text.strip().lower()):
+            by_key[key].add(re.sub(r"\.0*$", "", text))  # pandas writes whole numbers so beside a missing one
+    apart = {text for spellings in by_key.values() if len(spellings) > 1 for text in spellings}
+    others = {text.strip() for text, key in zip(texts, their_keys, strict=True) if key} - {"YES", "NO", "TRUE", "FALSE"}
+    among_codes = sum(bool(re.fullmatch(r"[A-Z]{2,5}", text)) for text in others) > len(others) / 2
+    return apart | ({"na"} if among_codes and "NA" in map(str.strip, texts) else set())
 
 
 def read_texts(cells: pd.Series) -> list[str]:

@@ -1,6 +1,6 @@
 """How each column of a table is read, and its cells as numbers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -22,9 +22,13 @@ from pbgnet.sample.cells import (
     to_duration,
     to_number,
 )
+from pbgnet.sample.dates import read_date
 from pbgnet.sample.names import listing, locate
 
 MAX_CATEGORIES = 100
+_OR_DECLARE = ", or declare the column's kind (--type NAME=KIND)"
+# Fewer cells that do not fit may be slips of the hand, even if the rows are as few.
+_FEWEST_MISFITS = 3
 KINDS = ("number", "date", "category", "text", "ignored")
 
 
@@ -34,7 +38,7 @@ class Column(Record):
 
     `note` says why it is ignored or cut short, `unit` is text that may stand beside its numbers, and
     `date_order` ("dmy", "mdy" or "") says how to read 01/02/2024. With `durations`, its numbers are days, and
-    may be written as durations or times of day. An `optional` column may be absent, and is then missing.
+    may be written as durations or times of day. With `any_date`, it reads all the spellings of `read_date`.
     """
 
     name: Text
@@ -44,7 +48,7 @@ class Column(Record):
     unit: Text = ""
     date_order: Literal["", "dmy", "mdy"] = ""
     durations: StrictBool = False
-    optional: StrictBool = False
+    any_date: StrictBool = False
 
     @classmethod
     def from_dict(cls, record: Any) -> "Column":
@@ -58,7 +62,7 @@ class Column(Record):
     def read(self, text: str) -> float | None:
         """The value of a tidy cell in a number or date column, or None."""
         if self.kind == "date":
-            return to_days(text, self.date_order)
+            return (read_date if self.any_date else to_days)(text, self.date_order)
         days = to_duration(text) if self.durations else None
         return to_number(text, self.unit) if days is None else days
 
@@ -73,19 +77,20 @@ def number_columns(frame: pd.DataFrame) -> list[Column]:
     return [Column(str(name), "number") for name in frame.columns.tolist()]
 
 
-def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+def parse_columns(frame: pd.DataFrame, columns: Sequence[Column], *, new: bool = False) -> np.ndarray:
     """One float64 column for each that is not ignored: numbers, days since 1970, category indices or a text's length.
 
-    NaN stands for a missing cell, an unseen category or, with a warning, a cell that does not fit.
+    NaN stands for a missing cell, an unseen category or, with a warning, a cell that does not fit. Rows that are
+    `new` to a fitted model are refused if a column is plainly written in another way than it was.
     """
-    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if c.optional or not c.used})
+    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if not c.used})
     used = [j for j, column in enumerate(columns) if column.used]
     parsed = np.empty((len(frame), len(used)), order="F")
     for k in _fill_plain_numbers(parsed, frame, columns, used):
         column = columns[used[k]]
         series = frame.iloc[:, used[k]]
         if column.kind == "category":
-            codes, spelled = keys(series)
+            codes, spelled = keys(series, column.categories)
             index = {key: i for i, key in enumerate(column.categories)}
             parsed[:, k] = np.array([index.get(key, np.nan) for key in spelled])[codes]
             continue
@@ -93,9 +98,9 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
             parsed[:, k] = [len(text) or np.nan for text in read_texts(series)]
             continue
         cells = read_cells(series)
-        if column.unit == "%":
-            _warn_of_fractions(column, cells)
         values, misfits = read_values(cells, column)
+        if new:
+            _refuse_misread(column, cells, values, misfits)
         if np.isinf(values).any():
             raise InputError(
                 f"Column {show(column.name)} holds an infinite value in row "
@@ -105,20 +110,53 @@ def parse_columns(frame: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
             example = f", such as {show(series.iloc[misfits[0]])} in row {_row(frame, misfits[0])}"
             notices.warn(
                 f"Column {show(column.name)} has {len(misfits):,} cell(s) that are no clear {column.kind} and count "
-                f"as missing{example}. Correct them, or declare the column's kind (--type NAME=KIND).",
+                f"as missing{example}. Correct them{'' if new else _OR_DECLARE}.",
                 example=example,
             )
         parsed[:, k] = values
     return parsed
 
 
-def _warn_of_fractions(column: Column, cells: Cells) -> None:
-    bare = np.abs(cells.numbers[~np.isnan(cells.numbers)])
-    if set(cells.texts) <= BLANK and np.all(bare <= 1) and np.any(bare % 1):
-        notices.warn(
-            f"Column {show(column.name)} held percentages in training, so 0.4 is read as 0.4%. If its cells are "
-            "fractions, multiply them by 100."
+def _refuse_misread(column: Column, cells: Cells, values: np.ndarray, misfits: np.ndarray) -> None:
+    name, bare = show(column.name), np.abs(cells.numbers[~np.isnan(cells.numbers)])
+    if column.kind == "date":
+        day_first, month_first, unclear = date_clues(cells.texts, np.bincount(cells.codes))
+        own, other = (day_first, month_first) if column.date_order == "dmy" else (month_first, day_first)
+        if other > own / 10 if column.date_order else unclear > len(values) / 10:
+            was = {"dmy": "the day first", "mdy": "the month first", "": "no dates such as 01/02/2024"}[
+                column.date_order
+            ]
+            raise InputError(
+                f"Column {name} had {was} in training, but its dates are written in another way here, so some "
+                "would be misread. Write them as in training, or as 2024-01-31."
+            )
+    if column.unit == "%" and set(cells.texts) <= BLANK and np.all(bare <= 1) and np.any(bare % 1):
+        raise InputError(
+            f"Column {name} held percentages in training, and here it seems to hold fractions. Multiply them by "
+            "100. If 0.4 does mean 0.4%, write it with the % sign."
         )
+    if len(misfits) >= max(_FEWEST_MISFITS, int(np.sum(~np.isnan(values))) + 1):
+        raise InputError(
+            f"Column {name} held {column.kind}s{f' in {show(column.unit)}' * bool(column.unit)} in training, but "
+            f"most of its cells here are none, such as {show(_text_at(cells, misfits[0]))}. Write them as in "
+            "training, and check that the columns are in their places."
+        )
+
+
+def _text_at(cells: Cells, row: int) -> str:
+    at = np.flatnonzero(cells.rows == row)
+    return cells.texts[cells.codes[at[0]]] if len(at) else f"{cells.numbers[row]:.15g}"
+
+
+def date_clues(texts: Iterable[str], counts: Iterable[int]) -> tuple[int, int, int]:
+    """How many cells can only have the day first, only the month first, or either with another meaning."""
+    clues = [0, 0, 0]
+    for text, count in zip(texts, counts, strict=True):
+        if "/" in text[:3] or "-" in text[:3]:
+            dmy, mdy = to_days(text, "dmy"), to_days(text, "mdy")
+            if dmy != mdy:
+                clues[0 if mdy is None else 1 if dmy is None else 2] += count
+    return clues[0], clues[1], clues[2]
 
 
 def _fill_plain_numbers(

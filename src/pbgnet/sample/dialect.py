@@ -1,5 +1,6 @@
 """How a model's training file was read. Later files are read from the same start."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -9,6 +10,11 @@ from pbgnet.records import PositiveCount, Record, Text, must_be
 
 Mark = Literal[".", ","]
 Separator = Annotated[Text, Field(pattern=r"^[\x01-\x09\x0b\x0c\x0e-!#-\x7f]$"), must_be("one ASCII character")]
+
+
+def mark_of(text: str) -> str:
+    """A short digest, by which a later file's text is recognised without the model holding it."""
+    return f"{zlib.crc32(text.encode()):08x}"[:6]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Dialect(Record):
     Attributes:
         target_position: In a table, counting from 1.
         first_index: Of a LIBSVM file.
-        titles: The rows that were skipped above a table without a header.
+        titles: The `mark_of` each row that was skipped above a table without a header.
+        subheaders: The `mark_of` each column's name with its cell, in further rows of the header.
         units: Pairs of a column's name and its cell in a row of units.
         percent_columns: Those in which a workbook showed fractions as percentages.
         label_spellings: Pairs of a class and the way that the file wrote it, where those differ, as 1 and +1 do.
@@ -46,11 +53,12 @@ class Dialect(Record):
     first_index: Annotated[StrictInt, Field(ge=0, le=1)] | None = None
     encoding: Annotated[Text, Field(pattern=r"^[\w .:-]{1,40}$"), must_be("an encoding's name")] | None = None
     separator: Separator | None = None
-    quote: Literal['"', "'"] | None = None
+    quote: Literal['"', "'", "none"] | None = None
     sheet: Text | None = None
     header: StrictBool | None = None
     marks: Marks | None = None
     titles: tuple[Text, ...] = ()
+    subheaders: tuple[Text, ...] = ()
     units: tuple[tuple[Text, Text], ...] = ()
     percent_columns: tuple[Text, ...] = ()
     label_spellings: tuple[tuple[Text, Text], ...] = ()

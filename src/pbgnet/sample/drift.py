@@ -57,7 +57,9 @@ class Summary(Record):
         trim, columns = (last * _TAIL).astype(int), np.arange(cells.shape[1])
         low, high = (np.nan_to_num(ordered[row, columns]).clip(-1e150, 1e150) for row in (trim, last - trim))
         margin = _MARGIN * (high - low) + 1e-6 * np.maximum(abs(low), abs(high))
-        low, high = low - margin, high + margin
+        # Rounded outwards, since the ends would otherwise give two people's values back.
+        step = 10 ** np.floor(np.log10(np.where(high > low, high - low, np.abs(high)).clip(1e-100) / 5))
+        low, high = np.floor((low - margin) / step) * step, np.ceil((high + margin) / step) * step
         for j, count in enumerate(categories or ()):
             if count is not None:
                 low[j], high[j] = 0, count
@@ -76,23 +78,24 @@ class Summary(Record):
         """`rows` are some of those that were counted, lined up, to quote from."""
         found = Counts(*map(sum, zip(*pieces, strict=True)))  # type: ignore[arg-type]
         changes = list(self._changes(found, [column for column in columns or () if column.used], rows))
-        for name, change in changes[:_MOST_WARNINGS]:
+        for name, change, example in changes[:_MOST_WARNINGS]:
             notices.warn(
-                f"Column {show(name)} has changed: {change}. Check its units, its codes and the order of the "
-                "columns. The certificate covers only rows like the training rows."
+                f"Column {show(name)} has changed: {change}{example}. Check its units, its codes and the order of the "
+                "columns. The certificate covers only rows like the training rows.",
+                example=example,
             )
-        if more := [name for name, _ in changes[_MOST_WARNINGS:]]:
+        if more := [name for name, *_ in changes[_MOST_WARNINGS:]]:
             notices.warn(f"These columns have changed too: {listing(dict.fromkeys(more))}.")
 
-    def _changes(self, found: Counts, columns: list[Column], rows: Any) -> Iterator[tuple[str, str]]:
+    def _changes(self, found: Counts, columns: list[Column], rows: Any) -> Iterator[tuple[str, str, str]]:
         for kind in ("missing", "outside"):
             if not getattr(found, kind).any():
                 continue
             now, before = getattr(found, kind) / found.rows, np.array(getattr(self, kind)) / self.rows
             for j in np.flatnonzero(_far_more(now, found.rows, before, self.rows)).tolist():
                 column = columns[j] if columns else Column(f"column {j + 1}", "number")
-                what = _absent(column, rows) if kind == "missing" else self._outside(column, j)
-                yield column.name, f"{now[j]:.0%} of its cells are {what}, against {before[j]:.0%} in training"
+                what, example = _absent(column, rows) if kind == "missing" else (self._outside(column, j), "")
+                yield column.name, f"{now[j]:.0%} of its cells are {what}, against {before[j]:.0%} in training", example
 
     def _outside(self, column: Column, j: int) -> str:
         ends: list[Any] = [f"{end:.4g}" for end in (self.low[j], self.high[j])]
@@ -122,11 +125,12 @@ def _kl(q: np.ndarray, p: np.ndarray) -> np.ndarray:
     return q * np.log(q / p) + (1 - q) * np.log((1 - q) / (1 - p))
 
 
-def _absent(column: Column, rows: Any) -> str:
+def _absent(column: Column, rows: Any) -> tuple[str, str]:
+    """What the cells are, and some of them."""
     if column.kind != "category" or not isinstance(rows, pd.DataFrame):
-        return "missing"
+        return "missing", ""
     (j,) = locate([column.name], [str(name) for name in rows.columns])
-    _, spelled = keys(rows.iloc[:, j])
+    _, spelled = keys(rows.iloc[:, j], column.categories)
     unknown = sorted(set(spelled) - {"", *column.categories})
-    kinds = ["missing"] * ("" in spelled) + [f"unknown categories, such as {listing(unknown[:3])}"] * bool(unknown)
-    return " or ".join(kinds) or "missing or unknown"
+    kinds = ["missing"] * ("" in spelled) + ["unknown categories"] * bool(unknown)
+    return " or ".join(kinds) or "missing or unknown", f" (such as {listing(unknown[:3])})" * bool(unknown)

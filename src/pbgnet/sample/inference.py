@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,10 +13,13 @@ import pyarrow.compute as pc
 
 from pbgnet import notices
 from pbgnet.errors import InputError
-from pbgnet.sample.cells import BLANK, as_text, keys, read_cells, show, split_unit, to_days, to_duration, to_number
-from pbgnet.sample.columns import KINDS, MAX_CATEGORIES, Column, read_values
+from pbgnet.limits import FEWEST_TO_KEEP
+from pbgnet.sample.cells import BLANK, as_text, keys, read_cells, show, split_unit, to_duration, to_number
+from pbgnet.sample.columns import KINDS, MAX_CATEGORIES, Column, date_clues, read_values
+from pbgnet.sample.dates import read_date
 from pbgnet.sample.names import is_id_name, listing, locate
 
+_HARDLY_REPEATS = "the values hardly repeat, as in ids or names"
 DECLARABLE = (*KINDS, "date-dmy", "date-mdy")
 
 # A word is a run of letters that stands alone, which an id's are not. Chinese, Japanese and Thai write no spaces.
@@ -28,14 +32,22 @@ _WORDS_OF_A_SENTENCE = 6
 _MOST_FIXED_SENTENCES = 10
 
 
-def infer_columns(prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None) -> list[Column]:
+def infer_columns(
+    prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None, groups: np.ndarray | None = None
+) -> list[Column]:
     """Describe each column from these rows' cells. Other rows may have shaped a dtype, so only a Categorical counts.
 
-    `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy", "text" or "ignored".
+    `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy", "text" or "ignored". A category is
+    kept only if several rows, or `groups`, have it.
     """
     names = [str(name) for name in prior_rows.columns]
     kinds = declared_kinds(declared or {}, names)
     columns = [infer_column(name, prior_rows.iloc[:, j], kinds.get(j)) for j, name in enumerate(names)]
+    if names == ["text"] and not kinds and columns[0].note == _HARDLY_REPEATS:  # a list of short strings
+        columns = [Column(names[0], "text")]
+    for j, column in enumerate(columns):
+        if column.kind == "category":
+            columns[j] = _common_only(column, prior_rows.iloc[:, j], groups)
     by_note: dict[tuple[str, str], list[str]] = {}
     for j, column in enumerate(columns):
         if column.note and kinds.get(j) != "ignored":
@@ -83,9 +95,11 @@ def infer_column(name: str, series: pd.Series, declared: str | None) -> Column:
         return number
 
     numbers = read_values(cells, number)[0]
-    numbers = numbers[~np.isnan(numbers)]
+    # An id such as 201935E10001 only looks like a number, and one too large to hold.
+    overflows = int(np.isinf(numbers).sum()) if _has_exponents(series) else 0
+    numbers = numbers[np.isfinite(numbers) if overflows else ~np.isnan(numbers)]
     others = {text: count for text, count in texts.items() if number.read(text) is None}
-    filled = len(numbers) + sum(others.values())
+    filled = len(numbers) + sum(others.values()) + overflows
     # A few words among a few numbers, as in 1, 2, 3, "more", are categories and not typing errors.
     if filled and (len(numbers) >= 0.9 * filled or (len(numbers) > filled / 2 and len(set(numbers)) > 10)):
         whole = not durations and bool(np.all(numbers == np.floor(numbers)))
@@ -93,8 +107,9 @@ def infer_column(name: str, series: pd.Series, declared: str | None) -> Column:
             return Column(name, "ignored", note="the values look like row numbers or ids")
         if not (whole and is_id_name(name)):
             return number
-    dates = sum(n for text, n in others.items() if any(to_days(text, o) is not None for o in ("dmy", "mdy")))
-    if dates > filled / 2:
+    some = list(others.items())[:: math.ceil(len(others) / 1000) or 1]
+    dates = sum(n for text, n in some if any(read_date(text, order) is not None for order in ("dmy", "mdy")))
+    if some and dates / sum(n for _, n in some) * sum(others.values()) > filled / 2:
         return _date(name, texts, None)
 
     counts = _count_keys(series)
@@ -102,21 +117,35 @@ def infer_column(name: str, series: pd.Series, declared: str | None) -> Column:
     if total == 0:
         return Column(name, "ignored", note="the prior rows hold no values")
     if _is_text(counts) and not is_id_name(name):
-        return Column(name, "text", optional=True)
+        return Column(name, "text")
     if (is_id_name(name) and singles > total / 2) or (total >= 10 and singles > 0.8 * total):
-        return Column(name, "ignored", note="the values hardly repeat, as in ids or names")
+        return Column(name, "ignored", note=_HARDLY_REPEATS)
     return _category(name, counts)
 
 
+def _has_exponents(series: pd.Series) -> bool:
+    return series.dtype.kind != "f" and bool(pc.any(pc.match_substring_regex(as_text(series), r"\d[eE]\d{3}")).as_py())
+
+
 def _holds_codes(name: str, series: pd.Series) -> bool:
-    """Whether whole numbers that repeat are marked as labels: by a Categorical, or by leading zeros."""
-    if series.dtype.kind in "biufM" or len(series) == 0:
+    """Whether numbers that repeat are labels: in a Categorical, zero-padded, too long to hold, or 3.1 and 3.10."""
+    if (
+        len(series) == 0
+        or series.dtype.kind in "bfM"
+        or (series.dtype.kind in "iu" and not (series.abs() > 2**53).any())
+    ):
         return False
     text = pc.utf8_trim_whitespace(as_text(series))
     digits = text.filter(pc.match_substring_regex(text, r"^-?\d+$"))
-    marked = isinstance(series.dtype, pd.CategoricalDtype) or pc.any(pc.match_substring_regex(digits, r"^0\d")).as_py()
+    marked = (
+        isinstance(series.dtype, pd.CategoricalDtype)
+        or pc.any(pc.match_substring_regex(digits, r"^0\d|\d{17}")).as_py()
+    )
     if not marked or len(digits) < 0.9 * pc.sum(pc.not_equal(text, "")).as_py():
-        return False
+        few = text.unique().to_pylist() if pc.count_distinct(text).as_py() <= MAX_CATEGORIES else []
+        versions = [each for each in few if re.fullmatch(r"\d+\.\d*[1-9]0", each) and each[:-1] in few]
+        if not versions:
+            return False
     counts = _count_keys(series)
     singles = sum(count == 1 for count in counts.values())
     # Beyond that many categories, the rest would be lost, where numbers keep at least their order.
@@ -153,24 +182,35 @@ def _unit(texts: Counter[str]) -> str:
             units[unit] += count
             amounts.setdefault(unit, set()).add(bare)
     best = min(units, key=lambda unit: (-units[unit], unit), default="")
-    return best if best and units[best] >= 0.9 * units.total() and len(amounts[best]) > 1 else ""
+    return best if best and units[best] >= max(FEWEST_TO_KEEP, 0.9 * units.total()) and len(amounts[best]) > 1 else ""
 
 
 def _date(name: str, texts: Counter[str], declared: str | None) -> Column:
+    column = Column(name, "date", any_date=True)
     if declared in ("date-dmy", "date-mdy"):
-        return Column(name, "date", date_order="dmy" if declared == "date-dmy" else "mdy")
-    readings = [(to_days(text, "dmy"), to_days(text, "mdy")) for text in texts]
-    day_first = any(dmy is not None and mdy is None for dmy, mdy in readings)
-    month_first = any(dmy is None and mdy is not None for dmy, mdy in readings)
-    if day_first != month_first:
-        return Column(name, "date", date_order="dmy" if day_first else "mdy")
-    unclear = [text for text, pair in zip(texts, readings, strict=True) if len(set(pair) - {None}) == 2]
+        return replace(column, date_order="dmy" if declared == "date-dmy" else "mdy")
+    day_first, month_first, unclear = date_clues(texts, texts.values())
+    if bool(day_first) != bool(month_first):
+        return replace(column, date_order="dmy" if day_first else "mdy")
     if not unclear:
-        return Column(name, "date")
-    note = f"{show(min(unclear))} may have the day first (kind date-dmy) or the month first (kind date-mdy)"
+        return column
+    note = "its dates may have the day first (kind date-dmy) or the month first (kind date-mdy)"
     if declared:
         raise InputError(f"In column {show(name)}, {note}. Declare one of those (--type NAME=KIND).")
     return Column(name, "ignored", note=note)
+
+
+def _common_only(column: Column, series: pd.Series, groups: np.ndarray | None) -> Column:
+    common = common_keys(series, groups)
+    return replace(column, categories=tuple(key for key in column.categories if key in common))
+
+
+def common_keys(series: pd.Series, groups: np.ndarray | None) -> set[str]:
+    """The keys that enough rows, or groups, have for a shared file to hold them."""
+    codes, spelled = keys(series)
+    merged, distinct = pd.factorize(np.array(spelled, object))
+    codes = merged[codes] if groups is None else np.unique(np.column_stack([merged[codes], groups]), axis=0)[:, 0]
+    return set(distinct[np.bincount(codes, minlength=len(distinct)) >= FEWEST_TO_KEEP])
 
 
 def _count_keys(series: pd.Series) -> Counter[str]:

@@ -93,24 +93,38 @@ def _by_group(groups: list[Any], texts: list[str], codes: np.ndarray) -> dict[An
     return {group: sorted(tally, key=lambda text: (-tally[text], text)) for group, tally in votes.items()}
 
 
-def label_spellings(cells: Any, labels: np.ndarray) -> tuple[tuple[str, str], ...]:
-    """Pairs of a class and its commonest spelling, where those differ. It warns of the spellings that were merged."""
+def label_spellings(cells: Any, labels: np.ndarray, *, may_merge: bool = False) -> tuple[tuple[str, str], ...]:
+    """Pairs of a class and its commonest spelling, where those differ.
+
+    Spellings that differ by more than case and padding may be different classes, so the user must say `may_merge`.
+    """
     codes, texts = distinct(as_text(_series(cells)))
     classes = labels[np.unique(codes, return_index=True)[1]].tolist()
     spellings = _by_group(classes, [text.strip() for text in texts], codes)
+    for each in spellings.values():
+        if len(set(map(tidy, each))) > 1 and not may_merge:
+            raise InputError(
+                f"The labels {listing(each, 5)} may be one class or several. Give --merge-labels to make them one, or "
+                "--exact-labels to keep them apart."
+            )
     if merged := [listing(each, 5) for each in spellings.values() if len(each) > 1]:
+        example = f": {'; '.join(merged[:10])}"
         notices.warn(
-            f"These spellings of a label count as one class: {'; '.join(merged[:10])}. "
-            "To keep them apart, give --exact-labels."
+            f"Some spellings of a label count as one class{example}. To keep them apart, give --exact-labels.",
+            example=example,
         )
     return tuple((str(label), each[0]) for label, each in spellings.items() if each[0] != str(label))
 
 
 def looks_continuous(classes: np.ndarray, counts: np.ndarray) -> bool:
     """Whether the classes are many numbers with few rows each, as prices or ages would be."""
-    if len(classes) <= MAX_FRACTIONAL_CLASSES or np.median(counts) >= _FEW_ROWS_A_CLASS:
+    if len(classes) <= MAX_FRACTIONAL_CLASSES or (
+        np.median(counts) >= _FEW_ROWS_A_CLASS and np.mean(counts == 1) < 0.1
+    ):
         return False
-    return all(to_number(split_unit(tidy(str(label)))[0].replace(",", "")) is not None for label in classes)
+    numbers = [to_number(split_unit(tidy(str(label)))[0].replace(",", "")) for label in classes]
+    # Classes are often numbered from 0 or 1, with no gaps.
+    return None not in numbers and not any(set(numbers) == set(range(k, k + len(numbers))) for k in (0, 1))
 
 
 # From the strictest to the loosest way in which a label can be a class.

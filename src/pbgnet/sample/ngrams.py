@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pbgnet.limits import FEWEST_TO_KEEP
+
 # Words add to the characters, which already spell most of them.
 _WORD_WEIGHT = 0.6
 # A text tells the labels if it does so by this many standard deviations of so many shuffles.
@@ -27,10 +29,17 @@ def count_ngrams(texts: list[str], buckets: int) -> tuple[Any, Any]:
     return characters, count(texts, token_pattern=r"\w+", ngram_range=(1, 2))
 
 
-def rarity(texts: list[str], buckets: int) -> np.ndarray:
-    """(2, buckets): the smoothed inverse document frequency of the characters' buckets, and of the words'."""
-    documents = [np.bincount(counts.indices, minlength=buckets) for counts in count_ngrams(texts, buckets)]
-    return (1 + np.log((1 + len(texts)) / (1 + np.array(documents)))).astype(np.float32)
+def rarity(texts: list[str], buckets: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """(2, buckets): the smoothed inverse document frequency of the characters' buckets, and of the words'.
+
+    It is zero where too few texts, or `groups` of them, fall. A model would otherwise show that a name had occurred.
+    """
+    owners, weights = np.arange(len(texts)) if groups is None else groups[: len(texts)], []
+    by_owner = sparse.csr_array((np.ones(len(texts)), (owners, np.arange(len(texts)))), shape=(len(texts), len(texts)))
+    for counts in count_ngrams(texts, buckets):
+        documents, owned = (np.bincount(each.indices, minlength=buckets) for each in (counts, by_owner @ counts))
+        weights.append((1 + np.log((1 + len(texts)) / (1 + documents))) * (owned >= FEWEST_TO_KEEP))
+    return np.array(weights, np.float32)
 
 
 def ngram_features(texts: list[str], weights: np.ndarray) -> Any:

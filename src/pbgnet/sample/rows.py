@@ -20,9 +20,41 @@ def from_arrow(X: Any) -> Any:
     return X.to_pandas() if is_arrow else X
 
 
+def as_native(X: Any) -> Any:
+    """X without the kinds of container and of column that the readers of cells do not know."""
+    X = from_arrow(X)
+    if isinstance(X, pd.DataFrame):
+        odd = {dtype for dtype in set(X.dtypes) if _native_dtype(dtype) is not None}
+        if odd:
+            X = X.copy(deep=False)
+            for j in np.flatnonzero(X.dtypes.isin(odd)):
+                cells, native = X.iloc[:, j].array, _native_dtype(X.dtypes.iloc[j])
+                X.isetitem(
+                    j,
+                    pd.array(cells.__arrow_array__().to_pylist(), native)
+                    if native is object
+                    else np.asarray(cells, native),
+                )
+        return X
+    if np.ma.is_masked(X):
+        return X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+    is_flat = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if is_flat and pd.api.types.infer_dtype(X) == "string":
+        return pd.DataFrame({"text": X})
+    return X
+
+
+def _native_dtype(dtype: Any) -> Any:
+    if isinstance(dtype, pd.SparseDtype):
+        return dtype.subtype
+    if isinstance(dtype, np.dtype):
+        return None if dtype.isnative else dtype.newbyteorder("=")
+    return object if isinstance(dtype, pd.ArrowDtype) and str(dtype.pyarrow_dtype).endswith("_view") else None
+
+
 def as_rows(X: Any) -> Any:
     """X in one of the three containers, copied only if it must be."""
-    X = from_arrow(X)
+    X = as_native(X)
     if isinstance(X, pd.DataFrame):
         return X
     if sparse.issparse(X):

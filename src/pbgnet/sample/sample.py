@@ -78,6 +78,11 @@ class Half:
         return self.ranks if self.grouped else None
 
     @property
+    def people(self) -> np.ndarray | None:
+        """Each row's group, where several rows may tell of one person."""
+        return None if self.timed else self.groups
+
+    @property
     def unit_count(self) -> int:
         return len(pd.unique(self.units)) if self.grouped else len(self)
 

@@ -20,7 +20,6 @@ from pbgnet.sample.labels import label_indices
 from pbgnet.sample.names import locate
 from pbgnet.sample.plain import plain_cells
 from pbgnet.sample.rows import as_rows, dense
-from pbgnet.sample.tables import warn_of_absent_texts
 
 _MAX_DIMENSIONS = 31  # with the rows' own, NumPy's limit in many functions
 _CLASS_DTYPES = r"^(str|object|bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta)64\[([YMWDhms]|[munpfa]s)\])$"
@@ -130,8 +129,6 @@ class Schema(Record):
 
     def _lined_up(self, X: Any, training: bool) -> Any:
         if (self.names and has_names(X)) or self._is_named_in(X):
-            if self._optional and not training:
-                warn_of_absent_texts(X, self._optional)
             return match_columns(X, self.headings, self._dropped_names if training else self._unread_names)
         if math.prod(X.shape[1:]) != self.width:
             raise InputError(
@@ -167,19 +164,11 @@ class Schema(Record):
         return {self.names[j] for j in self.dropped} if self.names else set()
 
     @cached_property
-    def _optional(self) -> list[Column]:
-        return [column for column in self.columns or () if column.optional]
-
-    @cached_property
     def _unread_names(self) -> set[str]:
         if self.names is None or self.columns is None:
             return set()
         found = locate([column.name for column in self.columns], self.names)
-        read = {
-            self.names[j]
-            for j, column in zip(found, self.columns, strict=True)
-            if j is not None and column.used and not column.optional
-        }
+        read = {self.names[j] for j, column in zip(found, self.columns, strict=True) if j is not None and column.used}
         return set(self.names) - read
 
     def _reshaped(self, X: Any, training: bool) -> np.ndarray:

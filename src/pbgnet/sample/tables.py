@@ -7,36 +7,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pbgnet import notices
-from pbgnet.sample.cells import read_texts, show
+from pbgnet.sample.cells import read_texts
 from pbgnet.sample.columns import Column, match_columns, number_columns, parse_columns
-from pbgnet.sample.names import locate
 
 Embed = Callable[[int, list[str]], Any]
 """From a text column's number among the text columns, and its texts, to their features."""
 
 
 def texts_of(frame: pd.DataFrame, columns: Sequence[Column]) -> list[list[str]]:
-    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if c.optional or not c.used})
+    frame = match_columns(frame, [c.name for c in columns], {c.name for c in columns if not c.used})
     return [read_texts(frame.iloc[:, j]) for j, column in enumerate(columns) if column.kind == "text"]
 
 
-def table_cells(frame: pd.DataFrame, columns: Sequence[Column] | None, embed: Embed | None) -> Any:
-    """They are sparse if the texts' features are."""
-    cells = np.ascontiguousarray(parse_columns(frame, columns or number_columns(frame)))
+def table_cells(
+    frame: pd.DataFrame, columns: Sequence[Column] | None, embed: Embed | None, *, new: bool = False
+) -> Any:
+    """They are sparse if the texts' features are. `new` is as in `parse_columns`."""
+    cells = np.ascontiguousarray(parse_columns(frame, columns or number_columns(frame), new=new))
     if embed is None or columns is None:
         return cells
     parts = [embed(k, texts) for k, texts in enumerate(texts_of(frame, columns))]
     if sparse.issparse(parts[0]):
         return sparse.csr_array(sparse.hstack([sparse.csr_array(cells), *parts], format="csr"))
     return np.hstack([cells, *parts])
-
-
-def warn_of_absent_texts(frame: pd.DataFrame, columns: Sequence[Column]) -> None:
-    if optional := [column.name for column in columns if column.optional]:
-        found = locate(optional, [str(name) for name in frame.columns])
-        for name in (name for name, j in zip(optional, found, strict=True) if j is None):
-            notices.warn(
-                f"The text column {show(name)} is absent, and reads as missing. The certificate does not cover "
-                "these predictions. Add the column, or fit again without it (--drop)."
-            )

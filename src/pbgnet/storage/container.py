@@ -25,6 +25,10 @@ from pbgnet.storage.old.format1 import Format1Header
 
 VERSION = 3
 _KEY = "pbgnet"
+# ONNX has no magic number, but starts with its small IR version, and then its producer or its graph.
+_ONNX = rb"\x08[\x03-\x20][\x12\x3a]"
+# A pickle, bare or packed by joblib, or in torch's zip archive.
+_PICKLE = rb"\x80[\x02-\x05]|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|PK\x03\x04.*data\.pkl"
 _TYPE_NAMES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64"}
 
 
@@ -127,7 +131,13 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
                 f"{path} holds the weights of its author's own torch module, which need that module's code. Use "
                 "pbgnet.custom.load and pbgnet.custom.verify in Python. `pbgnet report` makes its page."
             ) from error
-        if _is_onnx(path):
+        if _starts_with(path, _PICKLE):
+            raise ModelFileError(
+                f"{path} seems to be a pickle, or from joblib or torch.save. Opening it could run code, so pbgnet "
+                "does not. If you trust it, load it in Python, and write it "
+                "with pbgnet.save or certify it with pbgnet.check."
+            ) from error
+        if _starts_with(path, _ONNX):
             raise ModelFileError(
                 f"{path} is an ONNX file, which ONNX Runtime runs. This command reads the model file that "
                 "`pbgnet fit` wrote, and that the ONNX file was exported from."
@@ -139,10 +149,10 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
     return model
 
 
-def _is_onnx(path: str | os.PathLike[str]) -> bool:
-    """ONNX has no magic number, but starts with its small IR version, and then its producer or its graph."""
+def _starts_with(path: str | os.PathLike[str], pattern: bytes) -> bool:
     with suppress(OSError), open(path, "rb") as stream:
-        return re.match(rb"\x08[\x03-\x20][\x12\x3a]", stream.read(3)) is not None
+        start = stream.read(300)
+        return re.match(pattern, start, re.DOTALL) is not None and start[8:10] != b'{"'
     return False
 
 

@@ -96,6 +96,7 @@ class PretrainedRecord(StepRecord):
     gain: Positive
     digest: Digest
     kind: Literal["pretrained"] = "pretrained"
+    any_order: StrictBool = False  # whether the digest is the same in any order of the weights
     shift: Number = 0.0
     preprocessing: Literal["own", "square"] = "square"
     probe: Probe | None = None
@@ -176,6 +177,7 @@ class SentenceRecord(Record):
     width: Annotated[int, Field(strict=True, ge=1, le=1 << 20)]
     probe: Annotated[tuple[Number, ...], Field(min_length=1, max_length=4096)]
     kind: Literal["sentences"] = "sentences"
+    pooling: Literal["mean", "cls"] | None = None  # format 2 has none, and a digest of the weights in order
 
     in_file: ClassVar[bool] = False
 

@@ -16,6 +16,10 @@ NOT_RETRAINED = (
     "It takes on trust that what the prior rows built (preprocessing, a learned prior or its network) never saw the "
     "bound rows: anything that memorised them would pass. `pbgnet verify --refit` trains again to check that."
 )
+START_NOT_RETRAINED = (
+    "It takes on trust that the prior rows alone set the unit of the thresholds, and the first to be tested: "
+    "a start that the bound rows chose would pass. `pbgnet verify --refit` checks that too."
+)
 
 
 def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
@@ -27,10 +31,7 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
     if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
         found.append(NOT_RETRAINED)
     if header.deployed and header.deployed.walk and header.deployed.draw is None:
-        found.append(
-            "It takes on trust that the prior rows alone set the unit of the thresholds, and the first to be tested: "
-            "a start that the bound rows chose would pass. `pbgnet verify --refit` checks that too."
-        )
+        found.append(START_NOT_RETRAINED)
     if header.uses_outside_code:
         found.append("It takes on trust that the backbone never saw the bound rows.")
     if header.prior.source == "transfer":

@@ -68,12 +68,13 @@ class Split:
         return [compare("groups on both sides", parted, 0, note="The split must keep each group whole.")]
 
     def check_subgroups(self) -> list[Check]:
+        people = None if self.all_groups is None or self.header.fit.clock else self.all_groups[self._prior]
         note = "Subgroups must be declared, or be the values that the prior rows hold."
         return [
             compare(
                 f"subgroups of {each.column!a}",
                 ascii(each.keys),
-                ascii(each.settled(self.X.iloc[self._prior]).keys),
+                ascii(each.settled(self.X.iloc[self._prior], people).keys),
                 note=note,
             )
             for each in self.header.fit.breakdowns

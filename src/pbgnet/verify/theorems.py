@@ -32,7 +32,7 @@ from pbgnet.claims.ledger import (
     SAMPLING,
     THEOREM,
 )
-from pbgnet.claims.predictors import NETWORK
+from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.claims.questions import OVERALL, TARGET, Question, list_questions
 from pbgnet.storage.header import Header
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
@@ -77,6 +77,11 @@ def check_claims(header: Header, c: Certificate) -> list[Check]:
     complete = Counter(further) == Counter(list(questions)[1:])
     note = "A table's claims are fixed beforehand, and none may be added or left out."
     checks.append(Check("further claims", len(further), len(questions) - 1, complete, note=note))
+    asked = header.parameters.get("report_by") or ()
+    columns = (
+        len({str(name).strip().casefold() for name in asked}) if isinstance(asked, list | dict) else int(bool(asked))
+    )
+    checks.append(compare("columns of subgroups", len(header.fit.breakdowns), columns, note=note))
     for claim in c.claims:
         question = questions.get(_place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
@@ -152,7 +157,8 @@ def _questions(header: Header, c: Certificate) -> list[Question]:
     deployed = header.deployed
     subgroups = [(each.column, value) for each in header.fit.breakdowns for value in (*each.values, None)]
     target = deployed.walk.target if deployed and deployed.walk else None
-    if all(claim.is_overall for claim in c.claims) and not subgroups and not target:
+    # Release 0.1 made no tables, and deployed no network.
+    if not (c.rule == NETWORK or (c.rule == PRIOR and header.fit.noise == "posterior") or subgroups):
         return [OVERALL]
     drawn, grouped = deployed is not None and deployed.draw is not None, bool(header.fit.groups)
     return list_questions(header.schema.classes.values, subgroups, target, drawn=drawn, grouped=grouped)

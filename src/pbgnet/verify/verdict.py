@@ -56,16 +56,18 @@ class Verdict:
     Attributes:
         caveats: What a reader must know first: the ways in which a false certificate could have passed.
         warnings: Signs that the rows are not independent.
+        unreproduced: If training again gave another model, what that one confirms in place of the file's claim.
     """
 
     checks: tuple[Check, ...]
     unchecked: tuple[str, ...]
     caveats: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    unreproduced: str | None = None
 
     @property
     def ok(self) -> bool:
-        return all(check.ok for check in self.checks)
+        return not self.failures and self.unreproduced is None
 
     @property
     def failures(self) -> list[str]:
@@ -76,7 +78,7 @@ class Verdict:
         return self.ok
 
     def __str__(self) -> str:
-        if not self.ok:
+        if self.failures:
             return "\n".join(["FAILED: the certificate does not recompute.", *(f"  - {f}" for f in self.failures)])
         # Of a table's many checks, the bounds are enough to read.
         tabled = ("classes: ", "subgroups: ")
@@ -86,7 +88,11 @@ class Verdict:
             if c.recorded is not None and (c.name.endswith("bound") or not c.name.startswith(tabled))
         ]
         width = max(len(check.name) for check in shown)
-        lines = ["Verified: the certificate recomputes from the model file and these rows."]
+        lines = [
+            f"NOT REPRODUCED: {self.unreproduced}"
+            if self.unreproduced
+            else "Verified: the certificate recomputes from the model file and these rows."
+        ]
         lines += [*self.caveats, *self.warnings, ""]
         lines.append(f"  {'':{width}}  {'recorded':20}  recomputed")
         lines += [f"  {c.name:{width}}  {_show(c.recorded)[:20]:20}  {_show(c.recomputed)[:20]}" for c in shown]
@@ -96,4 +102,4 @@ class Verdict:
         """The verdict as JSON values."""
         checks = [{key: value for key, value in asdict(check).items() if key != "note"} for check in self.checks]
         notes = {name: list(getattr(self, name)) for name in ("unchecked", "caveats", "warnings")}
-        return {"ok": self.ok, "failures": self.failures, "checks": checks, **notes}
+        return {"ok": self.ok, "failures": self.failures, "unreproduced": self.unreproduced, "checks": checks, **notes}

@@ -34,6 +34,9 @@ _MOST_BOOSTED_CLASSES = 10
 _LEAST_SHARE = 0.03
 # Wider rows are tried on their leading principal axes.
 _MOST_UNROTATED_COLUMNS = 192
+# Many categories make many inputs, and then a network's first layer narrows, to keep its time and its file small.
+_MOST_FIRST_WEIGHTS = 200_000
+_NARROWEST_LAYER = 16
 # Wide sparse rows with a smaller share of non-zeros are like counts of words, and are treated as text is.
 _SPARSE_SHARE = 0.05
 # Rows that lie apart are pushed towards the boundary by up to this part of their length,
@@ -96,7 +99,8 @@ class TrainEnsemble:
             return
         forest = trees.extra_trees(self._lesson(table, ordered, "extra trees"))
         yield forest
-        rotated = Style(rotate=True).fit(table) if columns > _MOST_UNROTATED_COLUMNS else None
+        like_pixels = columns > _MOST_UNROTATED_COLUMNS and ordered.width(columns) <= 3 * columns
+        rotated = Style(rotate=True).fit(table) if like_pixels else None
         if rotated is not None and rotated.basis is not None:
             # Such columns are like pixels: each says little, which suits neither splits nor a scale for each.
             error = float(np.mean(forest.held_out.argmax(1) != table.labels))
@@ -107,7 +111,8 @@ class TrainEnsemble:
         if len(prior.classes) <= _MOST_BOOSTED_CLASSES:
             yield trees.boosted_trees(self._lesson(table, ordered, "boosting", few_folds=True))
         robust = Style("robust").fit(table)
-        yield self._train(table, robust, _NETWORK)
+        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, _NETWORK.hidden[0]))
+        yield self._train(table, robust, replace(_NETWORK, hidden=(first, *_NETWORK.hidden[1:])))
         binned = Style("robust", bins=True, codes=True).fit(table)
         yield self._train(table, binned if binned.width(columns) * len(table) <= _MOST_FEATURES else robust, _LINEAR)
 

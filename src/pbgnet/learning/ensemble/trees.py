@@ -29,6 +29,8 @@ _WORTHWHILE_GAIN = 0.005
 # Each round grows a tree for each class, so beyond the first 100 rounds, many classes get fewer.
 _MOST_BOOSTED_TREES = 600
 _BOOSTING = {"learning_rate": 0.1, "max_features": 0.5, "max_depth": 12, "l2_regularization": 0.1}
+# Boosting reads every feature at every split, so of more it gets the most telling.
+_MOST_BOOSTED_FEATURES = 1000
 _MOST_ROWS_FOR_BOOSTING = 100_000
 # With more rows, the folds' forests agree, and one predicts as well as their mean.
 _MOST_ROWS_FOR_AVERAGING = 50_000
@@ -111,24 +113,39 @@ def boosted_trees(lesson: Lesson) -> Trained:
     fewest = int(np.clip(len(X) // 50, 2, 20))
     options = _BOOSTING | {"min_samples_leaf": fewest, "early_stopping": False, "warm_start": True}
     models = [HistGradientBoostingClassifier(**options, random_state=_seed(lesson, k)) for k in range(len(splits))]
-    usable = [(model, *split) for model, split in zip(models, splits, strict=True) if np.ptp(labels[split[0]])]
+    chosen = [
+        _telling_features(X[rows], labels[rows]) if X.shape[1] > _MOST_BOOSTED_FEATURES else None for rows, _ in splits
+    ]
+    usable = [
+        (model, X if columns is None else X[:, columns], *split)
+        for model, columns, split in zip(models, chosen, splits, strict=True)
+        if np.ptp(labels[split[0]])
+    ]
     most = min(max(_ROUNDS[1], _MOST_BOOSTED_TREES // lesson.outputs), MAX_TREES // (len(splits) * lesson.outputs) - 2)
     best = 0
     threads = thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
     with threadpool_limits(threads, "openmp"), progress.task("Boosting trees", len(_ROUNDS)) as advance:
         for rounds in sorted({min(rounds, most) for rounds in _ROUNDS if usable}):
             losses = np.zeros(rounds)
-            for model, rows, held in usable:
-                model.set_params(max_iter=rounds).fit(X[rows], labels[rows])
-                losses += _staged_losses(model, X[held[:10_000]], labels[held[:10_000]])
+            for model, features, rows, held in usable:
+                model.set_params(max_iter=rounds).fit(features[rows], labels[rows])
+                losses += _staged_losses(model, features[held[:10_000]], labels[held[:10_000]])
             best = int(losses.argmin()) + 1
             advance(1)
             if losses[-1] > (1 - _WORTHWHILE_GAIN) * losses[rounds * 3 // 4]:
                 break
     folds = [
-        _boosted(model, best, labels[rows], lesson.classes) for model, (rows, _) in zip(models, splits, strict=True)
+        _boosted(model, best, labels[rows], lesson.classes, columns)
+        for model, columns, (rows, _) in zip(models, chosen, splits, strict=True)
     ]
     return _trained("boosted trees", lesson, X, folds, lesson.outputs, votes=False)
+
+
+def _telling_features(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Those whose means differ most between the classes. Each fold picks its own, so held-out scores stay honest."""
+    centered, present = X - X.mean(0), np.unique(labels)
+    between = sum(np.square(centered[labels == c].sum(0)) / np.sum(labels == c) for c in present)
+    return np.sort(np.argsort(-between / (np.square(centered).sum(0) + 1e-12), kind="stable")[:_MOST_BOOSTED_FEATURES])
 
 
 def _staged_losses(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -138,8 +155,10 @@ def _staged_losses(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.array([np.square(softmax(scores, axis=1) - truth).sum() for scores in stages])
 
 
-def _boosted(model: Any, rounds: int, labels: np.ndarray, classes: int) -> list[_Tree]:
-    """A class that the fold lacks gets the score of one row in all of them."""
+def _boosted(
+    model: Any, rounds: int, labels: np.ndarray, classes: int, columns: np.ndarray | None = None
+) -> list[_Tree]:
+    """A class that the fold lacks gets the score of one row in all of them. The model read these `columns`."""
     present, rare = np.unique(labels), np.log(len(labels) + 1.0)
     if len(present) == 1:
         return [_leaf(0, rare * (2 * present[0] - 1))] if classes == 2 else [_leaf(present[0], rare)]
@@ -151,5 +170,6 @@ def _boosted(model: Any, rounds: int, labels: np.ndarray, classes: int) -> list[
     for stage in stages:
         for output, nodes in zip(outputs, (predictor.nodes for predictor in stage), strict=True):
             feature, threshold = nodes["feature_idx"], nodes["num_threshold"]
+            feature = feature if columns is None else columns[feature]
             trees.append(_tree(nodes["is_leaf"] > 0, feature, threshold, nodes["right"], output, nodes["value"]))
     return trees

@@ -13,6 +13,7 @@ from scipy import sparse
 from pbgnet.sample.cells import BLANK, as_text, read_cells
 from pbgnet.sample.columns import read_values
 from pbgnet.sample.inference import declared_kinds, infer_column
+from pbgnet.sample.names import is_id_name
 from pbgnet.sample.rows import dense, flat, row_slices
 
 # Of wider rows, the guards look at so many columns, though all the columns tell copies apart.
@@ -35,6 +36,7 @@ class Values:
 
     Attributes:
         is_read: Whether a model would have it as a feature.
+        is_numbered: Whether its texts are such as P1 and P2.
         stems: For ids such as 100_1 and 100_2, a number for each stem.
     """
 
@@ -44,6 +46,7 @@ class Values:
     is_read: bool = True
     stems: np.ndarray | None = None
     texts: Any = None
+    is_numbered: bool = False
 
     @property
     def codes(self) -> np.ndarray:
@@ -123,7 +126,8 @@ class Table:
             column = _read(str(name), cells, kinds.get(j))
             if column.is_read and not column.is_serial:
                 digests = _mixed(digests + _bits(column.values))
-            if j in kept or (column.kind != "number" and len(columns) < 2 * _MOST_COLUMNS):
+            may_be_ids = column.kind != "number" or (column.is_whole and np.ptp(column.values) > 1)
+            if j in kept or is_id_name(column.name) or (may_be_ids and len(columns) < 2 * _MOST_COLUMNS):
                 columns.append(column)
         return cls(columns, digests, has_columns=True)
 
@@ -133,7 +137,8 @@ def _read(name: str, series: pd.Series, declared: str | None) -> Values:
     if declared != "category" and series.dtype in (np.float32, np.float64):
         return Values(name, "number", series.to_numpy(), wanted)  # with no copy, as the rows may be memory-mapped
     cells = read_cells(series)
-    if declared != "category" and BLANK.issuperset(cells.texts):
+    exact = not np.any(np.abs(cells.numbers) > 2**53)  # long ids are not
+    if declared != "category" and exact and BLANK.issuperset(cells.texts):
         return Values(name, "number", cells.numbers, wanted)
     # Evenly spaced rows would miss the repeats that tell a category from an id, and the first rows the variety.
     some = np.random.default_rng(0).choice(len(series), min(len(series), _ROWS_TO_TELL_KINDS), replace=False)
@@ -144,8 +149,9 @@ def _read(name: str, series: pd.Series, declared: str | None) -> Values:
     if column.kind == "text":
         return Values(name, "text", _numbered(texts), wanted, texts=texts)
     counted = not column.used and pc.mean(pc.match_substring_regex(texts[:100], _COUNTED_ID)).as_py() > 0.9
+    numbered = pc.all(pc.match_substring_regex(texts[:100], r"^(?:[ps]|subj\w*|pat\w*|id)[ _#-]?\d+$")).as_py()
     stems = _numbered(pc.replace_substring_regex(texts, _COUNTED_ID, r"\1\2")) if counted else None
-    return Values(name, "category", _numbered(texts), wanted and column.used, stems)
+    return Values(name, "category", _numbered(texts), wanted and column.used, stems, is_numbered=numbered)
 
 
 def _numbered(texts: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from pbgnet.records import Count, Delta, Digest, Magnitude, Positive, PositiveCo
 from pbgnet.sample.dialect import Dialect
 from pbgnet.sample.schema import Classes, Columns, Names, RowShape, Schema
 from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, Seed
-from pbgnet.storage.old.format2 import RowSample
+from pbgnet.storage.old.format2 import RowSample, without_quoted_cells
 from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
 
 
@@ -158,7 +158,7 @@ class Format1Header(Record):
         for record in (header.schema, header.fit, header.certificate, header):
             if record is not None:
                 record.check()
-        return header
+        return without_quoted_cells(header)
 
 
 _SCALERS = ("<StandardScaler>", "<MinMaxScaler>", "<MaxAbsScaler>", "<RobustScaler>")

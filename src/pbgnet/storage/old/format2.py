@@ -1,14 +1,18 @@
-"""The header that release 0.2 wrote. It is the present one, but for its digests of some training rows.
+"""The header that release 0.2 wrote. It differs from the present one in what it gave away of the training rows.
 
-Those let anyone test a guess at a row, so they are never written again.
+Its digests of some rows, its titles and the dates that its notes quoted are never written again.
 """
 
-from dataclasses import dataclass
+import copy
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
 from pbgnet.records import Record, parse
+from pbgnet.sample.dialect import mark_of
 from pbgnet.storage.header import Header
 
 RowSample = Annotated[
@@ -31,7 +35,23 @@ def row_samples(fit: Any) -> tuple[tuple[int, ...], ...]:
 
 
 def migrated(header: Any) -> Header:
-    if isinstance(header, dict) and row_samples(header.get("fit")):
-        fit = {key: value for key, value in header["fit"].items() if key not in ("row_sample", "earlier_samples")}
-        header = header | {"fit": fit}
-    return parse(Header, header, "header")
+    if not isinstance(header, dict) or not row_samples(header.get("fit")):
+        return parse(Header, header, "header")
+    header = copy.deepcopy(header)
+    for key in ("row_sample", "earlier_samples"):
+        header["fit"].pop(key, None)
+    with suppress(TypeError, KeyError, AttributeError):  # damage is for `parse` to name
+        for column in header["schema"]["columns"]:
+            column.pop("optional", None)  # a text column could be absent, and the predictions were then wrong
+    return without_quoted_cells(parse(Header, header, "header"))
+
+
+def without_quoted_cells(header: Header) -> Header:
+    def unquoted(text: str) -> str:
+        return re.sub(r"'[^']*' may have the day first", "its dates may have the day first", text)
+
+    schema, warnings = header.schema, header.fit.warnings
+    columns = schema.columns and tuple(replace(column, note=unquoted(column.note)) for column in schema.columns)
+    dialect = schema.dialect and replace(schema.dialect, titles=tuple(map(mark_of, schema.dialect.titles)))
+    fit = replace(header.fit, warnings=warnings and tuple(map(unquoted, warnings)))
+    return replace(header, schema=replace(schema, columns=columns, dialect=dialect), fit=fit)
