@@ -52,14 +52,15 @@ SURVEYS = {
 }
 
 
+@pytest.mark.parametrize("target", ["Member", "last", "6"])
 @pytest.mark.parametrize("further", SURVEYS.values(), ids=SURVEYS)
-def test_a_surveys_header_rows_are_no_data_in_fit_or_in_predict(written, further):
+def test_a_surveys_header_rows_are_no_data_in_fit_or_in_predict(written, further, target):
     rng = np.random.default_rng(0)
     ticks = [",".join(rng.choice([drink, ""]) for drink in ("Tea", "Coffee", "Milk")) for _ in range(80)]
     rows = [f"{k},{ticks[k]},{rng.integers(20, 50)},{'NY'[k % 2]}\n" for k in rng.permutation(80)]
     head = "Id,Drinks?,,,,Member\n" + further
     training = written(head + "".join(rows))
-    data = read_data(training, target="Member")
+    data = read_data(training, target=target)
     assert (len(data.X), set(data.y)) == (80, {"N", "Y"})
     assert rows_at_predict(training, written(head + "".join(rows[:10]), "new.csv"), "Member") == 10
 

@@ -31,12 +31,22 @@ def find_start(rows: list[Row], target: str | None, known: Sequence[str]) -> int
         is_first = i == start or (i == start - 1 and count_filled(row) > 1)  # a survey's first row has many blanks
         if named and not is_comment(row) and (is_first or compare_row(rows, i).word_above_values):
             return i
+    if (questions := next((i for i in range(start) if _asks_questions(rows, i)), None)) is not None:
+        return questions
     # Names of groups may stand above the names of columns.
     if start + 1 < len(rows) and count_filled(rows[start + 1]) > count_filled(rows[start]):
         evidence = compare_row(rows, start + 1)
         if evidence.word_above_values > evidence.value_above_values + evidence.repeated_word:
             return start + 1
     return start
+
+
+def _asks_questions(rows: list[Row], at: int) -> bool:
+    """A survey's header is mostly blank, as a title is. But it reaches the last column, and heads no fuller one."""
+    row, own, below = rows[at], compare_row(rows, at), compare_row(rows, at + 1)
+    names_more = any(cell and not under for cell, under in zip(row, rows[at + 1], strict=True))
+    spans = row[0] and row[-1] and not is_comment(row)
+    return bool(spans and own.word_above_values > own.value_above_values and (names_more or below.value_above_values))
 
 
 def _names_target(rows: list[Row], at: int, target: str | None) -> bool:
