@@ -33,7 +33,7 @@ def main(folder):
             with warnings.catch_warnings(action="ignore"):  # the summary does not depend on the training
                 model = PBGNetClassifier((), epochs=1, prior_epochs=1, random_state=seed, verbose=False)
                 model.fit(train.drop(columns="label"), train["label"])
-            used = [column.name for column in model.features_.columns if column.used]
+            used = [column.name for column in model.model_.schema.columns if column.used]
             numbers = [name for name in fresh.select_dtypes("number") if name in used]
             for size in SIZES:
                 batches = [fresh.sample(min(size, len(fresh)), random_state=rng) for _ in range(BATCHES)]

@@ -13,10 +13,10 @@ import subprocess
 import numpy as np
 from timing import medians, print_machine, report
 
-from pbgnet.learning.measurement import measure
-from pbgnet.learning.rows import Rows
-from pbgnet.nn import GaussianNetwork
-from pbgnet.sample.sample import Sample
+from pbgnet.learners.rows import Rows
+from pbgnet.pacbayes.gaussian import GaussianNetwork
+from pbgnet.pacbayes.measurement import measure
+from pbgnet.tables.sample import Sample
 
 ROWS, PASSES, PEER_DRAWS = 55_000, 3, 5
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pbgnet import PBGNetClassifier, check
-from pbgnet.learning import fitting
+from pbgnet.fitting import fit as fitting
 
 
 def cost(rows):

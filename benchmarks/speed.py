@@ -18,9 +18,9 @@ from timing import medians, ms, print_machine, report
 
 from pbgnet import PBGNetClassifier
 from pbgnet.data.datasets import load_task
-from pbgnet.kernels.plan import make_plan
-from pbgnet.learning.objectives import Bound
 from pbgnet.nn import SignNetwork, expected_sign
+from pbgnet.pacbayes.kernels.plan import make_plan
+from pbgnet.pacbayes.objectives import Bound
 
 ROWS, DELTA, RATE = 10_000, 0.05, 0.01
 

@@ -1,5 +1,4 @@
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,21 +22,6 @@ def data_dir():
 
 
 @pytest.fixture(autouse=True)
-def short_training(request, monkeypatch):
-    """Fits run the same code with fewer trees and steps, unless the test is marked `full_size`."""
-    if request.node.get_closest_marker("full_size"):
-        return
-    # Imported here, since torch must load after the number of threads is set.
-    from pbgnet.learning.ensemble import recipe, trees
-    from pbgnet.learning.loop import Length
-
-    steps = Length.steps
-
-    def fewer_steps(length, *arguments):
-        return steps(replace(length, fewest_steps=length.fewest_steps // 5), *arguments)
-
-    monkeypatch.setattr(Length, "steps", fewer_steps)
-    monkeypatch.setattr(trees, "_EXTRA_TREES", 15)
-    monkeypatch.setattr(trees, "_ROUNDS", (6, 12))
-    monkeypatch.setattr(trees, "_MOST_BOOSTED_TREES", 36)
-    monkeypatch.setattr(recipe, "_NETWORK", replace(recipe._NETWORK, hidden=(32, 32)))
+def quick(request, monkeypatch):
+    """Fits are `--quick`, unless the test is marked `full_size`."""
+    monkeypatch.setenv("PBGNET_QUICK", "0" if request.node.get_closest_marker("full_size") else "1")

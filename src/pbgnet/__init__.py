@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from pbgnet.bounds import Certificate
     from pbgnet.checking import check
+    from pbgnet.claims.certificate import Certificate
     from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, load, refit, save
 
 __all__ = [

@@ -2,35 +2,37 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pbgnet import notices
-from pbgnet.bounds.theorems import holdout_claim, lower_bound
+from pbgnet.certify.decisions import Predictions
+from pbgnet.certify.outputs import Truth, make_claims
+from pbgnet.certify.theorems import holdout_claim, lower_bound
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup, Trial
 from pbgnet.claims.ledger import check_delta
 from pbgnet.claims.predictors import TESTED
-from pbgnet.claims.questions import Question, list_questions
-from pbgnet.claims.risks import Outcomes, baseline_risk, confusion
+from pbgnet.claims.questions import Question
+from pbgnet.claims.risks import baseline_risk
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators import load
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
-from pbgnet.learning.overlap import refuse_seen
+from pbgnet.fitting.transfer import refuse_seen
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.model.model import Model
-from pbgnet.model.predictors import Predictions
-from pbgnet.sample.guards import guard
-from pbgnet.sample.labels import label_indices
-from pbgnet.sample.names import locate
-from pbgnet.sample.rows import as_rows
-from pbgnet.sample.schema import Classes, has_names
-from pbgnet.sample.subgroups import read_report_by, subgroup_masks
-from pbgnet.sample.units import Units, read_units
+from pbgnet.tables.guards import guard
+from pbgnet.tables.labels import label_indices
+from pbgnet.tables.names import locate
+from pbgnet.tables.rows import as_rows
+from pbgnet.tables.schema import Classes, has_names
+from pbgnet.tables.subgroups import read_report_by, subgroup_masks
+from pbgnet.tables.units import Units, read_units
 
 
 def check(
@@ -75,18 +77,14 @@ def check(
             "Subgroups must be fixed without these rows, so give their values: report_by={'sex': ['F', 'M']}."
         )
     added = [each for each in read_report_by(report_by, rows, len(labels)) if each.column not in breakdowns]
-    outcomes = Outcomes(
-        true, found.classes, found.unsure, units.codes, subgroup_masks([*breakdowns.values(), *added], rows), copies
+    truth = Truth(true, labels, units.codes, copies, subgroups=subgroup_masks([*breakdowns.values(), *added], rows))
+    claims, confusion = make_claims(
+        found, truth, partial(holdout_claim, TESTED, delta=delta, priors=1), target, walked=False
     )
-    # The threshold is fixed by now, so no claim pays for it.
-    questions = [q._replace(thresholds=1) for q in list_questions(labels, list(outcomes.subgroups), target)]
-    claims = [holdout_claim(TESTED, q.tally(labels, outcomes, found.answers(outcomes)), delta, 1) for q in questions]
-    basis = Basis(
-        bool(independent), units.period(), recognises_rows=bool(own and (own.fit.seen or own.old_row_samples))
-    )
-    certificate = Certificate(tuple(claims), TESTED, baseline_risk(true, units.codes)).resting_on(basis)
-    trials = _trials(own.certificate, labels, outcomes, found, delta) if own and own.certificate else ()
-    return Checkup(certificate, trials, labels, confusion(outcomes), len(y), digest, tuple(warnings))
+    basis = Basis(bool(independent), units.period(), recognises_rows=bool(own and own.seen))
+    certificate = Certificate(claims, TESTED, baseline_risk(true, units.codes)).resting_on(basis)
+    trials = _trials(own.certificate, truth, found, delta) if own and own.certificate else ()
+    return Checkup(certificate, trials, labels, confusion, len(y), digest, tuple(warnings))
 
 
 def _as_table(X: Any) -> Any:
@@ -139,7 +137,7 @@ def _run_own(
     true = label_indices(y, classes)
     with notices.muted():  # predicting gives the same warnings
         rows = model.schema.align(X)
-        views = model.features.steps[0].views(rows, model.features.read(rows, "cpu"))
+        views = model.reader.views(rows, model.reader.read(rows))
     digest = model.schema.fingerprint(rows, true)
     remedy = (
         "They can show nothing, so give rows that it never saw. To recompute its certificate from its training data, "
@@ -176,18 +174,14 @@ def _run_other(model: Any, X: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     ):
         raise InputError("The model's outputs are not among the labels. It must give classes, and not scores.")
     true, said = (np.searchsorted(classes, np.array(each.tolist())) for each in (y, predicted))
-    return classes, true, Predictions(said, np.zeros(len(y), bool), np.empty((len(y), 0))), None
+    return classes, true, Predictions.certain(said), None
 
 
-def _trials(
-    c: Certificate, labels: tuple[Any, ...], outcomes: Outcomes, found: Predictions, delta: float
-) -> tuple[Trial, ...]:
+def _trials(c: Certificate, truth: Truth, found: Predictions, delta: float) -> tuple[Trial, ...]:
     """A near-tie counts against a claim when it is made, and here in its favour, as the row that it was."""
-    sure = np.zeros(len(outcomes.true), bool)
-    outcomes = outcomes._replace(unsure=sure)
-    answers = found._replace(may_abstain=sure).answers(outcomes)
-    claims = [claim for claim in c.claims if claim.predictor == c.rule]
-    tallies = (Question(claim.risk, claim.label, claim.subgroup).tally(labels, outcomes, answers) for claim in claims)
+    sure, claims = np.zeros(len(truth.true), bool), [claim for claim in c.claims if claim.predictor == c.rule]
+    questions = [Question(claim.risk, claim.label, claim.subgroup) for claim in claims]
+    tallies = truth.tallies(found._replace(unsure=sure, may_abstain=sure), questions)
     return tuple(
         Trial(claim, lower_bound(tally, delta / len(claims))) for claim, tally in zip(claims, tallies, strict=True)
     )

@@ -2,12 +2,15 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 10
 # Work that takes longer is shown even where there is no terminal, unless the user has said not to.
@@ -18,7 +21,7 @@ _display: ContextVar[Progress | None] = ContextVar("pbgnet_progress", default=No
 
 @contextmanager
 def showing(verbose: bool | str = True) -> Iterator[None]:
-    """Show the tasks that this thread starts in the block; "auto" shows them in a terminal or notebook."""
+    """Show what this thread tracks in the block; "auto" shows them in a terminal or notebook."""
     console = Console(stderr=True)
     interactive = console.is_terminal or console.is_jupyter
     if _display.get() is not None or not (interactive if verbose == "auto" else verbose):
@@ -42,32 +45,28 @@ def showing(verbose: bool | str = True) -> Iterator[None]:
             display.stop()
 
 
-@contextmanager
-def task(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that reports how many more of `total` units are done."""
+def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """The items, with the share of them that is done shown. `total` is needed only if they have no length."""
     display = _display.get()
     if display is None:
-        yield lambda count: None
+        yield from items
         return
-    identifier, done, last_line = display.add_task(label, total=total), 0, time.monotonic()
-
-    def advance(count: int) -> None:
-        nonlocal done, last_line
-        done += count
-        display.update(identifier, completed=done)
-        if display.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            print(f"{label}: {done / max(1, total):.0%}", file=sys.stderr, flush=True)
-            last_line = time.monotonic()
-
+    total = total or len(cast(Sized, items))
+    identifier, last_line = display.add_task(label, total=total), time.monotonic()
     try:
-        yield advance
+        for done, item in enumerate(items, 1):
+            yield item
+            display.update(identifier, completed=done)
+            if display.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                print(f"{label}: {done / total:.0%}", file=sys.stderr, flush=True)
+                last_line = time.monotonic()
     finally:
         display.remove_task(identifier)
 
 
 @contextmanager
 def announced(label: str, seconds: float, verbose: bool | str) -> Iterator[None]:
-    """Say how long the block will take, and show its tasks."""
+    """Say how long the block will take, and show its progress."""
     with showing(True if verbose == "auto" and seconds > _LONG_SECONDS else verbose):
         if (display := _display.get()) is not None:
             display.console.print(f"{label} will take {duration(seconds)}.", markup=False, highlight=False)

@@ -4,11 +4,21 @@ import json
 import math
 import reprlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictStr, TypeAdapter, ValidationError, WrapValidator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StrictStr,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
 from pbgnet.errors import InputError
@@ -29,12 +39,62 @@ class Record:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        return core_schema.no_info_after_validator_function(_checked, handler(source))
+        fields = handler.resolve_ref_schema(handler(source)).copy()
+        # Where a record occurs again, pydantic goes by its `ref`, which must lead to the check too.
+        ref = fields.pop("ref", None)
+        return core_schema.with_info_after_validator_function(cls._parsed, fields, ref=ref)
+
+    def _parsed(self, info: Any) -> Self:
+        self.check()
+        return self
 
 
-def _checked(record: R) -> R:
-    record.check()
-    return record
+def _refuse(value: Any) -> None:
+    raise PydanticCustomError("expected", "Input should be left out")
+
+
+NOT_IN_JSON = GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(_refuse))
+"""Marks a field that a file's header never holds."""
+
+Arrays = dict[str, np.ndarray]
+Layout = dict[str, tuple[str, tuple[int, ...]]]
+"""The type and the shape of each array."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Record):
+    """A record with arrays, which a file holds under its `prefix`. `parse` checks them against its `layout`."""
+
+    arrays: Annotated[Arrays, NOT_IN_JSON] = field(default_factory=dict, kw_only=True, repr=False)
+
+    prefix = ""
+
+    def layout(self) -> Layout:
+        return {}
+
+    def _parsed(self, info: Any) -> Self:
+        record = replace(self, arrays=under(self.prefix, info.context))
+        expected = record.layout()
+        for key in sorted(expected.keys() | record.arrays.keys()):
+            name, array = f"{record.prefix}.{key}", record.arrays.get(key)
+            require(key in expected, f"it has the unknown array {reprlib.repr(name)}")
+            if array is None:
+                raise InputError(f"it lacks the array {name}")
+            found = (array.dtype.name, array.shape)
+            require(found == expected[key], f"the array {name} is {found}, but its header calls for {expected[key]}")
+            usable = ~np.isinf(array) if name.endswith("encoder.match") else np.isfinite(array)  # NaN is no category
+            require(usable.all(), f"the array {name} holds a value that is not finite")
+        record.check()
+        return record
+
+
+def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose names start with the prefix and a dot, by the rest of their names."""
+    return {name.removeprefix(f"{prefix}."): each for name, each in named.items() if name.startswith(f"{prefix}.")}
+
+
+def prefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": each for name, each in named.items()}
 
 
 def require(valid: object, problem: str) -> None:
@@ -70,17 +130,35 @@ Probability = Annotated[float, Field(strict=True, ge=0, le=1)]
 Delta = Annotated[float, Field(strict=True, gt=0, lt=1)]
 
 
-def parse(kind: type[R], fields: Any, name: str = "") -> R:
+def parse(kind: type[R], fields: Any, name: str = "", arrays: Arrays | None = None) -> R:
     """The record that plain values describe, or an InputError that names the first bad one by its place."""
     try:
-        return _adapter(cast(Any, kind)).validate_python(fields)
+        return _adapter(cast(Any, kind)).validate_python(fields, context=arrays or {})
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0], fields, name)) from None
 
 
 def to_json(record: Any) -> Any:
     """A record as plain JSON values."""
-    return json.loads(json.dumps(asdict(record)))
+    return json.loads(json.dumps(record, default=_saved_fields))
+
+
+def stored_arrays(*records: Any) -> Arrays:
+    """The arrays of these records and of all that they hold, by their names in a file."""
+    found: Arrays = {}
+    for record in records:
+        if isinstance(record, Stored):
+            found |= prefixed(record.prefix, record.arrays)
+        if isinstance(record, Record | tuple):
+            found |= stored_arrays(*(record if isinstance(record, tuple) else _saved_fields(record).values()))
+    return found
+
+
+def _saved_fields(record: Any) -> dict[str, Any]:
+    if not is_dataclass(record):
+        raise TypeError(f"JSON cannot hold a {type(record).__name__}")
+    saved = (each.name for each in fields(record) if NOT_IN_JSON not in getattr(each.type, "__metadata__", ()))
+    return {name: getattr(record, name) for name in saved}
 
 
 @cache

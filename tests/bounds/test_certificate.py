@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pbgnet import bounds
 from pbgnet.bounds import Certificate, Ledger, Measurement, certify
-from pbgnet.bounds.ledger import THEOREM
+from pbgnet.claims.ledger import THEOREM
 from pbgnet.errors import VoidCertificateError
 
 MEASURED = Measurement(risk=0.02, kl=30.0, n=5000)

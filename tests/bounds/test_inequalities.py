@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from pbgnet import bounds
-from pbgnet.bounds.certificate import corrected
 from pbgnet.errors import InputError
+from pbgnet.storage.old.corrections import corrected
 from pbgnet.verify import arithmetic, noise
 
 

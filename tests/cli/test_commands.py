@@ -50,7 +50,7 @@ def test_types_dropped_columns_and_deploying_the_prior(run):
     certificate, messages = fit(
         run, "--target", "label", "--drop", "weight", "--type", "size=number", "--deploy", "prior"
     )
-    assert [column.kind for column in pbgnet.load("m.pbg").features_.columns] == ["number", "category", "ignored"]
+    assert [column.kind for column in pbgnet.load("m.pbg").model_.schema.columns] == ["number", "category", "ignored"]
     assert certificate["prediction_bound"] == certificate["holdout_bound"] and "--deploy" not in messages
 
 

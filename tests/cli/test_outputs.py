@@ -10,8 +10,8 @@ import torch
 from samples import notes
 
 import pbgnet
-from pbgnet.sample.ngrams import count_ngrams
 from pbgnet.storage import read_model_file
+from pbgnet.tables.texts import count_ngrams
 
 FIT = ["--target", "label", "--hidden", "none", "--epochs", "2", "--seed", "0"]
 

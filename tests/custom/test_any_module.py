@@ -18,7 +18,7 @@ from torch_modules import KINDS, Shares, answers, loader_for, train
 
 from pbgnet import custom
 from pbgnet.custom import network as drawing
-from pbgnet.custom.outputs import as_scores
+from pbgnet.custom.runner import as_scores
 from pbgnet.errors import InputError, VoidCertificateError
 
 
@@ -178,13 +178,6 @@ def test_a_dense_layer_trains_with_noise_for_each_row_and_others_with_one_draw()
     dense, other = custom.make_gaussian(nn.Linear(4, 2)), custom.make_gaussian(nn.Conv1d(4, 2, 1))
     assert len(dense(torch.ones(5, 4)).unique(dim=0)) == 5
     assert len(dense.eval()(torch.ones(5, 4)).unique(dim=0)) == len(other(torch.ones(5, 4, 1)).unique(dim=0)) == 1
-
-
-def test_freeze_rest_keeps_to_plain_layers_and_says_how_much_it_froze():
-    plain = nn.Sequential(nn.Embedding(10, 4), nn.LayerNorm(4), nn.Linear(4, 2))
-    with pytest.warns(UserWarning, match=r"froze 48 of the 58 trainable weights \(83%\), in '0.weight'"):
-        model = custom.make_gaussian(plain, freeze_rest=True, pretrained_on="nothing")
-    assert {name[0] for name, p in model.named_parameters() if p.requires_grad} == {"2"}
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

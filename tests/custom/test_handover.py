@@ -12,7 +12,7 @@ from torch_modules import KINDS, loader_for, residual, train
 
 import pbgnet
 from pbgnet import custom
-from pbgnet.bounds.theorems import DrawTerms
+from pbgnet.certify.theorems import DrawTerms
 from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.report import write_report

@@ -7,10 +7,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, WeightedRandomSampler, default_collate
 
 from pbgnet import custom
-from pbgnet.bounds.ledger import SAMPLING, THEOREM
+from pbgnet.claims.ledger import SAMPLING, THEOREM
 from pbgnet.errors import InputError, VoidCertificateError
-
-pytestmark = pytest.mark.filterwarnings("ignore:freeze_rest froze")
 
 
 class Reused(nn.Module):
@@ -35,7 +33,12 @@ class Tokens(nn.Module):
 MODELS = {
     "dense": lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 5), nn.ReLU(), nn.Dropout(), nn.Linear(5, 1)),
     "convolutional": lambda: nn.Sequential(
-        nn.Conv2d(1, 4, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 2, 2, groups=2), nn.Flatten(), nn.Linear(8, 3)
+        nn.Conv2d(1, 4, 2),
+        nn.BatchNorm2d(4).requires_grad_(False),
+        nn.ReLU(),
+        nn.Conv2d(4, 2, 2, groups=2),
+        nn.Flatten(),
+        nn.Linear(8, 3),
     ),
     "a layer used twice": Reused,
     "a layer used for each token": Tokens,
@@ -53,7 +56,7 @@ def rows(count=40):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_sampled_risk_matches_real_draws_of_the_original_models_weights(name):
     plain, x = MODELS[name]().eval(), torch.randn(40, 1, 4, 4)
-    model = custom.make_gaussian(plain, 0.1, freeze_rest=True)
+    model = custom.make_gaussian(plain, 0.1)
     noisy = {
         f"{path}.{key}": p
         for path, m in plain.named_modules()
@@ -99,7 +102,7 @@ def test_training_on_the_bound_tightens_it_and_the_vote_is_covered():
 
 def test_coin_flips_are_not_certified_and_batch_norm_learns_nothing_from_them():
     for seed in range(5):
-        model = custom.make_gaussian(MODELS["convolutional"](), 0.1, freeze_rest=True)
+        model = custom.make_gaussian(MODELS["convolutional"](), 0.1)
         before, data = copy.deepcopy(model[1].state_dict()), rows(14)
         assert custom.certify(train(model, data, 40), DataLoader(data), terms=500, seed=seed).bound >= 0.5
         assert all(torch.equal(before[name], value) for name, value in model[1].state_dict().items())
@@ -124,7 +127,7 @@ def test_a_layer_that_would_void_the_certificate_is_named():
     ],
 )
 def test_a_later_change_outside_the_kl_is_named(spoil, name):
-    model = custom.make_gaussian(MODELS["convolutional"](), freeze_rest=True)
+    model = custom.make_gaussian(MODELS["convolutional"]())
     spoil(model)
     with pytest.raises(VoidCertificateError, match=name):
         custom.certify(model, DataLoader(rows()))
@@ -216,9 +219,7 @@ def test_a_transformer_layer_certifies_with_its_attention_frozen():
     plain = nn.Sequential(
         nn.Flatten(1, 2), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), nn.Flatten(), nn.Linear(16, 2)
     )
+    plain[1].self_attn.requires_grad_(False)
     assert (
-        custom.certify(
-            custom.make_gaussian(plain, freeze_rest=True, pretrained_on="nothing"), DataLoader(rows()), terms=20
-        ).terms
-        == 20
+        custom.certify(custom.make_gaussian(plain, pretrained_on="nothing"), DataLoader(rows()), terms=20).terms == 20
     )

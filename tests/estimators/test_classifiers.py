@@ -181,7 +181,7 @@ def test_a_scaler_is_saved_and_another_transformer_is_refused(tmp_path):
     model = PBGNetClassifier((), preprocessor=RobustScaler(), **QUICK).fit(X, y)
     scaler = RobustScaler().fit(np.delete(X, model.bound_rows_, 0))
     save(model, tmp_path / "m.pbg")
-    assert np.allclose(load(tmp_path / "m.pbg").features_.encoder.transform(X), scaler.transform(X), atol=1e-6)
+    assert np.allclose(load(tmp_path / "m.pbg").model_.posterior.encoder.transform(X), scaler.transform(X), atol=1e-6)
     with pytest.raises(InputError, match="cannot hold this PCA"):
         save(model.set_params(preprocessor=PCA(2)).fit(X, y), tmp_path / "other.pbg")
     assert not (tmp_path / "other.pbg").exists()
@@ -211,7 +211,7 @@ def test_a_pretrained_backbone_is_saved_by_name_and_revision(tmp_path):
     model = PBGNetClassifier((), backbone="facebook/dinov2-small", **QUICK).fit(X, np.arange(4) % 2)
     save(model, tmp_path / "m.pbg")
     loaded = load(tmp_path / "m.pbg")
-    assert (tmp_path / "m.pbg").stat().st_size < 10**6 and len(loaded.features_.backbone.revision) == 40
+    assert (tmp_path / "m.pbg").stat().st_size < 10**6 and len(loaded.model_.backbone.revision) == 40
     assert np.allclose(loaded.predict_proba(X[:2]), model.predict_proba(X[:2]))
 
 

@@ -11,13 +11,13 @@ from pbgnet.errors import ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.estimators.refitting import refit
 from pbgnet.export import export_onnx
-from pbgnet.learning import search
 from pbgnet.limits import MAX_CORRELATED_INPUTS
-from pbgnet.nn.layers import GaussianLayer
-from pbgnet.storage import VERSION
-from pbgnet.storage.layout import AXES
+from pbgnet.pacbayes import training
+from pbgnet.pacbayes.layers import GaussianLayer
+from pbgnet.storage.model_file import VERSION
 from pbgnet.verify import verify
 
+AXES = "network.layers.0.weight.axes"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = QUICK | {"prior": "random"}
 KINDS = [(PBGNetClassifier, 2), (PBGNetClassifier, 3), (GaussianNetClassifier, 2)]
@@ -70,7 +70,7 @@ def test_noise_that_only_rounding_makes_certifies_nothing(monkeypatch, kind):
     """The rows lie exactly along two narrow axes, where every draw is wrong. Rounding leaks in the wide axes' noise."""
     rng, (c, s) = np.random.default_rng(0), np.array([np.cos(0.7), np.sin(0.7)]) / 2**0.5
     y, sizes = rng.integers(2, size=2000), rng.uniform(1, 2, (2000, 2))
-    X, train = np.tile(sizes * np.column_stack([2 * y - 1, np.full(2000, 1e-3)]), 2), search.train_on_bound
+    X, train = np.tile(sizes * np.column_stack([2 * y - 1, np.full(2000, 1e-3)]), 2), training.train_on_bound
 
     def crafted(*arguments):
         posterior = train(*arguments)
@@ -81,7 +81,7 @@ def test_noise_that_only_rounding_makes_certifies_nothing(monkeypatch, kind):
         layer.bias.mean.data.zero_(), layer.bias.log_std.data.fill_(-59)
         return posterior
 
-    monkeypatch.setattr(search, "train_on_bound", crafted)
+    monkeypatch.setattr(training, "train_on_bound", crafted)
     model = kind((), preprocessor=None, **RANDOM | {"epochs": 1})
     assert model.fit(X, y).certificate_.bound == 1
     monkeypatch.setattr(GaussianLayer, "rounding_error", lambda layer: 0.0)
@@ -116,7 +116,7 @@ def test_they_tighten_the_bound_where_columns_move_together():
 def test_a_file_is_refused_if_the_checks_do_not_cover_its_axes(tmp_path, settings, stretch, message):
     model = PBGNetClassifier(**RANDOM | settings).fit(*blobs())
     file = editable(to_model_file(model))
-    file.tensors[AXES] = stretch * np.eye(model.model_.architecture.sizes[0], dtype=np.float32)
+    file.tensors[AXES] = stretch * np.eye(model.model_.posterior.architecture.sizes[0], dtype=np.float32)
     with pytest.raises(ModelFileError, match=message):
         load(write_unchecked(file, tmp_path / "m.pbg", VERSION))
 

@@ -14,16 +14,20 @@ from scipy import optimize, special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds, families, load, save
+from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds, load, save
 from pbgnet.claims.evidence import VoteOf51
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.learning import search
-from pbgnet.model.draws import Drawer, frozen_seed
-from pbgnet.model.layers import run
-from pbgnet.nn.gaussian import VOTES
-from pbgnet.nn.noise import no_noise
+from pbgnet.fitting import fit
+from pbgnet.learners.cnn import SmallCNN
+from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
+from pbgnet.pacbayes.gaussian import VOTES
+from pbgnet.pacbayes.layers import no_noise
+from pbgnet.predictors import architectures as families
+from pbgnet.predictors.operations import run
+from pbgnet.tables.keys import derive_key
 from pbgnet.verify import verify
+from pbgnet.verify.layers import hog_features
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 KINDS = [PBGNetClassifier, GaussianNetClassifier]
@@ -59,7 +63,7 @@ def test_a_learned_priors_network_has_the_binomial_bound_at_the_whole_delta(kind
     priors, n = (1, 160) if kind is PBGNetClassifier else (2, 240)  # the first blends an ensemble
     assert c.priors == priors
     assert stats.binom.cdf(errors_on_bound_rows(model, X, y), n, c.prediction_bound) == pytest.approx(0.05)
-    assert c.tandem_bound == (c.prediction_bound if (kind, classes) == (PBGNetClassifier, 2) else None)
+    assert c.tandem_bound is None
 
 
 @pytest.mark.parametrize("deploy", ["network", "posterior", "prior"])
@@ -70,19 +74,16 @@ def test_every_score_agrees_with_predict(deploy, classes):
     scores, predictions = model.decision_function(X), model.predict(X)
     assert np.array_equal(scores > 0 if classes == 2 else scores.argmax(1), predictions) and np.abs(scores).max() <= 1
     assert np.array_equal(model.predict_proba(X).argmax(1), predictions)
-    assert (
-        deploy == "posterior" or classes > 2 or model.certificate_.tandem_bound == model.certificate_.prediction_bound
-    )
 
 
 def test_the_network_is_chosen_on_the_prior_rows_even_where_the_bound_rows_favour_another():
     X = np.random.default_rng(0).normal(size=(1000, 2))
     model, y = PBGNetClassifier(preprocessor="standard", epochs=5, random_state=0), X[:, 0] * X[:, 1] > 0
     before, rows = model.fit(X, y).predict_proba(X), model.bound_rows_
-    assert len(model.model_.deployed_network.record.network.sizes) == 3
+    assert len(model.model_.predictor.network.architecture.sizes) == 3
     y[rows] = X[rows, 0] > 0
     assert np.array_equal(model.set_params(epochs=300).fit(X, y).predict_proba(X), before)
-    assert len(model.architecture_.sizes) == 2 and model.certificate_.prediction_bound > 0.4
+    assert len(model.model_.posterior.architecture.sizes) == 2 and model.certificate_.prediction_bound > 0.4
 
 
 def test_no_row_that_a_candidate_saw_counts(tmp_path):
@@ -110,15 +111,15 @@ def test_the_best_draw_pays_for_every_draw_and_prior():
     X, y = blobs(400)
     model = PBGNetClassifier(prior="random", deploy="network", **QUICK | {"epochs": 200}).fit(X, y)
     c, m = model.certificate_, model.model_
-    seed = frozen_seed(0, m.weights, m.features, m.fit.fingerprint, m.fit.prior_rows)
-    drawer, rows = Drawer(m.weights, m.features, (5,), seed, "deployment"), model.bound_rows_
+    seed = frozen_seed(0, m.posterior, None, m.fit.fingerprint, m.fit.prior_rows)
+    draws, rows = draw_predictors(m.posterior, derive_key(seed, "deployment"), 1000, 0), model.bound_rows_
 
-    def bound(draw):
-        q = np.mean(draw.network.predict(X[rows]).classes != y[rows])
-        budget = (draw.log_ratio + math.log(2 * math.sqrt(c.n) * 1000 * c.priors / 0.05)) / c.n
+    def bound(drawn, log_ratio):
+        q = np.mean(drawn.predict(X[rows], ()).classes != y[rows])
+        budget = (log_ratio + math.log(2 * math.sqrt(c.n) * 1000 * c.priors / 0.05)) / c.n
         return optimize.brentq(lambda p: special.rel_entr([q, 1 - q], [p, 1 - p]).sum() - budget, q, 1 - 1e-15)
 
-    assert 0 < c.prediction_bound - min(bound(drawer.draw(index)) for index in range(1000)) < 1e-7
+    assert 0 < c.prediction_bound - min(bound(*draw) for draw in draws) < 1e-7
     assert c.priors > 1 and c.claim().evidence.errors == errors_on_bound_rows(model, X, y)
 
 
@@ -129,7 +130,7 @@ def test_a_draw_pays_for_its_priors_place_in_the_grid():
 
 def test_a_tree_that_is_too_large_to_draw(monkeypatch):
     source = PBGNetClassifier((4, 3), **QUICK).fit(*blobs(seed=1))
-    for module in (families, search):
+    for module in (families, fit):
         monkeypatch.setattr(module, "MAX_DRAWN_WEIGHTS", 50)
     assert PBGNetClassifier(prior=source, **QUICK).fit(*blobs()).certificate_.rule == "average"
     with pytest.raises(InputError, match="the limit is 50"):
@@ -148,14 +149,18 @@ def test_a_transfer_back_to_the_first_rows_is_refused(tmp_path):
 
 @pytest.mark.parametrize("shape", [(1, 6, 6), (3, 33, 10)])
 @pytest.mark.parametrize("backbone", ["cnn", "hog"])
-def test_a_backbones_layers_are_torchs(backbone, shape):
+def test_a_backbones_operations_are_torchs_or_the_checkers(backbone, shape):
     X, y = np.random.default_rng(0).random((40, *shape), np.float32), np.arange(40) % 2
     X[0] = 0
     model = PBGNetClassifier((), backbone=backbone, **QUICK | {"prior_epochs": 2}).fit(X, y)
-    layers, pixels = model.model_.deployed_network.network.backbone, X.reshape(40, -1).astype(float)
+    layers, pixels = model.model_.backbone.operations, X.reshape(40, -1).astype(float)
     found, doubt = run(layers, pixels, 0 * pixels)
-    with torch.no_grad():
-        expected = model.features_.backbone.module.double()(torch.tensor(X).double()).numpy()
+    if backbone == "cnn":
+        module = SmallCNN(shape, torch.Generator())
+        module.load_state_dict({name: torch.tensor(each) for name, each in model.model_.backbone.arrays.items()})
+        expected = module.eval().double()(torch.tensor(X).double()).detach().numpy()
+    else:
+        expected = hog_features(X.astype(float), waves=False)
     assert (np.abs(found - expected) <= doubt + 1e-14).all() and doubt.max() < 1e-5
     # The doubt covers a change in the input too, which shows that each layer passes it on.
     moved = run(layers, pixels + 1e-7 * np.random.default_rng(1).choice([-1, 1], pixels.shape))[0]
@@ -168,9 +173,9 @@ def test_a_gaussian_network_is_deployed_at_its_priors_means(activation):
     model = GaussianNetClassifier((4,), conv_channels=(2, 3), activation=activation, **QUICK).fit(X, y)
     with torch.no_grad():
         expected = model.network_.at_prior().double()(
-            torch.tensor(model.features_.encoder.transform(X)).double(), no_noise
+            torch.tensor(model.model_.posterior.encoder.transform(X)).double(), no_noise
         )
-    np.testing.assert_allclose(model.model_.deployed_network.network.outputs(X), expected, atol=1e-12)
+    np.testing.assert_allclose(model.model_.predictor.outputs(X).values, expected, atol=1e-12)
 
 
 @pytest.mark.full_size

@@ -12,14 +12,14 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, refit, save
 from pbgnet.errors import ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
-from pbgnet.features.encoding import PLAIN
-from pbgnet.learning import priors
-from pbgnet.learning.ensemble import recipe, trees
-from pbgnet.learning.ensemble.blending import blend
-from pbgnet.learning.ensemble.folds import Lesson
-from pbgnet.model.ensemble import Forest
-from pbgnet.sample.sample import Sample
-from pbgnet.storage.container import VERSION
+from pbgnet.learners import ensemble as recipe
+from pbgnet.learners import trees
+from pbgnet.learners.ensemble import blend
+from pbgnet.learners.folds import FoldedRows
+from pbgnet.pacbayes import priors
+from pbgnet.predictors.encoding import PLAIN
+from pbgnet.storage.model_file import VERSION
+from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,10 +34,11 @@ def every_member(monkeypatch):
 def test_the_arrays_give_scikit_learns_own_scores(classes):
     X, y = blobs(300, classes=classes)
     X, new = X.astype(np.float32), blobs(500, classes=classes, seed=1)[0].astype(np.float32)
-    lesson = Lesson(Sample(X, y, np.arange(classes)).split(0, 299)[0], PLAIN, 1, 0)
+    lesson = FoldedRows(Sample(X, y, np.arange(classes)).split(0, 299)[0], PLAIN, 1, 0)
 
     def scores(forest, outputs, rows):
-        return Forest(**trees._member("", lesson, [forest], outputs, votes=False).arrays, outputs=outputs)(rows)
+        learner, _, arrays = trees._member("", lesson, [forest], outputs, votes=False)
+        return learner.operations(arrays)[0](rows)
 
     boosted = HistGradientBoostingClassifier(max_iter=20).fit(X, y)
     extra = ExtraTreesClassifier(10, random_state=0).fit(X, y)
@@ -72,7 +73,12 @@ def test_the_head_learns_from_scores_on_rows_that_the_members_did_not_see(monkey
     def agreement(scores, labels):
         return np.abs(np.corrcoef(scores.T, labels)[-1, :-1]).max()
 
-    assert agreement(seen[0][0], seen[0][2]) < 0.25 < 0.7 < agreement(model.model_.cells(X[prior_rows]), y[prior_rows])
+    assert (
+        agreement(seen[0][0], seen[0][2])
+        < 0.25
+        < 0.7
+        < agreement(model.model_.posterior_cells(X[prior_rows]), y[prior_rows])
+    )
 
 
 MODELS = {
@@ -104,7 +110,7 @@ def test_it_saves_verifies_refits_and_exports(tmp_path, every_member, name, clas
 
 def test_an_explicit_width_gives_that_network_alone():
     model = PBGNetClassifier((8,), **QUICK).fit(*blobs())
-    assert model.features_.backbone is None and model.architecture_.sizes == (5, 8, 1)
+    assert model.model_.backbone is None and model.model_.posterior.architecture.sizes == (5, 8, 1)
 
 
 @pytest.mark.parametrize("backbone", [None, "trees"])
@@ -125,7 +131,7 @@ def test_wide_sparse_rows_get_a_linear_model(tmp_path, columns):
     model = PBGNetClassifier(**QUICK).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert model.certificate_.prediction_bound < 0.15 and verify(tmp_path / "m.pbg", X, y).ok
-    assert model.features_.backbone.record().title == "linear model"
+    assert model.model_.backbone.title == "linear model"
 
 
 @pytest.mark.full_size
@@ -133,7 +139,7 @@ def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):
     source, (X, y) = PBGNetClassifier(**QUICK).fit(*blobs(classes=3)), blobs(seed=1)
     model = PBGNetClassifier(prior=source, **QUICK).fit(X, y)
     save(model, tmp_path / "m.pbg")
-    assert model.architecture_.sizes[0] == source.architecture_.sizes[0] + 128
+    assert model.model_.posterior.architecture.sizes[0] == source.model_.posterior.architecture.sizes[0] + 128
     assert model.certificate_.prediction_bound < 0.2 and verify(tmp_path / "m.pbg", X, y).ok
 
 

@@ -15,7 +15,7 @@ from pbgnet.errors import DataWarning, InputError, ModelFileError, TargetError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
 from pbgnet.report import write_report
-from pbgnet.storage.container import VERSION
+from pbgnet.storage.model_file import VERSION
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -157,13 +157,13 @@ def claims(header, section):
 
 
 def lower_the_target(header):
-    header["deployed"]["walk"]["target"]["level"] = claims(header, "target")[0]["bound"] = 0.15
+    header["predictor"]["walk"]["target"]["level"] = claims(header, "target")[0]["bound"] = 0.15
 
 
 FORGERIES = {
     "a lower target": lower_the_target,
-    "a bolder threshold": lambda h: h["deployed"]["walk"].update(last=h["deployed"]["walk"]["last"] + 10),
-    "another scale": lambda h: h["deployed"].update(log_odds_scale=h["deployed"]["log_odds_scale"] * 2),
+    "a bolder threshold": lambda h: h["predictor"]["walk"].update(last=h["predictor"]["walk"]["last"] + 10),
+    "another scale": lambda h: h["predictor"].update(log_odds_scale=h["predictor"]["log_odds_scale"] * 2),
     "a claim left out": lambda h: h["certificate"]["claims"].remove(claims(h, "subgroups")[1]),
     "a table left out": lambda h: [h["certificate"]["claims"].remove(claim) for claim in claims(h, "classes")],
     "a subgroup left out": lambda h: h["fit"]["breakdowns"][0]["values"].pop(),
@@ -171,7 +171,7 @@ FORGERIES = {
     "a tighter price": lambda h: claims(h, "price")[0].update(bound=claims(h, "price")[0]["bound"] - 1e-4),
     "a table's claim made to stand alone": lambda h: claims(h, "classes")[0].update(section=""),
     "a kinder confusion": lambda h: h["fit"]["confusion"][1].__setitem__(2, 0),
-    "no walk": lambda h: h["deployed"].update(walk=None),
+    "no walk": lambda h: h["predictor"].update(walk=None),
 }
 
 
@@ -198,7 +198,7 @@ def test_a_subgroups_column_is_needed_to_verify_though_it_is_no_feature(tmp_path
 
 def test_a_start_that_the_prior_rows_did_not_choose_is_named_and_fails_a_refit(tmp_path):
     file = editable(to_model_file(fit(min_precision={"well": 0.95})))
-    file.header["deployed"]["walk"]["first"] += 1
+    file.header["predictor"]["walk"]["first"] += 1
     path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
     assert "a start that the bound rows chose" in str(verify(path, X, Y)) and not refit(path, X, Y).ok
 

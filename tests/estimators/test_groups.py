@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
 from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
-from pbgnet.learning import contenders
-from pbgnet.learning.ensemble.folds import Lesson
+from pbgnet.fitting import candidates as contenders
+from pbgnet.learners.folds import FoldedRows
 from pbgnet.report import write_report
-from pbgnet.sample.sample import Sample
+from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -41,7 +41,7 @@ def test_the_group_is_the_unit_everywhere(tmp_path, name):
     model, path = MODELS[name]().set_params(**QUICK).fit(X, Y, groups=X["patient"]), tmp_path / "m.pbg"
     c, bound = model.certificate_, set(X["patient"].iloc[model.bound_rows_])
     assert X["patient"].isin(bound).sum() == len(model.bound_rows_) and c.n == len(bound) < 151
-    assert c.terms in (None, 5 * c.n) and not model.features_.columns[-1].used
+    assert c.terms in (None, 5 * c.n) and not model.model_.schema.columns[-1].used
     assert "group" in c.sentences()[0] and "the groups are independent" in str(c)
     save(model, path)
     assert verify(path, X, Y).failures == [] and np.array_equal(load(path).bound_rows_, model.bound_rows_)
@@ -98,7 +98,7 @@ def test_folds_keep_groups_whole():
     groups = pd.factorize(X["patient"])[0]
     sample = Sample(np.zeros((len(Y), 1)), groups % 2, np.arange(2), groups=groups)
     prior, _ = sample.split(0, sample.rows_in(0, 60))
-    for rows, held in Lesson(prior, None, 5, 0).splits():
+    for rows, held in FoldedRows(prior, None, 5, 0).splits():
         assert len(set(prior.units[held])) == 12 and not set(prior.units[held]) & set(prior.units[rows])
 
 
@@ -123,7 +123,10 @@ def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
     assert verify(tmp_path / "m.pbg", array, Y, groups=X["patient"]).ok
     with pytest.raises(InputError, match="Pass them again"):
         verify(tmp_path / "m.pbg", array, Y)
-    assert PBGNetClassifier((), **QUICK).fit(np.c_[array, ids], Y, groups=ids).architecture_.sizes == (4, 1)
+    assert PBGNetClassifier((), **QUICK).fit(np.c_[array, ids], Y, groups=ids).model_.posterior.architecture.sizes == (
+        4,
+        1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,7 @@ def test_a_models_own_groups_are_known_however_many_rows_each_has():
 def test_an_id_is_no_feature_when_recoded_in_an_array_or_in_a_transfer(tmp_path):
     codes = pd.factorize(X["patient"])[0]
     numbered = X.assign(patient=7 * codes + 3)
-    assert not PBGNetClassifier((), **QUICK).fit(numbered, Y, groups=codes).features_.columns[-1].used
+    assert not PBGNetClassifier((), **QUICK).fit(numbered, Y, groups=codes).model_.schema.columns[-1].used
     array = numbered.to_numpy()
     save(PBGNetClassifier((), **QUICK).fit(array, Y, groups=array[:, 4]), tmp_path / "m.pbg")
     assert verify(tmp_path / "m.pbg", array, Y).ok and refit(tmp_path / "m.pbg", array, Y).same

@@ -10,8 +10,8 @@ from torch import nn
 
 from pbgnet import PBGNetClassifier, load, save
 from pbgnet.errors import VoidCertificateError
-from pbgnet.model.file import restore_steps
-from pbgnet.storage import ModelFile, read_model_file
+from pbgnet.estimators.persistence import load_backbone
+from pbgnet.storage import read_model_file
 
 IMAGES = np.random.default_rng(0).integers(256, size=(30, 3, 20, 24), dtype=np.uint8)
 LABELS = np.arange(30) % 2
@@ -63,19 +63,17 @@ def test_it_crops_flips_and_pools_as_the_model_asks(folder, kind, sizes):
     name, model = folder(kind, sizes, CROPPED | flipped)
     hidden = model(torch.from_numpy(IMAGES[:, ::-1, 2:18, 4:20] / 255).float()).last_hidden_state.detach()
     expected = hidden[:, 0] if kind == "ViT" else hidden.mean(1)
-    np.testing.assert_allclose(fit(name).features_.backbone.transform(IMAGES), expected, atol=1e-4)
+    np.testing.assert_allclose(fit(name).model_.backbone.features(IMAGES), expected, atol=1e-4)
 
 
 def test_a_file_from_before_keeps_its_features(folder, tmp_path):
     name, model = folder("Swin", SWIN, CROPPED | {"image_processor_type": "BitImageProcessor", "do_normalize": False})
     save(fit(name), tmp_path / "m.pbg")
     file = read_model_file(tmp_path / "m.pbg")
-    for key in ("shift", "preprocessing", "probe"):  # format 1 has none of these
-        del file.header["steps"][0][key]
-    file = ModelFile(file.header, file.tensors)
+    file.header["outside"] |= {"preprocessing": "square", "probe": None}  # as format 1's are migrated
     square = nn.functional.interpolate(torch.from_numpy(IMAGES / 255).float(), 16, mode="bilinear", antialias=True)
     expected = model(2 * square - 1).last_hidden_state[:, 0].detach()
-    np.testing.assert_allclose(restore_steps(file, file.parsed())[0].transform(IMAGES), expected, atol=1e-4)
+    np.testing.assert_allclose(load_backbone(file).features(IMAGES, "cpu"), expected, atol=1e-4)
 
 
 def test_a_backbone_that_is_random_in_eval_mode_is_refused(folder):

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,12 +15,15 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from torch import nn
 
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds
-from pbgnet.bounds.ledger import SAMPLING, THEOREM
+from pbgnet.claims.ledger import SAMPLING, THEOREM
 from pbgnet.errors import VoidCertificateError
-from pbgnet.features.step import Stage
-from pbgnet.features.transformers import Transformer
-from pbgnet.learning import fitting, search
-from pbgnet.learning.objectives import Bound
+from pbgnet.estimators import base
+from pbgnet.fitting import fit as fitting
+from pbgnet.fitting.preparation import Preparer
+from pbgnet.pacbayes import search
+from pbgnet.pacbayes.objectives import Bound
+from pbgnet.predictors.readers import Transformer
+from pbgnet.records import stored_arrays
 
 pytestmark = [pytest.mark.full_size, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -58,7 +60,7 @@ FAMILIES = {
 def everything_but_posteriors(monkeypatch, model, X, y):
     """Every competing prior, with its preprocessing and backbone, and the network that they deploy, as arrays."""
     found = []
-    build, listed = search.build_prior, fitting.list_contenders
+    build, listed = fitting.build_prior, base.list_candidates
 
     def record_prior(*arguments):
         prior = build(*arguments)
@@ -66,25 +68,23 @@ def everything_but_posteriors(monkeypatch, model, X, y):
         return prior
 
     def record_features(*arguments):
-        contenders = listed(*arguments)
-        for features in (contender.data.features for contender in contenders):
-            found.extend([*features.encoder.arrays().values(), np.array(repr(features.columns))])
-            found.extend(array for step in features.steps for array in step.arrays().values())
-            if hasattr(features.backbone, "module"):
-                found.extend(tensor.numpy() for tensor in features.backbone.module.state_dict().values())
-            if isinstance(features.steps[0], Transformer):
-                found.append(features.steps[0].fitted.components_)
-        return contenders
+        candidates = listed(*arguments)
+        for data in (candidate.data for candidate in candidates):
+            found.extend(
+                [*stored_arrays(data.layers(), data.reader.text).values(), np.array(repr(data.reader.columns))]
+            )
+            if hasattr(data.backbone, "module"):
+                found.extend(tensor.numpy() for tensor in data.backbone.module.state_dict().values())
+            if isinstance(data.reader, Transformer):
+                found.append(data.reader.fitted.components_)
+        return candidates
 
     with monkeypatch.context() as patch:
-        patch.setattr(search, "build_prior", record_prior)
-        patch.setattr(fitting, "list_contenders", record_features)
+        patch.setattr(fitting, "build_prior", record_prior)
+        patch.setattr(base, "list_candidates", record_features)
         model.fit(X, y)
-    if (deployed := model.model_.deployed_network) and deployed.record.draw is None:
-        network = deployed.network
-        found.extend(
-            [*network.weights, *network.biases, *network.encoder.arrays().values(), np.array(network.log_odds_scale)]
-        )
+    if (predictor := model.model_.predictor) and predictor.draw is None:
+        found.extend([*stored_arrays(predictor).values(), np.array(predictor.log_odds_scale)])
     return [hashlib.sha256(array.tobytes()).hexdigest()[:12] for array in found]
 
 
@@ -93,7 +93,7 @@ def test_changing_the_bound_rows_leaves_every_prior_bit_for_bit_the_same(monkeyp
     model, (X, y) = FAMILIES[family]().set_params(**QUICK), images()
     before, certificate = everything_but_posteriors(monkeypatch, model, X, y), model.certificate_
     # A transfer's priors have splits of their own. These rows are bound rows for all of them.
-    rows = model.bound_rows_[max(row["prior_rows"] for row in model.search_results_) - model.n_prior_rows_ :]
+    rows = model.bound_rows_[max(row["prior_rows"] for row in model.search_results_) - model.model_.fit.prior_rows :]
     X[rows], y[rows] = 100 * images(seed=1)[0][rows], 1 - y[rows]
     assert everything_but_posteriors(monkeypatch, model, X, y) == before
     assert model.certificate_ != certificate
@@ -138,13 +138,15 @@ def test_learners_that_memorise_certify_no_coin_flips_unless_they_see_the_bound_
             yield model.fit(X, rng.integers(2, size=200)).certificate_
 
     assert all(c.bound >= 0.5 and c.prediction_bound > 0.45 for c in bounds_on_coins())
-    then = Stage.then
+    prepare = Preparer._split_cells
 
-    def leaking(stage, recipe, prior, device):
-        return replace(then(stage, recipe, stage.sample.whole(), device), held_out=None)
+    def leaking(preparer, prior_rows, reading, recipe):
+        cells = preparer._read(prior_rows, reading)
+        leaked = type("Leak", (), {"fit": lambda _, prior: (recipe.fit(cells.read.whole())[0], None)})()
+        return prepare(preparer, prior_rows, reading, leaked)
 
-    monkeypatch.setattr(Stage, "then", leaking)
-    monkeypatch.setattr("pbgnet.learning.ensemble.recipe._LEAST_SHARE", 0.0)
+    monkeypatch.setattr(Preparer, "_split_cells", leaking)
+    monkeypatch.setattr("pbgnet.learners.ensemble._LEAST_SHARE", 0.0)
     assert min(c.prediction_bound for c in bounds_on_coins()) < 0.4
 
 

@@ -12,7 +12,7 @@ from pbgnet.cli import main
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
 from pbgnet.report import write_report
-from pbgnet.sample.ngrams import count_ngrams
+from pbgnet.tables.texts import count_ngrams
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out column 'id'")
@@ -38,7 +38,7 @@ def test_text_is_learned_saved_verified_and_exported(tmp_path, name):
     (X, y), (new, truth) = notes(300), notes(50, seed=1)
     X.loc[[3, 4], "note"] = [None, "NA"]
     model = MODELS[name]().set_params(**QUICK | {"epochs": 100 if name == "random prior" else 15}).fit(X, y)
-    assert [column.kind for column in model.features_.columns][-2:] == ["text", "ignored"]
+    assert [column.kind for column in model.model_.schema.columns][-2:] == ["text", "ignored"]
     save(model, tmp_path / "m.pbg")
     assert model.score(new, truth) > 0.75 and verify(tmp_path / "m.pbg", X, y).failures == []
     assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
@@ -120,7 +120,7 @@ def test_one_network_leaves_out_a_text_that_tells_nothing():
     with pytest.warns(DataWarning) as caught:
         model = PBGNetClassifier(prior="random", **QUICK).fit(X, X["size"] > 50)
     assert any("'note': its text shows no link" in str(each.message) for each in caught)
-    assert model.architecture_.sizes[0] < 100
+    assert model.model_.posterior.architecture.sizes[0] < 100
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -11,8 +11,11 @@ from samples import QUICK, blobs, images
 
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
-from pbgnet.errors import VoidCertificateError
-from pbgnet.nn import backbones, sentences
+from pbgnet.predictors import sentences
+from pbgnet.predictors.outside import exact_float32
+from pbgnet.predictors.pins import pretrained_digest
+from pbgnet.predictors.readers import Outside
+from pbgnet.storage.old.backbones import has_weights_in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -41,7 +44,7 @@ def test_tf32_is_switched_off_after_the_newer_switch_was_used():
 
     before = precisions()
     with torch.backends.flags(fp32_precision="tf32"):
-        with backbones.exact_float32():
+        with exact_float32():
             assert precisions() == ("ieee", "ieee")
         assert precisions() == ("tf32", "tf32")
     assert precisions() == before
@@ -57,12 +60,12 @@ def test_a_vits_digest_from_transformers_4_is_still_known():
     for start in (4, 20):  # a layer has eight tensors of attention, and then had the MLP's four before the norms' four
         names[start + 8 : start + 16] = sorted(names[start + 8 : start + 16], key=lambda name: "layernorm" in name)
     old = hashlib.sha256(b"".join(vit.state_dict()[name].numpy().tobytes() for name in names)).hexdigest()
-    backbones.require_same_weights(vit, old, None, any_order=False)
+    record = Outside("pretrained", old, "vit")
+    assert has_weights_in_order(vit, record)
     shuffled = torch.nn.ParameterList(list(vit.parameters())[::-1])
-    assert backbones.pretrained_digest(shuffled) == backbones.pretrained_digest(vit)
+    assert pretrained_digest(shuffled) == pretrained_digest(vit)
     vit.layernorm.bias.data += 1
-    with pytest.raises(VoidCertificateError, match="weights differ"):
-        backbones.require_same_weights(vit, old, None, any_order=False)
+    assert not has_weights_in_order(vit, record)
 
 
 def test_the_pooling_is_read_and_never_guessed(tmp_path, monkeypatch):

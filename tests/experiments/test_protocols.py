@@ -4,9 +4,9 @@ import pytest
 from samples import blobs
 
 from pbgnet import PBGNetClassifier
-from pbgnet.bounds import certificate, inequalities
+from pbgnet.certify import inequalities, theorems
 from pbgnet.data.datasets import load_task
-from pbgnet.experiments import catalog, claim_validity, display, paper, runner, validity
+from pbgnet.experiments import catalog, display, paper, runner, scenarios, validity
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,43 +34,34 @@ def test_defaults_beat_the_published_bounds(data_dir, task, prior, most):
     assert model.gibbs_risk(X_test, y_test) < model.certificate_.bound < most
 
 
-@pytest.mark.full_size
-def test_no_bound_fails_more_often_than_delta_allows():
-    rows = validity.count_violations(4)
-    assert len(rows) == len(validity.SCENARIOS) and not any(row["alarm"] for row in rows)
-    assert sum(row["violations"]["bound"] for row in rows) <= validity.DELTA * 4 * len(rows)
-    assert validity.pooled_alarms(rows) == []
+def test_no_kind_of_claim_fails_more_often_than_delta_allows():
+    rows = validity.simulate(scenarios.TRIALS, 2)
+    totals = validity.totals(rows)
+    assert sum(row["stopped"] for row in rows) < 10
+    assert not any(each["alarm"] for each in [*rows, *totals.values()])
+    assert totals.keys() >= {"gibbs", "error", "prior", "tandem", "classes", "subgroups", "target", "price"}
 
 
 def test_prediction_and_holdout_bounds_that_fail_in_some_fits_are_caught(monkeypatch):
     """Each is replaced by a plain estimate, which is false in about half of the fits."""
-    twice = certificate.twice_gibbs_claim
+    twice = theorems.twice_gibbs_claim
     monkeypatch.setattr(inequalities, "clopper_pearson", lambda errors, n, delta: errors / n)
-    monkeypatch.setattr(certificate, "twice_gibbs_claim", lambda m, *rest: replace(twice(m, *rest), bound=m.risk))
-    rows = validity.count_violations(4, only="coin")
-    assert {"prediction_bound", "holdout_bound"} <= set(validity.pooled_alarms(rows))
+    monkeypatch.setattr(theorems, "twice_gibbs_claim", lambda m, *rest: replace(twice(m, *rest), bound=m.risk))
+    on_coins = {name: trial for name, trial in scenarios.TRIALS.items() if name.startswith("coins")}
+    totals = validity.totals(validity.simulate(on_coins, 4))
+    assert totals["error"]["alarm"] and totals["prior"]["alarm"] and not totals["gibbs"]["alarm"]
 
 
 def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
-    rows = [{"fits": 4, "violations": {"bound": 0, "holdout_bound": 1}}] * len(validity.SCENARIOS)
-    assert validity.pooled_alarms(rows) == ["holdout_bound"] and validity.pooled_alarms(rows[:3]) == []
+    rows = [{"fits": 4, "violations": {"gibbs": 0, "prior": 1}}] * 22
+    assert [each["alarm"] for each in validity.totals(rows).values()] == [False, True]
+    assert not validity.totals(rows[:3])["prior"]["alarm"]
 
 
-# One scenario in which each fault shows. The others are not fitted, but still count in the alarm's threshold.
-SHOWN_BY = {"leak": "Gaussian, learned", "no-kl": "sign, linear loss", "free-draws": "sign, best draw"}
-
-
-@pytest.mark.full_size
-@pytest.mark.parametrize("fault", validity.FAULTS)
-def test_a_planted_fault_is_caught(monkeypatch, fault):
-    gaps = validity._gaps
-
-    def where_it_shows(index, *rest):
-        return gaps(index, *rest) if validity.SCENARIOS[index].name == SHOWN_BY[fault] else {"bound": 0.0}
-
-    monkeypatch.setattr(validity, "_gaps", where_it_shows)
-    repeats = 16 if fault == "free-draws" else 4  # it spoils about two fits in three, of one model
-    assert any(row["alarm"] for row in validity.count_violations(repeats, fault=fault, only=validity.FAULTS[fault]))
+@pytest.mark.parametrize("fault", scenarios.PLANTED)
+def test_a_planted_fault_is_caught(fault):
+    repeats = 5 if fault in ("leak", "no-kl", "groups-as-rows") else 20  # these spoil every fit, and the others half
+    assert validity.simulate({fault: scenarios.PLANTED[fault]}, repeats)[0]["alarm"]
 
 
 @pytest.mark.full_size
@@ -83,23 +74,3 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
     display.save_ratio_plot(rows, tmp_path / "ratios.png")
     assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.fixture
-def few_epochs(monkeypatch):
-    """These claims rest on counts and thresholds, however well the model was trained."""
-    monkeypatch.setattr(claim_validity, "_QUICK", claim_validity._QUICK | {"epochs": 3, "prior_epochs": 10})
-
-
-def test_no_kind_of_claim_fails_more_often_than_delta_allows(few_epochs):
-    rows = claim_validity.count_violations(3)
-    assert all(row["refused"] < row["fits"] for row in rows)
-    assert not any(row["alarm"] for row in rows) and validity.pooled_alarms(rows, claim_validity.KINDS) == []
-    assert {kind for row in rows for kind in row["violations"]} == set(claim_validity.KINDS)
-
-
-@pytest.mark.parametrize("fault", claim_validity.FAULTS)
-def test_a_planted_fault_in_a_further_claim_is_caught(few_epochs, fault):
-    repeats = 5 if fault == "groups-as-rows" else 24  # it spoils every fit, and the others about half
-    (row,) = claim_validity.count_violations(repeats, fault=fault)
-    assert row["alarm"]

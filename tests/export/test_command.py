@@ -13,7 +13,7 @@ from pbgnet.bounds import percent
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.export import export_onnx
-from pbgnet.families import SignArchitecture
+from pbgnet.predictors.architectures import SignArchitecture
 
 pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from networks import classify, sign_predictor
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from pbgnet.export import export_onnx
-from pbgnet.features.encoding import Encoder
-from pbgnet.features.styles import Style, affine_encoder, fit_encoder
-from pbgnet.model.fixed import FixedNetwork
+from pbgnet.learners.encoders import Style, affine_encoder, fit_encoder
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
@@ -28,8 +27,8 @@ def session(model):
 def graph_features(encoder, cells):
     from pbgnet.export.graph import build_model
 
-    tree = FixedNetwork(encoder, (np.ones((1, encoder.width(cells.shape[1]))),), (np.zeros(1),))
-    model = build_model(tree, cells.shape[1], np.arange(2), "", {})
+    tree = sign_predictor([np.ones((1, encoder.width(cells.shape[1])))], [[0.0]], encoder)
+    model = build_model(tree, None, cells.shape[1], np.arange(2), "", {})
     model.graph.output.append(onnx.helper.make_tensor_value_info("features", onnx.TensorProto.DOUBLE, None))
     return session(model.SerializeToString()).run(["features"], {"cells": cells})[0]
 
@@ -129,7 +128,9 @@ def test_the_optimiser_keeps_steps_that_are_idle_in_float32(shift, gain, scale):
 def test_the_optimiser_keeps_the_float32_rounding_and_the_sign_of_zero():
     from pbgnet.export.graph import build_model
 
-    tree = FixedNetwork(Encoder(np.ones(1)), (np.ones((1, 1)), np.ones((1, 1))), (-np.ones(1), np.full(1, 0.5)))
+    tree = sign_predictor([[[1.0]], [[1.0]]], [[-1.0], [0.5]])
     cells = np.array([[1.0], [1 + 1e-10], [1 + 1e-6]])
-    found = session(build_model(tree, 1, np.arange(2), "", {}).SerializeToString()).run(["label"], {"cells": cells})
-    assert found[0].tolist() == tree.classify(cells)[0].tolist() == [0, 0, 1]
+    found = session(build_model(tree, None, 1, np.arange(2), "", {}).SerializeToString()).run(
+        ["label"], {"cells": cells}
+    )
+    assert found[0].tolist() == classify(tree, cells)[0].tolist() == [0, 0, 1]

@@ -5,24 +5,18 @@ import math
 import numpy as np
 import pytest
 import torch
+from networks import classify, keyed_draws, sign_predictor
 from scipy import optimize, special, stats
 
 from pbgnet import load, save
 from pbgnet.export import export_onnx
-from pbgnet.families import SignArchitecture
-from pbgnet.features.chain import Features
-from pbgnet.features.encoding import Encoder
-from pbgnet.features.tables import ReadCells
-from pbgnet.model import fixed, layers, predictors
-from pbgnet.model.draws import Drawer
-from pbgnet.model.fixed import FixedNetwork
-from pbgnet.model.weights import Weights
 from pbgnet.nn import SignNetwork
+from pbgnet.predictors import layers, operations
+from pbgnet.predictors.encoding import Encoder
+from pbgnet.tables import sample
 
 pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-PLAIN = Encoder(np.ones(1))
 
 
 def posterior(sizes, learn_variance=True):
@@ -31,11 +25,6 @@ def posterior(sizes, learn_variance=True):
         for name, parameter in network.named_parameters():
             parameter += torch.randn(parameter.shape, generator=generator) * (0.3 if "log_std" in name else 2)
     return network
-
-
-def stream(network, seed=0):
-    weights = Weights(SignArchitecture(network.sizes), network)
-    return Drawer(weights, Features((ReadCells(),), PLAIN), network.sizes[:1], seed, "export")
 
 
 @pytest.mark.parametrize("learn_variance", [True, False])
@@ -49,22 +38,22 @@ def test_the_log_ratio_is_scipys_over_every_copy(learn_variance):
             expected += stats.norm.logpdf(h, p["mean"], np.exp(p["log_std"])).sum()
             expected -= stats.norm.logpdf(h, p["prior_mean"], np.exp(p["prior_log_std"])).sum()
     assert drawn.log_ratio == pytest.approx(expected, rel=1e-12)
-    keyed, expected = stream(network).draw(3), 0.0
-    for layer, weight, bias in zip(network.stack, keyed.network.weights, keyed.network.biases, strict=True):
+    (keyed, log_ratio), expected = keyed_draws(network, 4)[3], 0.0
+    for layer, (weight, bias) in zip(network.stack, keyed.network.weights, strict=True):
         for part, h in ((layer.weight, weight), (layer.bias, bias)):
             p, h = {name: value.numpy() for name, value in part.state_dict().items()}, h.reshape(-1, *part.mean.shape)
             assert len(h) == part.copies
             expected += stats.norm.logpdf(h, p["mean"], np.exp(p["log_std"])).sum()
             expected -= stats.norm.logpdf(h, p["prior_mean"], np.exp(p["prior_log_std"])).sum()
-    assert keyed.log_ratio == pytest.approx(expected, rel=1e-12)
+    assert log_ratio == pytest.approx(expected, rel=1e-12)
 
 
 def test_each_unit_reads_its_own_copy():
     network = SignNetwork([1, 1, 3, 1], seed=0).double().eval()
     for layer, weight in zip(network.stack, (0.5, 100.0, 100.0), strict=True):
         layer.weight.mean.data.fill_(weight)
-    x, drawer = np.ones((1, 1)), stream(network)
-    share = np.mean([drawer.draw(index).network.classify(x)[0] for index in range(1500)])
+    x = np.ones((1, 1))
+    share = np.mean([classify(drawn, x).classes for drawn, _ in keyed_draws(network, 1500)])
     # A majority of three independent signs. With one shared copy it would be p, five standard errors less.
     p = stats.norm.cdf(0.5 / math.sqrt(2))
     majority = stats.binom.sf(1, 3, p)
@@ -75,13 +64,12 @@ def test_each_unit_reads_its_own_copy():
 def test_many_trees_average_to_the_exact_output_and_kl():
     network = posterior([2, 4, 3, 1]).double().eval()
     x = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
-    draws = list(map(stream(network).draw, range(1000)))
-    mean = np.mean([2 * drawn.network.classify(x)[0] - 1 for drawn in draws], 0)
+    draws, ratios = zip(*keyed_draws(network, 1000), strict=True)
+    mean = np.mean([2 * classify(drawn, x).classes - 1 for drawn in draws], 0)
     with torch.no_grad():
         exact, kl = network(torch.tensor(x).double())[:, 0].numpy(), float(network.kl())
     assert np.ptp(exact) > 0.2
     assert (np.abs(mean - exact) < 4 * np.sqrt((1 - exact**2) / len(draws))).all()
-    ratios = [drawn.log_ratio for drawn in draws]
     assert abs(np.mean(ratios) - kl) < 4 * stats.sem(ratios)
 
 
@@ -108,8 +96,8 @@ def test_one_model_has_one_draw_in_any_batches(table, fit, tmp_path, monkeypatch
     first = export_onnx(model, X, y, tmp_path / "first.onnx")
     before = first.predict(X)
     save(model, tmp_path / "model.pbg")
-    monkeypatch.setattr(predictors, "_CELLS_AT_ONCE", 350)
-    monkeypatch.setattr(fixed, "_NUMBERS_AT_ONCE", 50)
+    monkeypatch.setattr(sample, "_CELLS_AT_ONCE", 350)
+    monkeypatch.setattr(layers, "_NUMBERS_AT_ONCE", 50)
     torch.manual_seed(99)
     export_onnx(load(tmp_path / "model.pbg"), X, y, tmp_path / "second.onnx")
     assert (tmp_path / "first.onnx").read_bytes() == (tmp_path / "second.onnx").read_bytes()
@@ -137,25 +125,23 @@ def test_a_transferred_prior_reads_columns_in_its_own_order(table, fit, tmp_path
     ids=["output", "two classes level", "first layer", "later layer"],
 )
 def test_near_ties_are_found_in_every_layer(weights, biases):
-    tree = FixedNetwork(PLAIN, tuple(map(np.array, weights)), tuple(map(np.array, biases)))
-    assert tree.classify(np.array([[1.0], [-2.0]]))[1].tolist() == [True, False]
+    assert classify(sign_predictor(weights, biases), np.array([[1.0], [-2.0]]))[1].tolist() == [True, False]
 
 
 def test_a_unit_that_could_flip_but_not_change_the_class_is_no_near_tie():
     weights, biases = ([[1.0], [0.0]], [[1.0, 5.0]]), ([-1 + 1e-15, 1.0], [0.0])
-    network = FixedNetwork(PLAIN, tuple(map(np.array, weights)), tuple(map(np.array, biases)))
-    assert not network.classify(np.array([[1.0]])).unsure.any()
+    assert not classify(sign_predictor(weights, biases), np.array([[1.0]])).unsure.any()
 
 
 def test_a_feature_that_could_round_either_way_is_a_near_tie():
     # The unit's threshold lies between two float32 numbers, and the first row halfway between them.
-    tree = FixedNetwork(Encoder(np.ones(1), basis=np.ones((2, 1))), (np.ones((1, 1)),), (np.array([-1 - 2.0**-25]),))
-    assert tree.classify(np.array([[1, 2.0**-24], [1, 2.0**-26]]))[1].tolist() == [True, False]
+    tree = sign_predictor([[[1.0]]], [[-1 - 2.0**-25]], Encoder(np.ones(1), basis=np.ones((2, 1))))
+    assert classify(tree, np.array([[1, 2.0**-24], [1, 2.0**-26]]))[1].tolist() == [True, False]
 
 
 def test_near_ties_count_as_errors(table, fit, tmp_path, monkeypatch):
     X, y = table()
-    monkeypatch.setattr(layers, "sum_error", lambda terms: 10.0)
+    monkeypatch.setattr(operations, "sum_error", lambda terms: 10.0)
     c = export_onnx(fit(X, y), X, y, tmp_path / "net.onnx").certificate
     assert (c.errors, c.near_ties, c.bound) == (c.n, c.n, 1.0)
     assert "rounding could flip" in str(c) and "weak" in str(c)

@@ -12,8 +12,8 @@ import pbgnet
 from pbgnet import PBGNetClassifier
 from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.experiments.catalog import GROUPS
-from pbgnet.sample.guards import guard
-from pbgnet.sample.units import Units
+from pbgnet.tables.guards import guard
+from pbgnet.tables.units import Units
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

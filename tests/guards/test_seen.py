@@ -11,7 +11,7 @@ from scipy import sparse
 import pbgnet
 from pbgnet import PBGNetClassifier
 from pbgnet.errors import VoidCertificateError
-from pbgnet.sample.seen import Seen
+from pbgnet.tables.seen import Seen
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -41,7 +41,9 @@ def test_a_few_of_the_rows_are_known_however_they_were_rounded(columns, tmp_path
 def test_new_rows_pass_also_where_rows_repeat_by_chance(draw):
     rng = np.random.default_rng(0)
     seen = Seen.of([draw(rng, 3000)], None, None, copied=False)
-    assert not any(seen.share_of_rows([draw(rng, rows)]) for rows in (30, 300, 10_000) for _ in range(20))
+    assert not any(
+        seen.share_of_rows(groups=None, views=[draw(rng, rows)]) for rows in (30, 300, 10_000) for _ in range(20)
+    )
     assert seen.rows[0].size <= 1.45 * 3000
 
 

@@ -32,7 +32,7 @@ X, Y = hours()
 def test_the_bound_is_hoeffdings_on_runs_of_the_latest_rows(tmp_path):
     model = PBGNetClassifier(**QUICK).fit(X, Y, time="when")
     c, latest = model.certificate_, X["when"].argsort().to_numpy()[1500:]
-    assert set(model.bound_rows_) == set(latest) and c.n == 20 and not model.features_.columns[-1].used
+    assert set(model.bound_rows_) == set(latest) and c.n == 20 and not model.model_.schema.columns[-1].used
     q, p = np.mean(model.predict(X.iloc[latest].drop(columns="when")) != Y[latest]), c.prediction_bound
     assert rel_entr(q, p) + rel_entr(1 - q, 1 - p) == pytest.approx(math.log(20) / 20)
     assert (c.period.start, c.period.end) == ("2024-03-03 12:00:00", "2024-04-14 03:00:00") and str(c.period) in str(c)

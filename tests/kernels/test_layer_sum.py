@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pbgnet.errors import InputError
-from pbgnet.kernels import numba_kernel, torch_kernel
-from pbgnet.kernels.plan import make_plan
 from pbgnet.nn import expected_sign
+from pbgnet.pacbayes.kernels import numba_kernel, torch_kernel
+from pbgnet.pacbayes.kernels.plan import make_plan
 
 BACKENDS = ["auto", "torch"]
 

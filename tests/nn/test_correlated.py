@@ -4,17 +4,12 @@ import mpmath
 import numpy as np
 import pytest
 import torch
+from networks import keyed_draws
 from scipy import stats
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from pbgnet.families import SignArchitecture
-from pbgnet.features.chain import Features
-from pbgnet.features.encoding import PLAIN
-from pbgnet.features.tables import ReadCells
-from pbgnet.model.draws import Drawer
-from pbgnet.model.weights import Weights
 from pbgnet.nn import SignNetwork
-from pbgnet.verify.layers import Gaussian
+from pbgnet.verify.weights import Gaussian
 
 WIDTH = 4
 X = np.random.default_rng(0).normal(size=(6, WIDTH))
@@ -59,9 +54,7 @@ def by_torch(network, count):
 
 
 def for_deployment(network, count):
-    weights = Weights(SignArchitecture(network.sizes), network)
-    drawer = Drawer(weights, Features((ReadCells(),), PLAIN), (WIDTH,), 0, "deployment")
-    return [(torch.tensor(draw.network.weights[0]), draw.log_ratio) for draw in map(drawer.draw, range(count))]
+    return [(torch.tensor(drawn.network.weights[0][0]), log_ratio) for drawn, log_ratio in keyed_draws(network, count)]
 
 
 @pytest.mark.parametrize("draw", [by_torch, for_deployment])

@@ -9,12 +9,14 @@ from scipy.stats import norm
 from torch.nn import functional
 
 from pbgnet.errors import InputError
-from pbgnet.learning.measurement import measure
-from pbgnet.learning.objectives import Bound
-from pbgnet.learning.rows import Rows
-from pbgnet.nn import GaussianConv2d, GaussianNetwork, SignNetwork, sign_gradients
-from pbgnet.nn.layers import gaussian_tensors
-from pbgnet.sample.sample import Sample
+from pbgnet.learners.rows import Rows
+from pbgnet.nn import SignNetwork
+from pbgnet.pacbayes import sign_gradients
+from pbgnet.pacbayes.gaussian import GaussianNetwork
+from pbgnet.pacbayes.layers import GaussianConv2d, gaussian_tensors
+from pbgnet.pacbayes.measurement import measure
+from pbgnet.pacbayes.objectives import Bound
+from pbgnet.tables.sample import Sample
 
 X = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(5, 3))])
 

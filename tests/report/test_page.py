@@ -76,7 +76,7 @@ def test_histories_without_a_kl_or_without_anything(models, sections):
     model = copy.copy(models["linear"])
     training = sections(model)["training"]
     assert "running averages" in training and "moved from the prior" not in training
-    model.history_ = []
+    model.model_ = replace(model.model_, fit=replace(model.model_.fit, history=()))
     assert "No training curves" in sections(model)["training"]
 
 

@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 import matplotlib
@@ -51,7 +52,7 @@ def test_plots_show_the_models_numbers(models, tmp_path):
 def test_other_histories(models):
     model = copy.copy(models["linear"])
     assert [line.get_label() for line in plot_training(model).lines] == ["Validation loss", "Training risk"]
-    model.history_ = []
+    model.model_ = replace(model.model_, fit=replace(model.model_.fit, history=()))
     assert [plot(model).texts[0].get_text() for plot in (plot_training, plot_kl)] == ["Not recorded"] * 2
 
 

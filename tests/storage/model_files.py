@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from pbgnet.storage import ModelFile, read_model_file
-from pbgnet.storage.container import checksum
+from pbgnet.storage import read_model_file
+from pbgnet.storage.envelope import checksum
+from pbgnet.storage.model_file import ModelFile
 
 FOLDER = Path(__file__).parent / "format1"
 # Each model's data file, and its column of labels.
@@ -44,7 +45,7 @@ def editable(file):
 def write_unchecked(file, path, version=1):
     """Write whatever it is given, with the checksum redone."""
     file = ModelFile(file.header, {name: np.array(value, order="C") for name, value in file.tensors.items()})
-    envelope = {"version": version, "checksum": checksum(file), "model": file.header}
+    envelope = {"version": version, "checksum": checksum(file.header, file.tensors), "model": file.header}
     path.write_bytes(safetensors.numpy.save(file.tensors, {"pbgnet": json.dumps(envelope)}))
     return path
 

@@ -64,8 +64,6 @@ def test_predictions_and_bounds_are_the_released_ones(name, path):
     # A backbone runs in float32, whose rounding differs between processors.
     tolerance = 1e-3 if name in ("cnn", "hog") else 1e-7
     np.testing.assert_allclose(model.predict_proba(X), expected["probabilities"], atol=tolerance)
-    if name == "deployed-prior":  # corrected: the released figure did not cover `decision_function`
-        expected = expected | {"tandem_bound": expected["prediction_bound"]}
     assert [getattr(model.certificate_, bound) for bound in BOUNDS] == [expected[bound] for bound in BOUNDS]
 
 
@@ -84,7 +82,7 @@ def test_the_command_reads_units_and_dates_as_it_did(path, capfd):
 
 def test_a_labelled_files_row_of_units_is_still_skipped(tmp_path, capfd):
     header, *rows = (FOLDER / "parcels.csv").read_text(encoding="utf-8").splitlines()
-    number = next(c.name for c in pbgnet.load(path_of("command")).features_.columns if c.kind == "number")
+    number = next(c.name for c in pbgnet.load(path_of("command")).model_.schema.columns if c.kind == "number")
     units = ";".join("m2" * (name == number) for name in header.split(";"))
     (tmp_path / "later.csv").write_text("\n".join([header, units, *rows]), encoding="utf-8")
     with pytest.raises(SystemExit, match="0"):

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from samples import QUICK, blobs, images
 from sklearn.base import clone
@@ -14,9 +13,10 @@ from torch import nn
 
 import pbgnet
 from pbgnet.errors import InputError, ModelFileError
-from pbgnet.estimators.persistence import load_backbone, to_model_file
+from pbgnet.estimators.persistence import to_model_file
 from pbgnet.records import to_json
-from pbgnet.storage import VERSION, read_model_file, validated
+from pbgnet.storage import read_model_file
+from pbgnet.storage.model_file import VERSION, validated
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -40,12 +40,9 @@ def test_migration_loses_nothing(name, tmp_path):
         k: a.tobytes() for k, a in old.tensors.items()
     }
     recorded = old.header["certificate"]
-    if name == "deployed-prior":  # its tandem bound is about the posterior, which `decision_function` does not run
-        assert again.certificate_.tandem_claim.bound == recorded["tandem_bound"]
-        recorded = recorded | {"tandem_bound": recorded["prediction_bound"]}
     assert (again.certificate_ and again.certificate_.named_fields()) == recorded
     assert (again.search_results_, again.history_) == (old.header["search"], old.header["history"])
-    assert (again.prior_info_, again.seed_) == (old.header["prior"], old.header["seed"])
+    assert (new.header["posterior"]["prior"], again.seed_) == (old.header["prior"], old.header["seed"])
     assert all(new.header["fit"][key] == old.header["data"][key] for key in ("rows", "fingerprint"))
     for now, before in zip(new.header["schema"]["columns"] or (), old.header["columns"] or (), strict=True):
         assert before.items() <= now.items()
@@ -95,8 +92,11 @@ def test_a_claim_cannot_take_a_larger_delta_or_a_rivals_share():
         ("certificate.claims.0.evidence.kl", -1, r"header\.certificate\.claims\[0\]\.evidence\.kl is -1"),
         ("fit.seed", 1.5, r"header\.fit\.seed is 1\.5"),
         ("schema.columns.1.kind", "colour", "must be one of 'number'"),
-        ("steps", [{"kind": "hog"}], "backbone does not fit"),
-        ("steps", [{"kind": "forest"}], "'forest'"),
+        ("posterior.layers", lambda rest: [{"kind": "hog", "shape": [1, 2, 2]}, *rest], "backbone does not fit"),
+        ("posterior.layers", lambda rest: rest * 2, "not a backbone and an encoder"),
+        ("posterior.layers", [{"kind": "forest"}], "'forest'"),
+        ("posterior.arrays", {}, "must be left out"),
+        ("posterior", None, "unknown array"),
     ],
 )
 def test_a_bad_header_is_named(tmp_path, place, value, reason):
@@ -135,19 +135,13 @@ def test_an_object_that_no_file_holds_is_asked_for(tmp_path):
     assert loaded.set_params(prior=source).fit(*images()).certificate_ == model.certificate_
 
 
-def test_a_backbone_loads_as_the_manual_shows():
-    rows = np.ones((3, 1, 6, 6))
-    assert load_backbone(read_model_file(path_of("cnn"))).features(rows, "cpu").shape == (3, 128)
-    assert load_backbone(read_model_file(path_of("sign"))) is None
-
-
 def test_a_model_loads_and_saves_without_torch():
     code = """
 import json, sys
 sys.modules["torch"] = sys.modules["sklearn"] = None
-from pbgnet.model.file import from_file, to_file
+from pbgnet.storage.model_file import ModelFile
 from pbgnet.storage import read_model_file
-print(json.dumps(to_file(from_file(read_model_file(sys.argv[1])), {}).header["certificate"]))
+print(json.dumps(ModelFile.of(read_model_file(sys.argv[1]).parsed()).header["certificate"]))
 """
     done = subprocess.run([sys.executable, "-c", code, path_of("table")], capture_output=True, text=True)
     assert json.loads(done.stdout) == migrated("table").header["certificate"], done.stderr

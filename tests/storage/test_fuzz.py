@@ -12,15 +12,16 @@ from storage.model_files import MODELS, editable, path_of, put, rows_of, write_u
 
 import pbgnet
 from pbgnet.bounds import certify
-from pbgnet.bounds.ledger import SAMPLING
+from pbgnet.claims.ledger import SAMPLING
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
-from pbgnet.learning.measurement import measure
-from pbgnet.learning.rows import Rows
-from pbgnet.sample.labels import label_indices
-from pbgnet.sample.sample import Sample
-from pbgnet.storage import read_model_file, validated
-from pbgnet.storage.container import checksum
+from pbgnet.learners.rows import Rows
+from pbgnet.pacbayes.measurement import measure
+from pbgnet.storage import read_model_file
+from pbgnet.storage.envelope import checksum
+from pbgnet.storage.model_file import validated
+from pbgnet.tables.labels import label_indices
+from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -71,10 +72,10 @@ def use(path, name):
 def remeasured(model, X, y):
     """The certificate that the training code, with which the checker shares nothing, gives this model."""
     c, rows, fit = model.certificate_, model.bound_rows_, model.model_.fit
-    sample = Sample(model.model_.cells(X), label_indices(y, model.classes_), model.classes_)
-    bound_rows = Rows(sample.split(fit.seed, fit.prior_rows)[1], model.features_.encoder)
+    sample = Sample(model.model_.read(X), label_indices(y, model.classes_), model.classes_)
+    bound_rows = Rows(sample.split(fit.seed, fit.prior_rows)[1], model.model_.posterior.encoder)
     measured = measure(model.network_, bound_rows, fit.seed, c.terms and c.terms // len(rows))
-    if model.prior_info_["source"] != "random":
+    if model.model_.prior_source != "random":
         measured = replace(measured, holdout_errors=int((model.predict_prior(X)[rows] != y[rows]).sum()))
     options = {"scale_index": c.scale_index, "sampling_delta": c.ledger.share(SAMPLING) or None, "rule": c.rule}
     options["catoni"] = c.gibbs_claim.theorem == "catoni-grid"
@@ -93,7 +94,8 @@ def test_damaged_bytes_are_refused_or_harmless(path, name, random, cut):
     content[at] ^= random.randrange(1, 256)
     path.write_bytes(content[:at] if cut else content)
     with suppress(ModelFileError):
-        assert checksum(read_model_file(path)) == checksum(editable(name))
+        found, original = read_model_file(path), editable(name)
+        assert checksum(found.header, found.tensors) == checksum(original.header, original.tensors)
 
 
 @settings(max_examples=600)

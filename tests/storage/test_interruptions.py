@@ -9,7 +9,8 @@ import pytest
 from storage.model_files import editable, path_of
 
 from pbgnet.errors import ModelFileError
-from pbgnet.storage import read_model_file, write_model_file
+from pbgnet.storage import read_model_file
+from pbgnet.storage.model_file import write_model_file
 
 OLD = path_of("tanh").read_bytes()
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
@@ -24,7 +25,8 @@ def target(tmp_path):
 def save_in_a_process(target, preparation):
     script = f"""
 import os, resource, signal, sys
-from pbgnet.storage import read_model_file, write_model_file
+from pbgnet.storage.model_file import write_model_file
+from pbgnet.storage import read_model_file
 model = read_model_file(sys.argv[1])
 {preparation}
 write_model_file(model, sys.argv[2])

@@ -6,7 +6,8 @@ import safetensors.numpy
 from storage.model_files import editable, path_of, put, write_unchecked
 
 from pbgnet.errors import ModelFileError
-from pbgnet.storage import VERSION, read_model_file, write_model_file
+from pbgnet.storage import read_model_file
+from pbgnet.storage.model_file import VERSION, write_model_file
 
 WEIGHT = "network.layers.0.weight"
 
@@ -31,7 +32,7 @@ def refusal(path):
         ("sign", "classes.values", [1, 1.0], "class twice"),
         ("sign", "classes.values", [0, 2**70], "not all of type int64"),
         ("sign", "classes.dtype", "U999999999", "plain NumPy type"),
-        ("sign", "data.row_shape", [2], "encoder.source names a cell"),
+        ("sign", "data.row_shape", [2], "source names a cell"),
         ("sign", "data.row_shape", [10**8, 10**8], "rows have over"),
         ("sign", "seed", True, "header.seed is True"),
         ("sign", "prior_rows", 160, "no row for the bound"),
@@ -56,13 +57,13 @@ def test_a_bad_header_is_named(tmp_path, name, place, value, reason):
     ("name", "change", "reason"),
     [
         (f"{WEIGHT}.mean", lambda a: a * np.nan, "not finite"),
-        (f"{WEIGHT}.mean", lambda a: a.astype(np.float64), "F64"),
+        (f"{WEIGHT}.mean", lambda a: a.astype(np.float64), "float64"),
         (f"{WEIGHT}.mean", np.transpose, "calls for"),
         (f"{WEIGHT}.log_std", lambda a: a - 500, "beyond ±60"),
         (f"{WEIGHT}.prior_mean", None, "lacks the array"),
         ("encoder.source", lambda a: a - 1, "names a cell"),
         ("encoder.source", None, "unknown array"),
-        ("encoder.low", lambda a: a + 100, "above encoder.high"),
+        ("encoder.low", lambda a: a + 100, "above its high"),
     ],
 )
 def test_a_bad_array_is_named(tmp_path, name, change, reason):

@@ -35,7 +35,7 @@ from pbgnet.cli import main
 try:
     main(sys.argv[1:])
 finally:
-    training = ("torch", "numba", "sklearn", "pbgnet.bounds", "pbgnet.kernels", "pbgnet.nn", "pbgnet.features.encoding")
+    training = ("torch", "numba", "sklearn", "pbgnet.certify.inequalities", "pbgnet.pacbayes", "pbgnet.learners")
     assert not [name for name in training if name in sys.modules]
 """
     command = [sys.executable, "-c", script, "verify", path_of("table"), FOLDER / "table.csv", "--json"]

@@ -14,21 +14,21 @@ from storage.model_files import FOLDER, each_number_nudged, editable, path_of, p
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.bounds import Measurement, certify
-from pbgnet.bounds.theorems import DrawTerms, holdout_claim
+from pbgnet.certify.outputs import Truth, make_claims
+from pbgnet.certify.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.risks import Tally
 from pbgnet.cli import main
 from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.estimators.persistence import to_model_file
-from pbgnet.experiments.validity import _with_fault
+from pbgnet.experiments.scenarios import _leaking
 from pbgnet.export import export_onnx, exporting
-from pbgnet.learning import certification
-from pbgnet.learning.measurement import measure
-from pbgnet.learning.rows import Rows
-from pbgnet.model.draws import Drawer, frozen_seed
-from pbgnet.model.model import DeployedNetwork
-from pbgnet.sample.keys import derive_key, words
-from pbgnet.sample.sample import Sample
-from pbgnet.storage import VERSION, validated
+from pbgnet.fitting import fit as fitting
+from pbgnet.learners.rows import Rows
+from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
+from pbgnet.pacbayes.measurement import measure
+from pbgnet.storage.model_file import VERSION, validated
+from pbgnet.tables.keys import derive_key, words
+from pbgnet.tables.sample import Sample
 from pbgnet.verify import noise, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,12 +58,12 @@ def test_a_posterior_placed_against_a_foretold_draw_gains_nothing(tmp_path, monk
     m, layer = model.model_, model.network_.layers[0]
     for part in (layer.weight, layer.bias):
         part.mean.data.zero_(), part.log_std.data.zero_()
-    known = frozen_seed(0, m.weights, m.features, m.fit.fingerprint, 0)
-    foretold = Drawer(m.weights, m.features, (400,), known, "export").draw(0).network
+    known = frozen_seed(0, m.posterior, None, m.fit.fingerprint, 0)
+    foretold = draw_predictors(m.posterior, derive_key(known, "export"), 1, 0)[0][0].network.weights[0]
     # A short network that fits every coin, and a posterior whose foretold draw is that network.
     wanted = torch.tensor(np.linalg.lstsq(X, 2.0 * y - 1)[0][None])
-    layer.weight.mean.data.copy_(wanted - torch.tensor(foretold.weights[0]))
-    layer.bias.mean.data.copy_(-torch.tensor(foretold.biases[0]))
+    layer.weight.mean.data.copy_(wanted - torch.tensor(foretold[0]))
+    layer.bias.mean.data.copy_(-torch.tensor(foretold[1]))
     assert export_onnx(model, X, y, tmp_path / "net.onnx").certificate.bound > 0.5
     monkeypatch.setattr(exporting, "frozen_seed", lambda *_: known)  # as if the seed alone keyed it
     assert export_onnx(model, X, y, tmp_path / "net.onnx").certificate.bound < 0.01
@@ -87,7 +87,7 @@ def test_a_posterior_fitted_to_the_measurements_noise_fails_or_is_called_out():
     X, y = 1000 * np.eye(2000, dtype=np.float32), coins(2000, 1)[1]
     model = GaussianNetClassifier((), **PLAIN_RANDOM).fit(X, y)
     m = model.model_
-    forged = fitted_to_the_noise(model, X, y, frozen_seed(0, m.weights, m.features, m.fit.fingerprint, 0))
+    forged = fitted_to_the_noise(model, X, y, frozen_seed(0, m.posterior, None, m.fit.fingerprint, 0))
     assert forged.certificate_.bound < 0.4 and failed(forged, X, y) == {"empirical risk"}
 
     as_old = to_model_file(fitted_to_the_noise(model, X, y, 0))
@@ -156,7 +156,9 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
     X, y = coins()
     np.savez(tmp_path / "coins.npz", X=X, y=y)
     settings = {"hidden_layer_sizes": (), "preprocessor": None, "prior_fraction": 0.5, "epochs": 1, "random_state": 0}
-    forged = _with_fault(PBGNetClassifier, "leak")(**settings).fit(X, y)
+    forged = PBGNetClassifier(**settings)
+    forged._list_priors = _leaking
+    forged.fit(X, y)
     pbgnet.save(forged, tmp_path / "forged.pbg")
     pbgnet.save(PBGNetClassifier(**settings).fit(X, y), tmp_path / "honest.pbg")
     assert forged.certificate_.prediction_bound < 0.1 and any(
@@ -240,7 +242,7 @@ def drawn():
 
 
 def test_a_deployed_draw_must_be_the_one_that_the_noise_gives(drawn):
-    for place, change in (("deployed.draw", lambda index: (index + 1) % 1000), ("fit.seed", 1)):
+    for place, change in (("predictor.draw", lambda index: (index + 1) % 1000), ("fit.seed", 1)):
         file = validated(to_model_file(drawn))
         put(file.header, place, change)
         assert "network's gap from its draw" in failed(file, *blobs())
@@ -253,7 +255,7 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
     c, model = drawn.certificate_, PBGNetClassifier()
     model.model_, honest, draw = drawn.model_, c.claim(), c.claim().evidence
     for terms, log_ratio, check in (
-        (DrawTerms(0.05, 1, draws=drawn.model_.deployed_network.record.draw + 1), draw.log_ratio, "draws"),
+        (DrawTerms(0.05, 1, draws=drawn.model_.predictor.draw + 1), draw.log_ratio, "draws"),
         (DrawTerms(0.05, 1, draws=1000), draw.log_ratio - 0.01, "log ratio"),
         (DrawTerms(0.05, 1, draws=1000, catoni=True), draw.log_ratio, "drawn from a prior that is"),
     ):
@@ -266,13 +268,12 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
 
 def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
     def on_all_rows(options, run):
-        ((record, network, *_),) = options
-        errors = int((network.predict(run.sample.X).classes != run.sample.labels).sum())
-        claim = holdout_claim("network", Tally("error", errors, len(run.sample)), 0.05, 1)
-        return certification.Certified([claim], deployed=DeployedNetwork(replace(record, prior_rows=0), network))
+        ((predictor, _, theorem, _),) = options
+        found = predictor.predict(run.sample.X, (0, 1))
+        return replace(predictor, prior_rows=0), make_claims(found, Truth(run.sample.labels, (0, 1)), theorem)
 
-    monkeypatch.setattr(certification, "_certify_network", on_all_rows)
-    assert "network's prior rows" in failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs())
+    monkeypatch.setattr(fitting, "_certify_best", on_all_rows)
+    assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
 
 
 @pytest.mark.parametrize("prior", ["learned", "random"])

@@ -5,9 +5,13 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
+from samples import QUICK, images
 from scipy import special, stats
 
-from pbgnet.verify import noise
+from pbgnet import PBGNetClassifier
+from pbgnet.estimators.persistence import to_model_file
+from pbgnet.predictors import ensemble, operations
+from pbgnet.verify import noise, verify
 from pbgnet.verify.arithmetic import clopper_pearson, kl_inverse
 from pbgnet.verify.quadrature import expected_signs
 
@@ -52,3 +56,13 @@ def test_clopper_pearson_leaves_delta_in_the_tail():
 
 def test_words_are_splitmix64():
     assert noise.word(0, [0, 1]).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("backbone", [None, "hog", "cnn"])
+def test_the_checker_runs_none_of_a_models_own_operations(monkeypatch, backbone):
+    model = PBGNetClassifier(backbone=backbone, **QUICK).fit(*images())
+    file, before = to_model_file(model), model.predict_proba(images()[0])
+    for kind in (operations.Affine, operations.ApplyEncoder, operations.RootsOnSphere, ensemble.WalkTrees):
+        monkeypatch.setattr(kind, "__call__", lambda self, x, call=kind.__call__: -call(self, x) / 2)
+    assert not np.allclose(model.predict_proba(images()[0]), before) and verify(file, *images()).ok

@@ -6,7 +6,7 @@ from storage.model_files import CERTIFIED, editable, path_of, put, rows_of, writ
 
 from pbgnet.bounds import Measurement, certify
 from pbgnet.errors import InputError
-from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.tables.fingerprint import fingerprint
 from pbgnet.verify import noise, verify
 
 

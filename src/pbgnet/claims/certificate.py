@@ -3,18 +3,18 @@
 from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from operator import attrgetter
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 from pbgnet.claims.basis import Basis, Period
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Gibbs, Tandem
 from pbgnet.claims.ledger import Ledger
-from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED
+from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, PRIOR, TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Label
 from pbgnet.claims.sentences import sentences
 from pbgnet.errors import InputError
-from pbgnet.records import parse, to_json
+from pbgnet.records import NOT_IN_JSON, Probability, Record, Text, parse, to_json
 
 _NAMED_FIELDS = (
     *("bound", "prediction_bound", "holdout_bound", "tandem_bound", "empirical_risk", "risk_ceiling", "kl", "n"),
@@ -38,7 +38,7 @@ def _loosely(part: Any) -> str | None:
 
 
 @dataclass(frozen=True)
-class Certificate:
+class Certificate(Record):
     """Bounds on the error on new data. Each holds, on its own, with probability at least 1 − `delta`.
 
     It holds `claims`, `rule`, `baseline_risk` and `basis`. The other attributes are views of those.
@@ -49,8 +49,8 @@ class Certificate:
             certificate of one predictor alone, from `check` or `certify_network`, repeats `prediction_bound` here.
         prediction_bound: On the error of `predict`; None where pbgnet supplies no `predict`.
         holdout_bound: Clopper–Pearson, on the learned prior's own predictions; None without such a prior.
-        tandem_bound: On the error of the sign of `decision_function`, for two-class sign networks. It is a second
-            theorem's where the posterior is deployed, and otherwise `prediction_bound`.
+        tandem_bound: On the error of the sign of `decision_function`, for two-class sign networks that deploy their
+            posterior. It is a second theorem's, beside `prediction_bound`.
         empirical_risk: L̂ as measured on the `n` bound rows.
         risk_ceiling: L̂ with its sampling, quadrature and rounding errors added. The theorem gets this.
         kl: KL(posterior‖prior), in nats.
@@ -66,15 +66,15 @@ class Certificate:
     """
 
     claims: tuple[Claim, ...] = field(repr=False)
-    rule: str | None = None
-    baseline_risk: float = 0.5
+    rule: Text | None = None
+    baseline_risk: Probability = 0.5
     basis: Basis = field(default_factory=Basis)
-    run: Any = field(default=None, repr=False, compare=False)
+    run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
     bound = _view("main_claim", "bound")
     prediction_bound = _view("prediction_claim", "bound")
     holdout_bound = _view("holdout_claim", "bound")
-    tandem_bound = _view("sign_claim", "bound")
+    tandem_bound = _view("tandem_claim", "bound")
     empirical_risk = _view("main_claim", "empirical")
     risk_ceiling = _view("gibbs_claim", "evidence.risk_ceiling")
     kl = _view("gibbs_claim", "evidence.kl")
@@ -157,13 +157,6 @@ class Certificate:
     @property
     def tandem_claim(self) -> Claim | None:
         return next(iter(self._on_error(Tandem)), None)
-
-    @property
-    def sign_claim(self) -> Claim | None:
-        """The claim about the sign of a two-class sign network's `decision_function`."""
-        if self.rule in (NETWORK, PRIOR) and self.tandem_risk is not None:
-            return self.prediction_claim
-        return self.tandem_claim
 
     @property
     def holdout_claim(self) -> Claim | None:

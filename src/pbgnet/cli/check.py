@@ -32,9 +32,9 @@ def check(
     """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
     from pbgnet import checking
     from pbgnet.estimators import load
-    from pbgnet.io.fitted import read_for_model
-    from pbgnet.io.options import ReadOptions
-    from pbgnet.sample.units import ROW_ORDER
+    from pbgnet.tables.files.fitted import read_for_model
+    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.tables.units import ROW_ORDER
 
     if out is not None:
         outputs.check_destination(out, outputs.PAGE, force, model, data)

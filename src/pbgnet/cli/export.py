@@ -28,16 +28,13 @@ def export(
 ) -> None:
     """Write the model's network as ONNX, with its certificate. A model that deploys none has one drawn."""
     from pbgnet import progress
-    from pbgnet.io.fitted import read_for_model
-    from pbgnet.io.options import ReadOptions
-    from pbgnet.model.file import from_file
     from pbgnet.storage import read_model_file
+    from pbgnet.storage.opening import stated_model
+    from pbgnet.tables.files.fitted import read_for_model
+    from pbgnet.tables.files.options import ReadOptions
 
     outputs.check_destination(out, outputs.ONNX, force, model, data)
-    file = read_model_file(model)
-    for step in file.parsed().steps:
-        step.check_exportable()  # before a backbone is fetched
-    fitted = from_file(file)
+    fitted = stated_model(read_model_file(model))
 
     from pbgnet.export.exporting import check_exportable, export_model
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pbgnet import notices
-from pbgnet.cli import common, flags, outputs
+from pbgnet.cli import common, outputs
 from pbgnet.errors import InputError
 
 if TYPE_CHECKING:
-    from pbgnet.io.options import ReadOptions
-    from pbgnet.sample.schema import Schema
+    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.tables.schema import Schema
 
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
@@ -67,6 +67,9 @@ def fit(
         ),
     ] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A column to leave out. Repeatable.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Use fewer trees, units and steps. The bound is as true, and looser.")
+    ] = False,
     seed: Seed = None,
     jobs: Annotated[int | None, typer.Option(help="How many candidates to train at once.")] = None,
     device: common.Device = "cpu",
@@ -94,30 +97,31 @@ def fit(
     """Train on a file, print the certificate, and save the model."""
     import pandas as pd
 
-    from pbgnet.bounds import check_delta
-    from pbgnet.io.files import ReadOptions, read_data
+    from pbgnet.claims.ledger import check_delta
+    from pbgnet.tables.files.reading import ReadOptions, read_data
 
     outputs.check_destination(out, outputs.MODEL, force, data, Path(prior))
     settings: dict[str, Any] = {
-        "hidden_layer_sizes": "auto" if hidden == "auto" else flags.widths("--hidden", hidden),
+        "hidden_layer_sizes": "auto" if hidden == "auto" else _widths("--hidden", hidden),
         "prior": prior,
         "backbone": backbone,
         "deploy": deploy,
         "delta": check_delta(delta),
-        "max_miss_rate": flags.rate("--max-miss-rate", max_miss_rate),
-        "min_precision": flags.rate("--min-precision", min_precision),
+        "max_miss_rate": _rate("--max-miss-rate", max_miss_rate),
+        "min_precision": _rate("--min-precision", min_precision),
         "max_error": max_error,
-        "report_by": flags.report_by(report_by or []),
+        "report_by": _report_by(report_by or []),
         "independent": independent,
         "prior_fraction": prior_fraction,
         "epochs": epochs,
-        "column_types": flags.column_types(column_type or [], drop or []),
+        "quick": quick or None,
+        "column_types": _column_types(column_type or [], drop or []),
         "random_state": secrets.randbits(48) if seed is None else seed,
         "n_jobs": jobs,
         "device": device,
     }
     gaussian = {"activation": activation} if activation else {}
-    gaussian_only = gaussian | ({"conv_channels": flags.widths("--conv", conv)} if conv else {})
+    gaussian_only = gaussian | ({"conv_channels": _widths("--conv", conv)} if conv else {})
     implied = bool(gaussian_only) or prior in _NAMED_PRIORS[2:]
     if family not in (None, "gaussian", "sign") or (family == "sign" and implied):
         raise InputError(f"--family is {family!r}, but must be gaussian{'' if implied else ' or sign'} here.")
@@ -133,7 +137,7 @@ def fit(
         quote,
         exact_labels,
         features,
-        flags.image_shape(image_shape),
+        _image_shape(image_shape),
     )
     kind = "gaussian" if implied else family
     estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch
@@ -200,7 +204,7 @@ def _layout(schema: "Schema") -> dict[str, Any]:
 
 
 def _describe(schema: "Schema") -> str:
-    from pbgnet.sample.names import listing
+    from pbgnet.tables.names import listing
 
     lines = [f"\nClasses ({len(schema.classes):,}): {listing(schema.written_labels)}"]
     by_kind: dict[str, list[str]] = {}
@@ -216,7 +220,7 @@ def _print_certificate(model: Any, as_json: bool, extra: dict[str, Any]) -> None
         described = {
             "weak": c.weak,
             "assumptions": c.assumptions,
-            "network": str(model.architecture_),
+            "network": str(model.model_.posterior.architecture),
             "seed": model.seed_,
         }
         common.print_json(c.to_dict() | described | extra)
@@ -239,3 +243,52 @@ def demo(seed: Seed = 0, as_json: common.AsJson = False) -> None:
         print(
             f"On {len(task.y_test)} unseen rows, `predict` is wrong on {error:.2%}, and the Gibbs risk is {gibbs:.2%}."
         )
+
+
+def _widths(flag: str, text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(width) for width in text.split(",") if width.strip().lower() not in ("", "none"))
+    except ValueError:
+        raise InputError(f"{flag} {text!r} is no list of widths. Write it as 100 or 100,50 or none.") from None
+
+
+def _column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | None:
+    types: dict[str, str] = {}
+    for declaration in [*declared, *(f"{name}=ignored" for name in dropped)]:
+        name, equals, kind = declaration.rpartition("=")
+        if not equals:
+            raise InputError(f"--type {declaration!r} lacks a kind. Write it as NAME=KIND, such as zip=category.")
+        if types.setdefault(name, kind) != kind:
+            raise InputError(f"--type and --drop make {name!r} both {types[name]} and {kind}. Keep one of them.")
+    return types or None
+
+
+def _rate(flag: str, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    label, _, rate = text.rpartition("=")
+    try:
+        if label:
+            return {label: float(rate)}
+    except ValueError:
+        pass
+    raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
+
+
+def _report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
+    """A column that is named again gains those values too."""
+    columns: dict[str, list[str] | None] = {}
+    for name, equals, values in (declaration.partition("=") for declaration in declarations):
+        if name in columns and (columns[name] is None) == bool(equals):
+            raise InputError(f"--report-by names {name!r} both with and without its values. Keep one of them.")
+        columns[name] = [*(columns.get(name) or ()), *values.split(",")] if equals else None
+    return columns or None
+
+
+def _image_shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = text.lower().replace("x", ",").split(",")
+    if len(sizes) != 3 or not all(size.strip().isdecimal() for size in sizes):
+        raise InputError(f"--image-shape {text!r} is not channels, height and width. Write it as 3,64,64 or 1,28,28.")
+    return tuple(map(int, sizes))

@@ -44,7 +44,7 @@ def predictions(kept: Sequence[str]) -> Kind:
 
     def is_earlier(path: Path) -> bool:
         from pbgnet import notices
-        from pbgnet.io.files import ReadOptions, read_data
+        from pbgnet.tables.files.reading import ReadOptions, read_data
 
         with suppress(InputError), notices.muted():
             names = list(getattr(read_data(path, options=ReadOptions(header=True)).X, "columns", ()))

@@ -37,16 +37,16 @@ def predict(
 
     from pbgnet import progress
     from pbgnet.atomic import atomic_write
-    from pbgnet.io.fitted import kept_columns, read_for_model
-    from pbgnet.io.options import ReadOptions
-    from pbgnet.io.output import write_csv, write_table
-    from pbgnet.model.file import from_file
-    from pbgnet.sample.rows import refuse_infinite
     from pbgnet.storage import read_model_file
+    from pbgnet.storage.opening import open_model
+    from pbgnet.tables.files.fitted import kept_columns, read_for_model
+    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.tables.files.output import write_csv, write_table
+    from pbgnet.tables.rows import refuse_infinite
 
     if out is not None:
         outputs.check_destination(out, outputs.predictions(keep or ()), force, model, data)
-    fitted = from_file(read_model_file(model))
+    fitted = open_model(read_model_file(model))
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     added = ["prediction", *["abstain"] * bool(fitted.target and fitted.target.abstains)]
     if clash := [name for name in keep or () if name in added or (scores and name.startswith("score_"))]:
@@ -55,11 +55,11 @@ def predict(
     kept = [kept_columns(data, rows, keep).reset_index(drop=True)] if keep else []
     refuse_infinite(rows.X)
     if device != "cpu":
-        from pbgnet.learning.settings import check_device
+        from pbgnet.learners.runtime import check_device
 
         device = check_device(device)
     with progress.showing():
-        found = fitted.predict(rows.X, fitted.predictor(device=device), device)
+        found = fitted.predict(rows.X, device=device)
 
     labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]

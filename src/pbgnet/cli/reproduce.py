@@ -1,5 +1,6 @@
 """`pbgnet reproduce` and `pbgnet validate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,8 @@ import typer
 from pbgnet.cli import common
 from pbgnet.errors import InputError
 
-_FITS_WITH_A_FAULT = 16  # for each model; a fault that spoils half of them then raises the alarm
+_FITS_WITH_A_FAULT = 32  # a fault that spoils a third of them then raises the alarm
+_FITS_OF_A_MISUSE = 16
 
 Jobs = Annotated[int | None, typer.Option(help="How many fits to run at once.")]
 
@@ -88,56 +90,46 @@ def validate(
 ) -> None:
     """Count false certificates where the truth is known, and check that planted faults are caught."""
     from pbgnet import progress
-    from pbgnet.experiments import claim_validity, misuse, validity
+    from pbgnet.experiments import misuse, scenarios, validity
     from pbgnet.experiments.display import markdown_table
 
+    simulate = partial(validity.simulate, seed=seed, jobs=jobs)
     with progress.showing():
-        repeats = -(-fits // len(validity.SCENARIOS))
-        rows = validity.count_violations(repeats, seed=seed, jobs=jobs)
-        further = claim_validity.count_violations(repeats, seed=seed, jobs=jobs)
-        planted = {
-            fault: validity.count_violations(_FITS_WITH_A_FAULT, fault=fault, seed=seed, only=where, jobs=jobs)
-            for fault, where in validity.FAULTS.items()
-        }
-        for fault in claim_validity.FAULTS:
-            planted[fault] = claim_validity.count_violations(2 * _FITS_WITH_A_FAULT, fault=fault, seed=seed, jobs=jobs)
-        misused = misuse.count_violations(_FITS_WITH_A_FAULT, seed=seed, jobs=jobs)
-    caught = {fault: any(row["alarm"] for row in found) for fault, found in planted.items()}
-    caught |= {f"overruled: {row['case']}": row["false_if_overruled"] > 0 for row in misused}
-    pooled = validity.pooled_alarms(rows) + validity.pooled_alarms(further, claim_validity.KINDS)
-    passed = all(caught.values()) and not any(row["alarm"] for row in rows + further + misused) and not pooled
+        rows = simulate(scenarios.TRIALS, -(-fits // len(scenarios.TRIALS)))
+        planted = simulate(scenarios.PLANTED, _FITS_WITH_A_FAULT, label="Fits with a planted fault")
+        misused = simulate(misuse.GUARDED, _FITS_OF_A_MISUSE, label="Fits that break an assumption")
+        overruled = simulate(misuse.OVERRULED, _FITS_OF_A_MISUSE, label="The same, with the guards overruled")
+    totals = validity.totals(rows)
+    caught = {row["scenario"]: row["alarm"] for row in planted}
+    caught |= {f"overruled: {row['scenario']}": any(row["violations"].values()) for row in overruled}
+    never_ran = any(row["stopped"] == row["fits"] > 5 for row in rows)
+    passed = (
+        all(caught.values()) and not never_ran and not any(row["alarm"] for row in [*rows, *misused, *totals.values()])
+    )
     if as_json:
-        common.print_json(
-            {
-                "passed": passed,
-                "delta": validity.DELTA,
-                "results": rows,
-                "claims": further,
-                "misuse": misused,
-                "planted": planted,
-                "caught": caught,
-            }
-        )
+        found = {"results": rows, "totals": totals, "misuse": misused, "overruled": overruled, "planted": planted}
+        common.print_json({"passed": passed, "delta": validity.DELTA, **found, "caught": caught})
     else:
-        lines = [["Model", "Distribution", "Fits", *validity.BOUNDS, "Least gap"]]
-        for row in rows:
-            counts = [str(row["violations"].get(name, "")) for name in validity.BOUNDS]
-            lines.append([row["scenario"], row["distribution"], str(row["fits"]), *counts, f"{row['least_gap']:.3f}"])
-        print(f"Violations of each bound, at delta = {validity.DELTA}:\n\n{markdown_table(lines)}\n")
-        lines = [["Claims", "Fits", "Refused", *claim_validity.KINDS]]
-        for row in further:
-            counts = [str(row["violations"].get(kind, "")) for kind in claim_validity.KINDS]
-            lines.append([row["scenario"], str(row["fits"]), str(row["refused"]), *counts])
-        print(f"Violations of each kind of claim. A table counts once:\n\n{markdown_table(lines)}\n")
-        lines = [["Case", "Fits", "Stopped", "False", "False if overruled"]]
-        lines += [
-            [str(row[key]) for key in ("case", "fits", "stopped", "false", "false_if_overruled")] for row in misused
-        ]
-        print(f"Ordinary ways to break an assumption:\n\n{markdown_table(lines)}\n")
-        for fault, found in planted.items():
-            false = sum(max(row["violations"].values()) for row in found)
-            total = sum(row["fits"] for row in found)
-            print(f"Planted fault {fault!r}: {'caught' if caught[fault] else 'MISSED'}, {false} false in {total} fits.")
-        print("No bound failed more often than delta allows." if passed else "FAILED.")
+        for title, part in {
+            f"False claims of each kind, at delta = {validity.DELTA}. A table of claims counts once": rows,
+            "Ordinary ways to break an assumption": misused,
+            "The same, with the guards overruled": overruled,
+            "Planted faults": planted,
+        }.items():
+            kinds = list(validity.totals(part))
+            lines = [
+                [row["scenario"], row["fits"], row["stopped"], *(row["violations"].get(kind, "") for kind in kinds)]
+                for row in part
+            ]
+            cells = [list(map(str, line)) for line in [["", "Fits", "Stopped", *kinds], *lines]]
+            print(f"{title}:\n\n{markdown_table(cells)}\n")
+        print(
+            "False in all: "
+            + "; ".join(f"{kind} {each['false']} of {each['fits']:,}" for kind, each in totals.items())
+            + "."
+        )
+        for fault in (fault for fault, noticed in caught.items() if not noticed):
+            print(f"MISSED: {fault}.")
+        print("No bound failed more often than delta allows, and each fault was caught." if passed else "FAILED.")
     if not passed:
         raise typer.Exit(1)

@@ -33,16 +33,16 @@ def verify(
     With --refit, exit with 3 if training again gives another model.
     """
     from pbgnet import progress
-    from pbgnet.io.fitted import read_for_model
-    from pbgnet.io.options import ReadOptions
-    from pbgnet.sample.units import ROW_ORDER
     from pbgnet.storage import read_model_file
+    from pbgnet.tables.files.fitted import read_for_model
+    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.tables.units import ROW_ORDER
     from pbgnet.verify import checker
 
     file = read_model_file(model)
     described = file.parsed()
     certificate = checker.require_certificate(described)
-    if any(step.users_own for step in described.steps):
+    if described.outside is not None and described.outside.users_own:
         raise InputError(
             "This model was fitted on your own backbone module, and a model file holds no code. Verify it in "
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
@@ -55,11 +55,10 @@ def verify(
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")
     features = None
-    if not all(step.in_file for step in described.steps):
-        from pbgnet.model.file import restore_steps
+    if described.outside is not None:
+        from pbgnet.storage.outside import open_backbone
 
-        (backbone,) = restore_steps(file, described)
-        features = backbone.transform
+        features = open_backbone(described.outside, described.schema.row_shape, None).features
 
     with progress.showing():
         verdict = checker.verify(file, rows.X, rows.y, backbone=features, **units)

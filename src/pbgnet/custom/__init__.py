@@ -6,7 +6,7 @@ from pbgnet.custom.handover import Saved, load, save
 from pbgnet.custom.network import certify_network
 from pbgnet.custom.training import Rehearsal, rehearse, training_bound
 from pbgnet.custom.verification import verify
-from pbgnet.nn.layers import total_kl as kl
+from pbgnet.pacbayes.layers import total_kl as kl
 
 __all__ = [
     "Rehearsal",

@@ -1,7 +1,7 @@
 """The bound rows behind a DataLoader."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Sized
 from functools import cache
 from typing import Any, NamedTuple, cast
 
@@ -13,12 +13,11 @@ from torch.utils import data
 from pbgnet import progress
 from pbgnet.claims.risks import group_shares
 from pbgnet.custom.calls import Inputs, Take, leaves, split_batch
-from pbgnet.custom.outputs import class_indices
+from pbgnet.custom.runner import class_indices
 from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
-from pbgnet.kernels.noise import row_digests
-from pbgnet.sample.guards import guard
-from pbgnet.sample.keys import derive_key, words
-from pbgnet.sample.units import Units, read_units
+from pbgnet.tables.guards import guard
+from pbgnet.tables.keys import derive_key, row_digests, words
+from pbgnet.tables.units import Units, read_units
 
 # Padding depends on the batch, so the fingerprint has a batch size of its own. Saved fingerprints depend on it.
 _FINGERPRINT_BATCH = 64
@@ -97,20 +96,18 @@ class BoundRows:
         read = cache(lambda *positions: self.inputs(np.array(positions)))
         return lambda positions: read(*positions.tolist())
 
-    def in_order(self, size: int) -> Iterator[np.ndarray]:
-        return (np.arange(start, min(start + size, self.n)) for start in range(0, self.n, size))
+    def in_order(self, size: int) -> list[np.ndarray]:
+        return np.split(np.arange(self.n), range(size, self.n, size))
 
     def survey(self, outputs: int) -> Survey:
         """Read every row once, for a model with so many scores."""
         labels, digests, cells, whole = [], [], [], hashlib.sha256()
-        with progress.task("Reading the rows", self.n) as advance:
-            for positions in self.in_order(_FINGERPRINT_BATCH):
-                inputs, classes = self.take(positions)
-                labels.append(class_indices(classes, len(positions), outputs).cpu().numpy())
-                digests.append(input_digests(inputs, positions))
-                cells.append(_some_cells(inputs, len(positions)))
-                whole.update(_as_bytes([inputs, labels[-1]]))
-                advance(len(positions))
+        for positions in progress.track(self.in_order(_FINGERPRINT_BATCH), "Reading the rows"):
+            inputs, classes = self.take(positions)
+            labels.append(class_indices(classes, len(positions), outputs).cpu().numpy())
+            digests.append(input_digests(inputs, positions))
+            cells.append(_some_cells(inputs, len(positions)))
+            whole.update(_as_bytes([inputs, labels[-1]]))
         if self.groups is not None:
             whole.update(_as_bytes(self.groups))
         alike = len({part.shape[1:] for part in cells}) == 1 and cells[0].size > 0

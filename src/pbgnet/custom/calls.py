@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from pbgnet.errors import InputError
-from pbgnet.sample.names import listing
 from pbgnet.storage.module_file import Argument
+from pbgnet.tables.names import listing
 
 LABEL_NAMES = ("labels", "label", "targets", "target", "y")
 

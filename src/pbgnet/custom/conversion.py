@@ -1,8 +1,9 @@
-"""Making a module's parameters Gaussian."""
+"""Making a module's parameters Gaussian: which of them, how wide their priors are, and in how many coordinates."""
 
 import inspect
-import warnings
+import math
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, get_args
 
 import torch
@@ -12,16 +13,15 @@ from pbgnet.custom import state
 from pbgnet.custom.calls import Observer
 from pbgnet.custom.noisy import NoisyForward, put_to_rest
 from pbgnet.custom.origin import read_origin
-from pbgnet.custom.parameters import GaussianParameter, ProjectedParameter, places
-from pbgnet.custom.plan import DEFAULT_PRIOR_STD, plan_parameters
+from pbgnet.custom.parameters import GaussianParameter, ProjectedParameter, matrix_shape, places, twins_of
 from pbgnet.custom.record import Conversion, attach, conversion_of
-from pbgnet.custom.twins import twins_of
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.nn.backbones import refuse_batch_statistics
-from pbgnet.nn.layers import GaussianLinear, GaussianTensor
-from pbgnet.sample.names import listing
+from pbgnet.pacbayes.layers import GaussianLinear, GaussianTensor
+from pbgnet.predictors.outside import refuse_batch_statistics
 from pbgnet.storage.module_file import Output, Varied
+from pbgnet.tables.names import listing
 
+DEFAULT_PRIOR_STD = 0.03
 # Both kinds of spectral norm move these in train mode, as batch norm moves its statistics.
 _SPECTRAL_BUFFERS = {"_u", "weight_u"}
 
@@ -31,7 +31,6 @@ def make_gaussian(
     prior_std: float | Mapping[str, float] = DEFAULT_PRIOR_STD,
     *,
     pretrained_on: Any = None,
-    freeze_rest: bool = False,
     subspace: int | Mapping[str, int] | None = None,
     seed: int = 0,
     output: Output = "auto",
@@ -48,7 +47,6 @@ def make_gaussian(
         pretrained_on: What the present weights were trained on, which the certificate records: "nothing", "other
             data", or a DataLoader of the rows that you set aside for that. It may be left out only for linear,
             convolutional and norm layers that are plainly as torch initialised them.
-        freeze_rest: Make only plain Linear and Conv2d layers Gaussian, and freeze all other parameters.
         subspace: Train this many Gaussian coordinates in place of all the weights. A dict gives each part of the
             model that it names so many, and leaves the other parts whole.
         seed: Of the subspace's projection.
@@ -62,7 +60,7 @@ def make_gaussian(
         raise InputError(f"output is {output!r}, but must be one of {listing(get_args(Output))}.")
     _refuse_unsuitable(model)
     _refuse_closures(model)
-    result = convert(model, plan_parameters(model, prior_std, subspace, freeze_rest), seed, output, freeze_rest)
+    result = convert(model, plan_parameters(model, prior_std, subspace), seed, output)
     conversion = conversion_of(result)
     conversion.pretrained_on, conversion.prior_rows = read_origin(model, pretrained_on)
     return result if device is None else result.to(device)
@@ -75,7 +73,9 @@ def _refuse_unsuitable(model: nn.Module) -> None:
         if isinstance(layer, torch.jit.ScriptModule):
             raise InputError(f"{path or 'The model'} is compiled by TorchScript. Pass the module that it came from.")
         if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
-            raise InputError(f"{path or 'The model'} is a lazy layer with no weights yet. Run one batch through it.")
+            raise InputError(
+                f"{path or 'The model'} is a lazy layer with no weights yet. ModuleRun one batch through it."
+            )
     refuse_batch_statistics(model)
 
 
@@ -89,9 +89,7 @@ def _refuse_closures(model: nn.Module) -> None:
             )
 
 
-def convert(
-    model: nn.Module, parameters: tuple[Varied, ...], seed: int, output: Output, freeze_rest: bool, quiet: bool = False
-) -> nn.Module:
+def convert(model: nn.Module, parameters: tuple[Varied, ...], seed: int, output: Output) -> nn.Module:
     result = state.copy_of(model)
     for layer in result.modules():
         if isinstance(layer, nn.TransformerEncoder):
@@ -99,8 +97,6 @@ def convert(
     template = state.copy_of(result, {id(each): _emptied(each) for each in state.registered_tensors(result).values()})
 
     _replace_parameters(result, parameters, seed)
-    if freeze_rest:
-        _freeze_rest(result, quiet)
     state.refuse_trainable(result)
 
     observer, twins, owners = Observer(), twins_of(result), {owner for owner, _, _ in places(result)}
@@ -138,18 +134,58 @@ def _replace_parameters(model: nn.Module, parameters: tuple[Varied, ...], seed: 
     put_to_rest(model)
 
 
-def _freeze_rest(model: nn.Module, quiet: bool) -> None:
-    rest = state.frozen_tensors(model) | state.attributes(model)
-    rest = {name: value for name, value in rest.items() if isinstance(value, Tensor) and value.requires_grad}
-    frozen = sum(value.requires_grad_(False).numel() for value in rest.values())
-    if frozen and not quiet:
-        total = frozen + sum(part.center.numel() for part in {part for _, _, part in places(model)})
-        warnings.warn(
-            f"freeze_rest froze {frozen:,} of the {total:,} trainable weights ({frozen / total:.0%}), in "
-            f"{listing(list(rest))}. Without it, they are Gaussian and train too.",
-            stacklevel=4,
-        )
-
-
 def _stay_in_eval_mode(module: nn.Module, arguments: Any) -> None:
     module.training = False
+
+
+def plan_parameters(
+    model: nn.Module,
+    prior_std: float | Mapping[str, float],
+    subspace: int | Mapping[str, int] | None,
+) -> tuple[Varied, ...]:
+    trainable = {name: p for name, p in model.named_parameters() if p.requires_grad and p.is_floating_point()}
+    trainable = {name: p for name, p in trainable.items() if p.numel()}
+    if not trainable:
+        raise InputError("The model has no trainable parameter, so nothing can be made Gaussian. Unfreeze some.")
+
+    stds = dict.fromkeys(trainable, DEFAULT_PRIOR_STD)
+    for std, names in _by_part("prior_std", prior_std, trainable):
+        if not 0 < std < math.inf:
+            raise InputError(f"prior_std is {std!r}, but must be above zero.")
+        stds |= dict.fromkeys(names, float(std))
+    shapes: dict[str, tuple[int, int]] = {}
+    for count, names in _by_part("subspace", {} if subspace is None else subspace, trainable):
+        if not isinstance(count, Integral) or count < len(names):
+            raise InputError(
+                f"subspace is {count!r}, but must be a whole number of coordinates, and at least one for each of the "
+                f"{len(names):,} parameters that share them."
+            )
+        shapes |= _share_coordinates(int(count), {name: trainable[name] for name in names})
+    return tuple(Varied(name, stds[name], shapes.get(name)) for name in trainable)
+
+
+def _by_part(option: str, setting: Any, parameters: Mapping[str, Tensor]) -> list[tuple[Any, list[str]]]:
+    """Each value of a setting, with the parameters that it is for. The most specific part wins."""
+    parts = setting if isinstance(setting, Mapping) else {"": setting}
+    found: dict[str, list[str]] = {part: [] for part in parts}
+    for name in parameters:
+        if holders := [part for part in parts if not part or f"{name}.".startswith(f"{part}.")]:
+            found[max(holders, key=len)].append(name)
+    for part, names in found.items():
+        if part and not names:
+            known = ", ".join(map(repr, dict.fromkeys(name.partition(".")[0] for name in parameters)))
+            raise InputError(f"{option} names {part!r}, which holds no trainable parameter. The parts are {known}.")
+    return [(parts[part], names) for part, names in found.items()]
+
+
+def _share_coordinates(count: int, parameters: Mapping[str, Tensor]) -> dict[str, tuple[int, int]]:
+    """Equal shares, each as square as it can be. A parameter smaller than its share stays whole, and is left out."""
+    shapes, waiting = {}, len(parameters)
+    for name, values in sorted(parameters.items(), key=lambda item: item[1].numel()):
+        share, (rows, columns) = count // waiting, matrix_shape(values)
+        kept_columns = min(columns, share // min(rows, math.isqrt(share)))
+        kept_rows = min(rows, share // kept_columns)
+        if (kept_rows, kept_columns) != (rows, columns):
+            shapes[name] = kept_rows, kept_columns
+        count, waiting = count - kept_rows * kept_columns, waiting - 1
+    return shapes

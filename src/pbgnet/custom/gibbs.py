@@ -25,11 +25,11 @@ from pbgnet.custom.record import converted_within
 from pbgnet.custom.row_noise import row_runner
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.learning.measurement import MEASUREMENT
-from pbgnet.nn.base import predicted
-from pbgnet.nn.evaluation import frozen
-from pbgnet.nn.gaussian import VOTES
-from pbgnet.sample.keys import derive_key, words
+from pbgnet.pacbayes.building import frozen
+from pbgnet.pacbayes.gaussian import VOTES
+from pbgnet.pacbayes.measurement import MEASUREMENT
+from pbgnet.pacbayes.network import predicted
+from pbgnet.tables.keys import derive_key, words
 
 # As many terms as Dziugaite and Roy's draws, where each row's own noise makes a term.
 _DEFAULT_ROW_TERMS = 150_000
@@ -108,7 +108,7 @@ class Sampling:
             self.runner.load(PROBE_KEY)
             self.runner.scores(self.rows.inputs, np.arange(_ROWS_IN_A_SHARED_TERM) % self.rows.n)
             return (time.perf_counter() - start) * self.terms
-        batch = next(self.rows.in_order(self.by_row.batch_size))
+        batch = self.rows.in_order(self.by_row.batch_size)[0]
         self.by_row.scores(self.rows.inputs, batch, words(PROBE_KEY, batch))
         return (time.perf_counter() - start) * self.terms / self.rows.units * self.rows.n / len(batch)
 
@@ -121,33 +121,30 @@ class Sampling:
         return bounds.Measurement(risk, kl, self.rows.units, self.terms, baseline_risk=baseline, grouped=grouped)
 
     def _losses(self, scores: Tensor, positions: np.ndarray, caution: float) -> np.ndarray:
-        classes, unsure = self.runner.decide(scores, caution)
-        return (classes != self.prepared.survey.labels[positions]) | unsure
+        found = self.runner.decide(scores, caution)
+        return (found.classes != self.prepared.survey.labels[positions]) | found.unsure
 
     def _by_row(self, caution: float) -> float:
         """Fresh weights for each row make every row, or group, of every pass a term (Biggs 2022)."""
         assert self.by_row is not None
         rows, shares, key, total = self.rows, self.rows.shares, self.prepared.key(MEASUREMENT), 0.0
-        with progress.task("Measuring", rows.n) as advance:
-            for positions in rows.in_order(self.by_row.batch_size):
-                take = rows.cached()
-                for index in range(self.terms // rows.units):
-                    scores = self.by_row.scores(take, positions, words(key, index * rows.n + positions))
-                    total += float(shares[positions] @ self._losses(scores, positions, caution))
-                advance(len(positions))
+        for positions in progress.track(rows.in_order(self.by_row.batch_size), "Measuring"):
+            take = rows.cached()
+            for index in range(self.terms // rows.units):
+                scores = self.by_row.scores(take, positions, words(key, index * rows.n + positions))
+                total += float(shares[positions] @ self._losses(scores, positions, caution))
         return total
 
     def _by_draw(self, caution: float) -> float:
         """A term is one real network's error on an independent batch, in which every row, or group, is as likely."""
         rows, total = self.rows, 0.0
         ends, batch_key = np.cumsum(rows.shares), self.prepared.key("batches")
-        with progress.task("Measuring", self.terms) as advance:
-            for index, key in enumerate(words(self.prepared.key(MEASUREMENT), np.arange(self.terms)).tolist()):
-                uniform = words(words(batch_key, index), np.arange(_ROWS_IN_A_SHARED_TERM)) / 2.0**64
-                positions = np.searchsorted(ends, uniform * ends[-1])
-                self.runner.load(key)
-                total += float(self._losses(self.runner.scores(rows.inputs, positions), positions, caution).mean())
-                advance(1)
+        keys = words(self.prepared.key(MEASUREMENT), np.arange(self.terms)).tolist()
+        for index, key in enumerate(progress.track(keys, "Measuring")):
+            uniform = words(words(batch_key, index), np.arange(_ROWS_IN_A_SHARED_TERM)) / 2.0**64
+            positions = np.searchsorted(ends, uniform * ends[-1])
+            self.runner.load(key)
+            total += float(self._losses(self.runner.scores(rows.inputs, positions), positions, caution).mean())
         return total
 
 

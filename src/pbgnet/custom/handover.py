@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from pbgnet.atomic import atomic_write
-from pbgnet.bounds import Certificate
+from pbgnet.claims.certificate import Certificate
 from pbgnet.custom import state
 from pbgnet.custom.conversion import convert
 from pbgnet.custom.record import check_frozen, conversion_of, ordinary, posterior_digest
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, ModelFileError
-from pbgnet.storage.module_file import ModuleHeader, Run, metadata_of, read_module_header
+from pbgnet.storage.module_file import ModuleHeader, ModuleRun, metadata_of, read_module_header
 
 GAUSSIAN, DRAWN = "gaussian.", "network."
 
@@ -38,7 +38,7 @@ def save(model: nn.Module, certificate: Certificate, path: str | os.PathLike[str
     The file is in the safetensors format, and holds no code. `pbgnet report` makes its page.
     """
     run = getattr(certificate, "run", None)
-    if not isinstance(run, Run):
+    if not isinstance(run, ModuleRun):
         raise InputError("save takes the very certificate that certify or certify_network returned, after the model.")
     if posterior_digest(model, check_frozen(model)) != run.posterior:
         raise InputError("The model has changed since it was certified. Save it before you train it further.")
@@ -81,7 +81,7 @@ def load(path: str | os.PathLike[str], module: nn.Module) -> Saved:
     return Saved(network, header.certificate, model)
 
 
-def conversion_for(run: Run, module: nn.Module) -> nn.Module:
+def conversion_for(run: ModuleRun, module: nn.Module) -> nn.Module:
     """The module, converted as the certified one was."""
     shapes = {name: values.numel() for name, values in module.named_parameters()}
     for each in run.parameters:
@@ -89,10 +89,14 @@ def conversion_for(run: Run, module: nn.Module) -> nn.Module:
             each.coordinates and each.coordinates[0] * each.coordinates[1] > shapes[each.name]
         ):
             raise _misfit(run, f"it has no parameter {each.name!r} of the right size")
-    return convert(module, run.parameters, run.projection_seed, run.output, freeze_rest=True, quiet=True)
+    module, varied = state.copy_of(module), {each.name for each in run.parameters}
+    for name, values in (state.registered_tensors(module) | state.attributes(module)).items():
+        if isinstance(values, Tensor) and name not in varied:  # its author froze these
+            values.requires_grad_(False)
+    return convert(module, run.parameters, run.projection_seed, run.output)
 
 
-def _fill(module: nn.Module, tensors: dict[str, Tensor], prefix: str, run: Run) -> None:
+def _fill(module: nn.Module, tensors: dict[str, Tensor], prefix: str, run: ModuleRun) -> None:
     stored = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
     own = module.state_dict()
     for name in own.keys() | stored.keys():
@@ -102,7 +106,7 @@ def _fill(module: nn.Module, tensors: dict[str, Tensor], prefix: str, run: Run) 
     module.load_state_dict(own | stored)
 
 
-def _misfit(run: Run, reason: str) -> InputError:
+def _misfit(run: ModuleRun, reason: str) -> InputError:
     return InputError(f"This module does not fit the file: {reason}. Pass a {run.module!r}, built as its author did.")
 
 

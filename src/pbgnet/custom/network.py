@@ -2,25 +2,25 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils import data
 
 from pbgnet import bounds, notices, progress
-from pbgnet.bounds.theorems import DrawTerms
+from pbgnet.certify.decisions import Predictions
+from pbgnet.certify.outputs import Theorem, make_claims
+from pbgnet.certify.theorems import DrawTerms
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.questions import OVERALL, list_questions
-from pbgnet.claims.risks import Outcomes, confusion
 from pbgnet.custom.preparation import Prepared, prepare
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_DRAWS
-from pbgnet.sample.keys import words
 from pbgnet.storage.module_file import KeptDraw
+from pbgnet.tables.keys import words
 
 # More draws gain little, as each one costs a share of δ.
 _MOST_DEFAULT_DRAWS = 20
@@ -60,15 +60,19 @@ def certify_network(
         prepared = prepare(model, loader, groups, seed, device, constants, by_class=True)
         basis = prepared.guarded(independent=independent)
         terms = DrawTerms(float(delta), priors, draws=int(draws or default_draws(prepared)))
+
+        def theorem(draw: Draw) -> Theorem:
+            return partial(terms.claim, NETWORK, log_ratio=draw.log_ratio, weights=prepared.runner.coordinates)
+
         label = f"Measuring {terms.draws:,} network{'s' * (terms.draws > 1)}"
         with progress.announced(label, terms.draws * seconds_a_pass(prepared), verbose):
             drawn = (measure_draw(prepared, index) for index in range(terms.draws))
-            best = min(drawn, key=lambda draw: claims_of(prepared, terms, draw, [OVERALL])[0].bound)
-    claims = claims_of(prepared, terms, best, list_questions(range(prepared.classes), drawn=True))
+            best = min(drawn, key=lambda draw: theorem(draw)(prepared.truth.overall(draw.found)).bound)
+    claims, confusion = make_claims(best.found, prepared.truth, theorem(best))
     fresh = Runner(model, device)  # the one that was run may have kept something of the rows
     fresh.load(best.key)
-    run = prepared.run(warnings, KeptDraw(best.number, best.key), confusion(best.outcomes))
-    return fresh.network, bounds.Certificate(tuple(claims), NETWORK, prepared.baseline_risk, basis, run)
+    run = prepared.run(warnings, KeptDraw(best.number, best.key), confusion)
+    return fresh.network, bounds.Certificate(claims, NETWORK, prepared.baseline_risk, basis, run)
 
 
 class Draw(NamedTuple):
@@ -77,7 +81,7 @@ class Draw(NamedTuple):
     number: int
     key: int
     log_ratio: float
-    outcomes: Outcomes
+    found: Predictions
 
 
 def default_draws(prepared: Prepared) -> int:
@@ -87,7 +91,7 @@ def default_draws(prepared: Prepared) -> int:
 def seconds_a_pass(prepared: Prepared) -> float:
     """An estimate, from one batch."""
     rows, start = prepared.rows, time.perf_counter()
-    batch = next(rows.in_order(rows.batch_size))
+    batch = rows.in_order(rows.batch_size)[0]
     prepared.runner.scores(rows.inputs, batch)
     return (time.perf_counter() - start) * rows.n / len(batch)
 
@@ -98,16 +102,11 @@ def measure_draw(prepared: Prepared, index: int, caution: float = 1.0) -> Draw:
     return Draw(index, key, prepared.runner.load(key, with_ratio=True), measure_network(prepared, caution))
 
 
-def measure_network(prepared: Prepared, caution: float) -> Outcomes:
+def measure_network(prepared: Prepared, caution: float) -> Predictions:
     """One pass, with the weights that the runner has."""
-    rows, scores = prepared.rows, []
-    with progress.task("Measuring", rows.n) as advance:
-        for positions in rows.in_order(rows.batch_size):
-            scores.append(prepared.runner.scores(rows.inputs, positions))
-            advance(len(positions))
-    return Outcomes(prepared.survey.labels, *prepared.runner.decide(torch.cat(scores), caution), rows.groups)
-
-
-def claims_of(prepared: Prepared, terms: DrawTerms, draw: Draw, questions: list[Any]) -> list[bounds.Claim]:
-    labels, coordinates = np.arange(prepared.classes).tolist(), prepared.runner.coordinates
-    return [terms.claim(NETWORK, each.tally(labels, draw.outcomes), draw.log_ratio, coordinates) for each in questions]
+    rows = prepared.rows
+    scores = [
+        prepared.runner.scores(rows.inputs, each)
+        for each in progress.track(rows.in_order(rows.batch_size), "Measuring")
+    ]
+    return prepared.runner.decide(torch.cat(scores), caution)

@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
 from pbgnet.custom.calls import Observer
-from pbgnet.custom.parameters import GaussianParameter, places
-from pbgnet.custom.plan import is_plain_layer
-from pbgnet.nn.layers import GaussianLayer
-from pbgnet.nn.noise import TrainingNoise
+from pbgnet.custom.parameters import GaussianParameter, is_plain_layer, places
+from pbgnet.pacbayes.layers import GaussianLayer, TrainingNoise
 
 _drawn_modules: ContextVar[frozenset[int]] = ContextVar("pbgnet_drawn_modules", default=frozenset())
 _tracker = ModuleTracker()

@@ -19,7 +19,7 @@ from pbgnet.custom.probes import probed_rows
 from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.learning.surroundings import trained_in_this_process
+from pbgnet.fitting.surroundings import trained_in_this_process
 
 _FALSE_ALARM = 1e-6
 _PROBED_ROWS = 256

@@ -1,13 +1,16 @@
 """What stands in the place of a parameter: Gaussian coordinates, and the map from them to its values."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from pbgnet.kernels import noise
-from pbgnet.nn.layers import GaussianTensor
-from pbgnet.sample.keys import derive_key, words
+from pbgnet.learners import noise
+from pbgnet.pacbayes.layers import GaussianConv2d, GaussianLayer, GaussianLinear, GaussianTensor
+from pbgnet.tables.keys import derive_key, words
 
 
 class GaussianParameter(GaussianTensor):
@@ -103,3 +106,34 @@ def places(model: nn.Module) -> Iterator[tuple[nn.Module, str, GaussianParameter
 def gaussian_parameters(model: nn.Module) -> dict[str, GaussianParameter]:
     """Each one once, under the name that the ordinary parameter had."""
     return {part.name: part for part in model.modules() if isinstance(part, GaussianParameter)}
+
+
+def is_plain_layer(layer: nn.Module) -> bool:
+    """Whether it is a Linear or a Conv2d, and no subclass, which may do something else with the weights."""
+    return type(layer) in (nn.Linear, nn.Conv2d) and getattr(layer, "padding_mode", "zeros") == "zeros"
+
+
+def twins_of(model: nn.Module) -> dict[str, GaussianLayer]:
+    """By path, a twin that shares its parameters for each plain layer whose own are all Gaussian, whole and untied."""
+    owners = Counter(part for _, _, part in places(model))
+    twins: dict[str, GaussianLayer] = {}
+    for path, layer in model.named_modules():
+        if not is_plain_layer(layer):
+            continue
+        parts: dict[str, Any] = {key: layer._modules.get(key) for key in ("weight", "bias") if _has(layer, key)}
+        if all(type(part) is GaussianParameter and owners[part] == 1 for part in parts.values()):
+            twins[path] = _blank_twin(layer, len(twins))
+            for key, part in parts.items():
+                setattr(twins[path], key, part)
+    return twins
+
+
+def _has(layer: nn.Module, key: str) -> bool:
+    return key == "weight" or layer.bias is not None
+
+
+def _blank_twin(layer: nn.Module, position: int) -> GaussianLayer:
+    if isinstance(layer, nn.Linear):
+        return GaussianLinear(torch.empty(0), None, position)
+    options = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
+    return GaussianConv2d(torch.empty(0), None, position, **options)

@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import __version__, notices
+from pbgnet.certify.outputs import Truth
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.risks import baseline_risk
 from pbgnet.custom.bound_rows import BoundRows, Survey
@@ -23,8 +24,8 @@ from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import to_json
-from pbgnet.sample.keys import derive_key
-from pbgnet.storage.module_file import Call, KeptDraw, Run
+from pbgnet.storage.module_file import Call, KeptDraw, ModuleRun
+from pbgnet.tables.keys import derive_key
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Prepared:
         return derive_key(self.seed, f"{self.digest}/{self.survey.fingerprint}/{call}/{purpose}")
 
     @property
+    def truth(self) -> Truth:
+        return Truth(self.survey.labels, range(self.classes), self.rows.groups)
+
+    @property
     def baseline_risk(self) -> float:
         return baseline_risk(self.survey.labels, self.rows.groups)
 
@@ -58,12 +63,12 @@ class Prepared:
             self.rows.refuse_dependent(self.survey)
         return Basis(bool(independent), pretrained_on=pretrained_on)
 
-    def run(self, warnings: list[str], draw: KeptDraw | None = None, confusion: Any = ()) -> Run:
+    def run(self, warnings: list[str], draw: KeptDraw | None = None, confusion: Any = ()) -> ModuleRun:
         """The record that a file keeps beside the certificate."""
         conversion, kind = conversion_of(self.runner.model), type(self.runner.network)
         # A checkpoint may have brought other widths than the conversion had.
         widths = {name: math.exp(part.prior_log_std) for name, part in self.runner.parts.items()}
-        return Run(
+        return ModuleRun(
             release=__version__,
             date=datetime.now(UTC).date().isoformat(),
             module=kind.__qualname__,

@@ -12,13 +12,12 @@ from torch import Tensor
 from pbgnet.custom import state
 from pbgnet.custom.calls import Arguments, Take, plain_arguments, with_constants
 from pbgnet.custom.noisy import drawn
-from pbgnet.custom.outputs import allowance, are_probabilities
 from pbgnet.custom.record import conversion_of, ordinary
-from pbgnet.custom.runner import Runner, at_least_two
+from pbgnet.custom.runner import Runner, allowance, are_probabilities, at_least_two
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.sample.keys import derive_key
-from pbgnet.sample.names import listing
 from pbgnet.storage.module_file import Call
+from pbgnet.tables.keys import derive_key
+from pbgnet.tables.names import listing
 
 _PROBED_ROWS = 32
 _ROWS_TRIED_ALONE = 8

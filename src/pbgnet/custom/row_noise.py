@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from pbgnet.custom.calls import Take
+from pbgnet.custom.parameters import twins_of
 from pbgnet.custom.runner import Runner, at_least_two
-from pbgnet.custom.twins import twins_of
 from pbgnet.errors import VoidCertificateError
-from pbgnet.nn.evaluation import float64_device, frozen
-from pbgnet.nn.layers import GaussianLayer, GaussianLinear, weights_drawn_by_row
-from pbgnet.nn.noise import RowNoise
-from pbgnet.sample.keys import words
+from pbgnet.pacbayes.building import float64_device, frozen
+from pbgnet.pacbayes.layers import GaussianLayer, GaussianLinear, RowNoise, weights_drawn_by_row
+from pbgnet.tables.keys import words
 
 # A convolution's weights are really drawn for each row. With more of them, draws that a batch shares are quicker.
 _MOST_WEIGHTS_A_ROW = 250_000

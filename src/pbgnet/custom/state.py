@@ -97,8 +97,7 @@ def refuse_trainable(model: nn.Module) -> None:
             raise VoidCertificateError(
                 f"The parameter {name!r} (in {owners.get(name.rpartition('.')[0], 'a plain container')}) can be "
                 "trained but has no noise and is not in the KL, which would void the certificate. Make it a "
-                "parameter of the module before make_gaussian, freeze it with requires_grad_(False), or pass "
-                "freeze_rest=True."
+                "parameter of the module before make_gaussian, or freeze it with requires_grad_(False)."
             )
 
 

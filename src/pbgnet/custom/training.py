@@ -12,15 +12,14 @@ from torch.utils import data
 from pbgnet import bounds, notices, progress
 from pbgnet.custom import gibbs, network
 from pbgnet.custom.calls import Arguments, leaves, slicer
-from pbgnet.custom.outputs import are_probabilities, as_scores, class_indices
 from pbgnet.custom.preparation import prepare
 from pbgnet.custom.probes import PROBE_KEY, OneSidedScore, check_attributes, settle_call, turned_scores
 from pbgnet.custom.record import check_frozen, conversion_of, converted_within
-from pbgnet.custom.runner import Runner
+from pbgnet.custom.runner import Runner, are_probabilities, as_scores, class_indices
 from pbgnet.errors import InputError
-from pbgnet.learning.objectives import MOST_CATONI_C
-from pbgnet.learning.pretraining import margins
-from pbgnet.nn.layers import total_kl
+from pbgnet.learners.training import margins
+from pbgnet.pacbayes.layers import total_kl
+from pbgnet.pacbayes.objectives import MOST_CATONI_C
 from pbgnet.storage.module_file import Call
 
 # As a fraction of the typical margin: sharp enough to follow the error, and smooth enough to give a gradient.

@@ -9,9 +9,9 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import bounds, notices, progress
-from pbgnet.bounds.ledger import SAMPLING, THEOREM
-from pbgnet.bounds.theorems import ROUNDING, DrawTerms
+from pbgnet.certify.theorems import ROUNDING, DrawTerms
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.ledger import SAMPLING, THEOREM
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import list_questions
 from pbgnet.claims.risks import Tally
@@ -20,7 +20,7 @@ from pbgnet.custom.handover import Saved, conversion_for, load
 from pbgnet.custom.preparation import Prepared, prepare
 from pbgnet.custom.record import check_frozen
 from pbgnet.custom.state import differences, digest
-from pbgnet.storage.module_file import Run
+from pbgnet.storage.module_file import ModuleRun
 from pbgnet.verify.arithmetic import kl_inverse, seeger
 from pbgnet.verify.risks import CHANGED, check_confusion
 from pbgnet.verify.theorems import BOUND_TOLERANCE, VOTE_FACTOR, claim_name
@@ -60,7 +60,7 @@ def verify(
     return Verdict(tuple(checks), unchecked, (_about_prior(saved, module),), tuple(warnings))
 
 
-def _check_run(run: Run, prepared: Prepared) -> list[Check]:
+def _check_run(run: ModuleRun, prepared: Prepared) -> list[Check]:
     found = prepared.run([])
     note = "These are not the certified rows, in their order, with their groups and their collate_fn."
     checks = [compare(name, getattr(run, name), getattr(found, name), note=note) for name in ("rows", "groups")]
@@ -110,7 +110,7 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
     assert saved.network is not None
     first: Any = c.claims[0].evidence
     draw = network.measure_draw(prepared, run.draw.index, _CAUTION)
-    measured, stored = [draw.outcomes], saved.network.state_dict()
+    measured, stored = [draw.found], saved.network.state_dict()
     if any(digest(values) != digest(stored[name]) for name, values in runner.weights.items()):
         runner.forget()
         runner.network.load_state_dict(stored)  # its last digits differ from the draw's here, so both must hold
@@ -125,12 +125,14 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
             "draw", draw.number, f"below {first.draws}", draw.number < first.draws, note="Not all draws are paid for."
         ),
         no_less("log ratio", first.log_ratio, draw.log_ratio, paid / 2, note, paid / 2),
-        check_confusion(run.confusion, draw.outcomes, first.near_ties),
+        check_confusion(run.confusion, prepared.truth.outcomes(draw.found), first.near_ties),
     ]
     terms, due, labels = DrawTerms(c.delta, c.priors, draws=first.draws), [], list(range(prepared.classes))
     for claim, question in zip(c.claims, list_questions(labels, drawn=True), strict=False):
         evidence: Any = claim.evidence
-        tally: Tally = max((question.tally(labels, each) for each in measured), key=lambda each: each.errors)
+        tally: Tally = max(
+            (prepared.truth.tallies(each, [question])[0] for each in measured), key=lambda each: each.errors
+        )
         due.append(terms.claim(NETWORK, tally._replace(errors=evidence.errors), first.log_ratio, runner.coordinates))
         name, allowance = claim_name(claim), ROUNDING * tally.grouped
         rate = min(1.0, evidence.errors / max(1, tally.n) + allowance)

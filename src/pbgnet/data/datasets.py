@@ -11,9 +11,9 @@ import pandas as pd
 
 from pbgnet.data.sources import IDX_FILES, DataDir, fetch, named_folder
 from pbgnet.errors import InputError
-from pbgnet.io.arrays import read_npz
-from pbgnet.io.limits import reading
-from pbgnet.sample.labels import clean_labels
+from pbgnet.tables.files.arrays import read_npz
+from pbgnet.tables.files.limits import reading
+from pbgnet.tables.labels import clean_labels
 
 ADULT_COLUMNS = (
     *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation"),

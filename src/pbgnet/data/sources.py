@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pbgnet.errors import InputError
-from pbgnet.io.limits import reading
-from pbgnet.io.text import read_bytes
+from pbgnet.tables.files.limits import reading
+from pbgnet.tables.files.text import read_bytes
 
 DataDir = str | os.PathLike[str] | None
 

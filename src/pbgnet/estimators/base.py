@@ -1,9 +1,9 @@
 """What makes a `Model` a scikit-learn classifier."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from numbers import Integral
 from operator import attrgetter
 from typing import Any, ClassVar, Self
@@ -14,48 +14,38 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pbgnet import progress
-from pbgnet.bounds import Certificate
+from pbgnet.certify.decisions import Predictions
+from pbgnet.claims.certificate import Certificate
 from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
-from pbgnet.families import FAMILIES, Architecture
-from pbgnet.features.chain import Features
-from pbgnet.kernels.runtime import plain_torch
-from pbgnet.learning.budget import Run
-from pbgnet.learning.contenders import Contender, prior_row_count
-from pbgnet.learning.fitting import fit_model
-from pbgnet.learning.search import Result, search
-from pbgnet.learning.settings import Settings, candidate_settings, check_device
-from pbgnet.learning.surroundings import Surroundings, refuse_lost_groups, surroundings_of
+from pbgnet.fitting.candidates import list_candidates, prior_row_count
+from pbgnet.fitting.fit import fit_model
+from pbgnet.fitting.settings import Settings, candidate_settings
+from pbgnet.fitting.surroundings import Surroundings, refuse_lost_groups, surroundings_of
+from pbgnet.learners.runtime import check_device, plain_torch
 from pbgnet.model.model import Model
-from pbgnet.model.predictors import Predictions
-from pbgnet.nn.base import Network
-from pbgnet.sample.sample import shuffled
-from pbgnet.sample.schema import Classes
-from pbgnet.sample.units import cut_into_runs
-from pbgnet.storage.header import Checkpoint
+from pbgnet.model.record import Checkpoint
+from pbgnet.pacbayes.network import Network
+from pbgnet.pacbayes.search import Candidate
+from pbgnet.predictors.architectures import FAMILIES
+from pbgnet.tables.sample import shuffled
+from pbgnet.tables.schema import Classes
+from pbgnet.tables.units import cut_into_runs
 
 
-def _of_model(path: str, read: Callable[[Any], Any] = lambda x: x, write: Callable[[Any], Any] | None = None) -> Any:
-    """A fitted attribute that is a view of `path` in the estimator's model. It can be set if it has a `write`."""
+def _of_model(path: str, read: Callable[[Any], Any] = lambda x: x) -> Any:
+    """A fitted attribute that is a view of `path` in the estimator's model."""
 
     def get(estimator: "NetClassifier") -> Any:
         if "model_" not in vars(estimator):
             raise AttributeError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
         return read(attrgetter(path)(estimator.model_))
 
-    def put(estimator: "NetClassifier", value: Any) -> None:
-        assert write is not None
-        estimator.model_ = _replaced(estimator.model_, path.split("."), write(value))
-
-    return property(get, write and put)
-
-
-def _replaced(record: Any, path: list[str], value: Any) -> Any:
-    name, *rest = path
-    return replace(record, **{name: _replaced(getattr(record, name), rest, value) if rest else value})
+    return property(get)
 
 
 def _rename_classes(estimator: "NetClassifier", labels: Any) -> None:
+    """Some of scikit-learn's wrappers fit on class indices, and then set `classes_`."""
     estimator.model_ = estimator.model_.with_classes(Classes.of(np.asarray(labels)))
 
 
@@ -81,18 +71,12 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: np.ndarray = _of_model("schema.classes.labels").setter(_rename_classes)
     n_features_in_: int = _of_model("schema.width")
-    feature_names_in_: np.ndarray = _of_model("schema.names", _names, tuple)
-    features_: Features = _of_model("features")
-    architecture_: Architecture = _of_model("architecture")
-    network_: Network = _of_model("weights.network")
+    feature_names_in_: np.ndarray = _of_model("schema.names", _names)
+    network_: Network = _of_model("posterior.network")
     bound_rows_: np.ndarray = _of_model("bound_rows")
-    n_prior_rows_: int = _of_model("fit.prior_rows")
     seed_: int = _of_model("fit.seed")
-    prior_info_: dict[str, Any] = _of_model("prior", asdict)
     search_results_: list[dict[str, Any]] = _of_model("fit.search", lambda rows: [asdict(row) for row in rows])
-    history_: list[dict[str, float]] = _of_model(
-        "fit.history", _curves, lambda rows: tuple(Checkpoint(**r) for r in rows)
-    )
+    history_: list[dict[str, float]] = _of_model("fit.history", _curves)
 
     # With metadata routing switched on, cross-validation and searches then pass these without being asked.
     __metadata_request__fit: ClassVar = {"groups": True, "time": True}
@@ -126,7 +110,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
         classes, labels = find_classes(check_labels(y, X, groups=groups, time=time), declared=declared)
         with self._working():
-            self.model_ = fit_model(X, labels, classes, candidates, seed, self._search, groups, time, surroundings)
+            self.model_ = fit_model(X, labels, classes, candidates, seed, groups, time, surroundings, self._list_priors)
         return self
 
     def _candidates(self) -> list[Settings]:
@@ -141,13 +125,13 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         count = min(0 if s.source else prior_row_count(s, units, table=False) for s in self._candidates())
         return shuffled(rows, _seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
 
-    def _search(self, contenders: Sequence[Contender], settings: Settings, run: Run) -> Result:
-        """A method, so that `pbgnet validate` can plant faults here."""
-        return search(contenders, settings, run)
+    def _list_priors(self, *arguments: Any) -> list[Candidate]:
+        """A method, so that `pbgnet validate` can plant a leak here."""
+        return list_candidates(*arguments)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class, by the rule that `certificate_.prediction_bound` covers."""
-        found = self._predict(X, classes_only=True)
+        found = self._predict(X, scored=False)
         return self.classes_[found.classes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -166,14 +150,11 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         scores = self._predict(X).scores
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
 
-    def _predict(
-        self, X: Any, predictor: str | None = None, *, careful: bool = False, classes_only: bool = False
-    ) -> Predictions:
+    def _predict(self, X: Any, rule: str | None = None, *, careful: bool = False, scored: bool = True) -> Predictions:
         check_is_fitted(self)
         X, device = check_rows(X), check_device(self.device)
         with self._working():
-            rule = self.model_.predictor(predictor, device)
-            return self.model_.predict(X, rule.for_classes() if classes_only else rule, device, careful=careful)
+            return self.model_.predict(X, rule, device, careful=careful, scored=scored)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

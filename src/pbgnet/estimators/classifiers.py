@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from pbgnet.claims.predictors import PRIOR
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
-from pbgnet.learning.measurement import gibbs_risk
-from pbgnet.learning.settings import check_device
-from pbgnet.sample.labels import label_indices
+from pbgnet.learners.runtime import check_device
+from pbgnet.pacbayes.measurement import gibbs_risk
+from pbgnet.tables.labels import label_indices
 
 
-class CertifiedClassifier(NetClassifier):
+class _WithPosterior(NetClassifier):
     """A classifier whose `certificate_` bounds its Gibbs risk."""
 
     def gibbs_risk(self, X: Any, y: Any) -> float:
@@ -36,7 +36,7 @@ class CertifiedClassifier(NetClassifier):
         return self.classes_[found.classes]
 
 
-class PBGNetClassifier(CertifiedClassifier):
+class PBGNetClassifier(_WithPosterior):
     """A network of sign units with Gaussian weights, trained on its PAC-Bayes bound (Letarte et al. 2019).
 
     Args:
@@ -77,6 +77,8 @@ class PBGNetClassifier(CertifiedClassifier):
             rows that belong together and at an oversampled class, and allows for copied rows.
         pretrained_on: "other data" is your word that a fitted preprocessor, or a backbone that you trained, never saw
             these rows.
+        quick: Use fewer trees, units and steps. The bound is as true, and looser. None is False, unless the
+            environment variable PBGNET_QUICK is 1.
         n_jobs: How many candidates joblib runs at once.
         device: A torch device.
         random_state: The seed of the split, the prior, training and sampling.
@@ -128,6 +130,7 @@ class PBGNetClassifier(CertifiedClassifier):
         report_by: Any = None,
         independent: bool = False,
         pretrained_on: str | None = None,
+        quick: bool | None = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,
@@ -136,7 +139,7 @@ class PBGNetClassifier(CertifiedClassifier):
         self._keep_parameters(locals())
 
 
-class GaussianNetClassifier(CertifiedClassifier):
+class GaussianNetClassifier(_WithPosterior):
     """An ordinary network with Gaussian noise on every weight. Its empirical risk is sampled, and that is paid for.
 
     It has the parameters and attributes of `PBGNetClassifier`, but for `method` and `draws`, and these:
@@ -181,6 +184,7 @@ class GaussianNetClassifier(CertifiedClassifier):
         report_by: Any = None,
         independent: bool = False,
         pretrained_on: str | None = None,
+        quick: bool | None = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,
@@ -208,6 +212,7 @@ class TanhMLPClassifier(NetClassifier):
         batch_size: int | None = None,
         weight_decay: float = 0.0,
         candidates: Collection[Mapping[str, Any]] | None = None,
+        quick: bool | None = None,
         n_jobs: int | None = None,
         device: Any = "cpu",
         random_state: Any = None,

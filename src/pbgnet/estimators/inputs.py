@@ -10,8 +10,8 @@ from sklearn.utils import check_array, column_or_1d
 
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES
-from pbgnet.sample.labels import MAX_FRACTIONAL_CLASSES, looks_continuous
-from pbgnet.sample.rows import as_native, as_rows, from_arrow, refuse_infinite, require_same_index
+from pbgnet.tables.labels import MAX_FRACTIONAL_CLASSES, looks_continuous
+from pbgnet.tables.rows import as_native, as_rows, from_arrow, refuse_infinite, require_same_index
 
 
 def check_rows(X: Any) -> Any:

@@ -1,22 +1,23 @@
-"""Between a fitted estimator and a model file. The model is for `model/file.py`, and its parameters are here."""
+"""Between a fitted estimator and a model file. The model is for `storage/`, and its parameters are here."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from pbgnet.claims.targets import complement
+from pbgnet.claims.questions import complement
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
-from pbgnet.features.transformers import SCALERS
-from pbgnet.kernels.runtime import plain_torch
-from pbgnet.learning.settings import check_device
-from pbgnet.model.file import from_file, restore_steps, to_file
-from pbgnet.storage import ModelFile, read_model_file, write_model_file
+from pbgnet.learners.recipes import SCALERS
+from pbgnet.learners.runtime import check_device, plain_torch
+from pbgnet.storage import read_model_file
+from pbgnet.storage.model_file import ModelFile, write_model_file
+from pbgnet.storage.opening import open_model
 
 _CLASSES: dict[str, Any] = {cls.family: cls for cls in (PBGNetClassifier, GaussianNetClassifier, TanhMLPClassifier)}
 # These say where a fit ran, which is no part of the model.
@@ -44,16 +45,14 @@ def to_model_file(model: NetClassifier) -> ModelFile:
         raise InputError(f"save takes a fitted pbgnet classifier and then a path, but got {type(model).__name__}.")
     check_is_fitted(model)
     parameters = {name: value for name, value in model.get_params(deep=False).items() if name not in _NOT_SAVED}
-    return to_file(model.model_, _to_json(parameters | {"random_state": model.seed_}))
+    return ModelFile.of(replace(model.model_, parameters=_to_json(parameters | {"random_state": model.seed_})))
 
 
 def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
-    model = from_file(file, backbone)
-    estimator = _CLASSES[model.architecture.family](device=device)
+    model = open_model(file, backbone)
+    estimator = _CLASSES[model.require_posterior().architecture.family](device=device)
     known = estimator.get_params(deep=False).keys() - set(_NOT_SAVED)
-    estimator.set_params(
-        **{name: value for name, value in _restored(file.parsed().parameters).items() if name in known}
-    )
+    estimator.set_params(**{name: value for name, value in _restored(model.parameters).items() if name in known})
     # A transferred model got the module through its source, and not as a parameter.
     if backbone is not None and estimator.backbone is not None:
         estimator.backbone = backbone
@@ -64,13 +63,13 @@ def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: 
             **{name: {model.schema.classes.labels[model.schema.classes.values.index(target.label)]: rate}}
         )
     estimator.model_ = model
-    model.weights.network.to(check_device(device))
+    check_device(device)
     return estimator
 
 
 def load_backbone(file: ModelFile, module: nn.Module | None = None) -> Any:
-    """The file's backbone, or None: rebuilt, fetched by name and revision, or the user's own `module`."""
-    return next(iter(restore_steps(file, file.parsed(), module)), None)
+    """The backbone from outside the file, or None: fetched by name and revision, or the user's own `module`."""
+    return open_model(file, module).outside
 
 
 def _to_json(value: Any) -> Any:

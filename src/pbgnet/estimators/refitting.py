@@ -10,13 +10,13 @@ import pandas as pd
 from sklearn.base import clone
 from torch import nn
 
-from pbgnet.bounds import percent
+from pbgnet.claims.wording import percent
 from pbgnet.errors import InputError, TargetError
 from pbgnet.estimators.persistence import load
-from pbgnet.learning.surroundings import Surroundings
-from pbgnet.model.file import to_file
+from pbgnet.fitting.surroundings import Surroundings
 from pbgnet.model.model import Model
-from pbgnet.sample.labels import label_indices
+from pbgnet.records import stored_arrays
+from pbgnet.tables.labels import label_indices
 from pbgnet.verify.assumptions import NOT_RETRAINED, START_NOT_RETRAINED, TRAINED_HERE
 from pbgnet.verify.verdict import Check, Verdict, compare
 
@@ -107,7 +107,7 @@ def refit(
     """
     saved = load(path, backbone=backbone).set_params(verbose=verbose)
     model: Model = saved.model_
-    if model.certificate is None or model.prior.source == "transfer":
+    if model.certificate is None or model.prior_source == "transfer":
         kind = (
             "has no certificate" if model.certificate is None else "has a transferred prior, whose source no file holds"
         )
@@ -118,7 +118,8 @@ def refit(
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
         try:
             # The guards have had their say, and those of an earlier release let more through.
-            again = clone(saved).set_params(random_state=model.fit.seed, independent=model.copies is None)
+            again = clone(saved).set_params(random_state=model.fit.seed, independent=not model.fit.copies)
+            again.set_params(quick=model.fit.quick)
             surroundings, labels = (
                 Surroundings(None, model.fit.searched),
                 pd.Categorical(classes[label_indices(y, classes)]),
@@ -142,9 +143,9 @@ def _units_again(model: Model, groups: Any, time: Any) -> tuple[Any, Any]:
     """The groups and the time that give the model's own units."""
     fit, clock = model.fit, model.fit.clock
     if clock is None:
-        return fit.group_column or model.groups, None
+        return fit.group_column or fit.row_groups, None
     if not clock.with_groups:
-        return None, clock.argument or model.groups
+        return None, clock.argument or fit.row_groups
     groups, time = fit.group_column or groups, clock.argument or time
     if groups is None or time is None:
         raise InputError("This model was fitted with groups and times. Pass again those that no column holds.")
@@ -152,26 +153,25 @@ def _units_again(model: Model, groups: Any, time: Any) -> tuple[Any, Any]:
 
 
 def _start(model: Model) -> str:
-    assert model.deployed_network is not None
-    record = model.deployed_network.record
-    assert record.walk is not None
+    record = model.predictor
+    assert record is not None and record.walk is not None
     unit = f", in units of {record.log_odds_scale!r}" * (record.draw is None)
     return f"threshold {record.walk.first}{unit}"
 
 
 def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     """All that no bound row may touch: the layout, and the arrays."""
-    deployed = model.deployed_network
-    built = deployed.record if deployed is not None and deployed.record.draw is None else None
+    built = model.predictor if model.predictor and model.predictor.draw is None else None
     of_bound_rows = (".mean", ".log_std", ".axes") + (() if built else (".weight", ".bias"))
-    tensors = to_file(model, {}).tensors.items()
+    tensors = stored_arrays(model).items()
     arrays = {
         name: array for name, array in tensors if name.startswith("backbone.") or not name.endswith(of_bound_rows)
     }
     shapes = {name: array.shape for name, array in arrays.items()}
-    kinds = [type(step.record()) for step in model.features.steps]
+    kinds = [part and part.kind for part in (model.text, model.backbone)]
     splits = (model.fit.prior_rows, built and built.prior_rows)
-    return (shapes, kinds, splits, model.schema.columns, model.architecture, built and built.network), arrays
+    networks = model.posterior and model.posterior.architecture, built and built.network.architecture
+    return (shapes, kinds, splits, model.schema.columns, networks), arrays
 
 
 def _compare(model: Model, again: Model) -> tuple[bool, float | None]:

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from pbgnet.bounds import clopper_pearson
-from pbgnet.sample.sample import shuffled
+from pbgnet.certify.inequalities import clopper_pearson
+from pbgnet.tables.sample import shuffled
 
 _TRAINING_SHARE = 0.6
 _FOLDS = 3
@@ -48,8 +48,8 @@ class ByHand(ClassifierMixin, BaseEstimator):
         def accuracy(name: str) -> float:
             return cross_val_score(learners[name], features, y[train], cv=_FOLDS, n_jobs=self.n_jobs).mean()
 
-        self.architecture_ = max(learners, key=accuracy)
-        self.pipeline_ = make_pipeline(encoder, learners[self.architecture_].fit(features, y[train]))
+        self.learner_ = max(learners, key=accuracy)
+        self.pipeline_ = make_pipeline(encoder, learners[self.learner_].fit(features, y[train]))
         errors = int(np.sum(self.predict(X.iloc[test]) != y[test]))
         self.prediction_bound_ = clopper_pearson(errors, len(test), _DELTA)
         self.certificate_ = None

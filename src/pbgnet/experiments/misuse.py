@@ -4,7 +4,6 @@ A case is run as a user would run it, and once more with its guard overruled. Th
 the case would show nothing.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from joblib import Parallel, delayed
 from scipy.stats import binom
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
@@ -22,14 +20,12 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from pbgnet import custom, progress
-from pbgnet.bounds import Certificate, clopper_pearson
+from pbgnet import custom
+from pbgnet.certify.inequalities import clopper_pearson
 from pbgnet.checking import check
-from pbgnet.errors import InputError
+from pbgnet.claims.certificate import Certificate
 from pbgnet.estimators import PBGNetClassifier
-
-DELTA = 0.05
-_FALSE_ALARM = 1e-3
+from pbgnet.experiments.validity import DELTA, Trial
 
 Rows = tuple[pd.DataFrame, np.ndarray]
 Case = Callable[[np.random.Generator, bool], bool]
@@ -186,32 +182,9 @@ CASES: dict[str, Case] = {
 }
 
 
-def outcome(name: str, seed: int, *, overruled: bool = False) -> str:
-    """ "stopped", "true" or "false"."""
-    rng = np.random.default_rng([list(CASES).index(name), seed])
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        try:
-            return "false" if CASES[name](rng, overruled) else "true"
-        except InputError:
-            return "stopped"
+def _trial(name: str, overruled: bool, seed: int) -> dict[str, bool]:
+    return {"misuse": CASES[name](np.random.default_rng([list(CASES).index(name), seed]), overruled)}
 
 
-def count_violations(repeats: int, *, seed: int = 0, jobs: int | None = None) -> list[dict[str, Any]]:
-    """Run each case `repeats` times, and as often overruled. `alarm` is as in `validity.count_violations`."""
-    runs = [(name, seed * repeats + k, flag) for name in CASES for k in range(repeats) for flag in (False, True)]
-    rows: dict[str, dict[str, Any]] = {
-        name: {"case": name, "fits": repeats, "stopped": 0, "false": 0, "false_if_overruled": 0} for name in CASES
-    }
-    with progress.task("Fits that break an assumption", len(runs)) as advance:
-        found = Parallel(jobs, return_as="generator")(
-            delayed(outcome)(name, k, overruled=flag) for name, k, flag in runs
-        )
-        for (name, _, overruled), result in zip(runs, found, strict=True):
-            key = f"{result}_if_overruled" if overruled else result
-            if key in rows[name]:
-                rows[name][key] += 1
-            advance(1)
-    return [
-        row | {"alarm": bool(binom.sf(row["false"] - 1, repeats, DELTA) < _FALSE_ALARM / len(rows))}
-        for name, row in rows.items()
-    ]
+GUARDED: dict[str, Trial] = {name: partial(_trial, name, False) for name in CASES}
+OVERRULED: dict[str, Trial] = {name: partial(_trial, name, True) for name in CASES}

@@ -11,8 +11,9 @@ import numpy as np
 
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write
+from pbgnet.experiments.by_hand import ByHand
 from pbgnet.experiments.catalog import Experiment
-from pbgnet.sample.fingerprint import fingerprint
+from pbgnet.tables.fingerprint import fingerprint
 
 FIGURES = ("train_error", "test_error", "test_gibbs_risk", "bound", "prediction_bound", "holdout_bound", "seconds")
 
@@ -48,7 +49,7 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
     figures = {
         "identity": identity,
         "split": split,
-        "network": str(model.architecture_),
+        "network": model.learner_ if isinstance(model, ByHand) else str(model.model_.posterior.architecture),
         "seconds": seconds,
         "train_error": 1 - model.score(task.X_train, task.y_train),
         "test_error": 1 - model.score(task.X_test, task.y_test) if tested else None,

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
@@ -11,24 +10,26 @@ import numpy as np
 
 from pbgnet import notices, progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.bounds import Certificate, Claim
-from pbgnet.bounds.theorems import DrawTerms, holdout_claim
+from pbgnet.certify.decisions import Predictions
+from pbgnet.certify.outputs import Theorem, Truth
+from pbgnet.certify.theorems import DrawTerms, holdout_claim
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import CatoniDraw, Drawn
-from pbgnet.claims.predictors import DRAW
-from pbgnet.claims.questions import OVERALL
+from pbgnet.claims.predictors import DRAW, NETWORK
 from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import NetClassifier
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
-from pbgnet.model.draws import Drawer, frozen_seed
-from pbgnet.model.file import header_of
-from pbgnet.model.fixed import FixedNetwork
 from pbgnet.model.model import Model
-from pbgnet.sample.labels import label_indices
-from pbgnet.sample.rows import dense, flat
-from pbgnet.sample.sample import BoundSample, Sample
+from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
+from pbgnet.predictors.predictor import Predictor
+from pbgnet.predictors.readers import Sentences
+from pbgnet.tables.keys import derive_key
+from pbgnet.tables.labels import label_indices
+from pbgnet.tables.rows import dense, flat
+from pbgnet.tables.sample import BoundSample, Sample
 
 _USE_THE_TRAINING_DATA = "Give the data that the model was fitted on, with all its columns and its rows in their order."
 
@@ -39,12 +40,11 @@ class ExportedNetwork:
 
     certificate: DrawCertificate
     _model: Model = field(repr=False)
-    _network: FixedNetwork = field(repr=False)
     _takes_text: bool = field(default=False, repr=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's label, computed without ONNX."""
-        return self._model.schema.classes.labels[self._model.predict(check_rows(X), self._network).classes]
+        return self._model.schema.classes.labels[self._model.predict(check_rows(X), NETWORK).classes]
 
     def cells(self, X: Any) -> np.ndarray:
         """These rows as numbers, days since 1970 and category indices, or NaN. An image's pixels are flattened.
@@ -79,10 +79,23 @@ def export_onnx(
 
 def check_exportable(model: Model) -> None:
     model.refuse_if_void()
-    if model.deployed_network is None:
-        model.architecture.check_drawable()
-    for step in model.features.steps:
-        step.check_exportable()
+    if model.predictor is None:
+        model.require_posterior().architecture.check_drawable()
+    if model.transformer is not None:
+        raise InputError(
+            f"This model reads its rows through a {model.transformer.title}, which the ONNX file cannot hold. "
+            "Fit with preprocessor='auto', 'standard', None or one of scikit-learn's scalers."
+        )
+    if isinstance(model.text, Sentences):
+        raise InputError(
+            "This model reads its text through a pretrained encoder, which the ONNX file cannot hold. "
+            "Fit without a backbone, to use hashed n-grams."
+        )
+    if model.outside is not None:
+        raise InputError(
+            f"This model reads its rows through a backbone ({model.outside.kind}), which the ONNX file cannot hold. "
+            "Fit with backbone='cnn' or 'hog', or on the features of a backbone that never saw these rows."
+        )
     if find_spec("onnx") is None:
         raise InputError("Export needs the onnx package. Install it with: pip install 'pbgnet[onnx]'")
 
@@ -92,39 +105,40 @@ def export_model(
 ) -> ExportedNetwork:
     check_exportable(model)
     check_writable(path)
-    sample, c, deployed = _training_sample(model, X, y), model.certificate, model.deployed_network
+    sample, c, deployed = _training_sample(model, X, y), model.certificate, model.predictor
     assert c is not None
-    prior, bound = sample.split(model.fit.seed, deployed.record.prior_rows if deployed else model.fit.prior_rows)
+    prior, bound = sample.split(model.fit.seed, deployed.prior_rows if deployed else model.fit.prior_rows)
     if bound.unit_count != (c.claim() if deployed else c.gibbs_claim).n:
         raise VoidCertificateError("The model's split does not give its certificate's number of rows. Fit it again.")
-    network, certify = (deployed.network, _same_theorem(c)) if deployed else _draw(model, c)
+    predictor, theorem = (deployed, _same_theorem(c)) if deployed else _draw(model, c)
+    model = replace(model, predictor=predictor)
     misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
     if misread.any() and model.target is not None:
         raise InputError(
             "Some bound rows spell a category in a way that no prior row does, so the target's test does not cover a "
             "file that takes text. Export without text categories, or tidy the column's spellings and fit again."
         )
-    claim = c.claim() if deployed and not misread.any() else certify(_tally(model, network, bound, misread))
+    claim = c.claim() if deployed and not misread.any() else theorem(_tally(model, predictor, bound, misread))
     if misread.any():
         notices.warn(
             f"{misread.sum():,} bound row(s) spell a category in a way that no prior row does. New rows may too, and "
             "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
             "text categories, or tidy the column's spellings."
         )
-    certificate = DrawCertificate.of(replace(claim, timed=bool(c.period)), network.size, c)
-    _write(model, network, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
-    return ExportedNetwork(certificate, model, network, text_categories)
+    certificate = DrawCertificate.of(replace(claim, timed=bool(c.period)), predictor.network.size, c)
+    _write(model, predictor, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
+    return ExportedNetwork(certificate, model, text_categories)
 
 
-def _draw(model: Model, c: Certificate) -> tuple[FixedNetwork, Callable[[Tally], Claim]]:
+def _draw(model: Model, c: Certificate) -> tuple[Predictor, Theorem]:
     """One network from the posterior, and the way from its errors to its claim."""
     fit, terms = model.fit, DrawTerms(c.delta, c.priors, c.scale_index)
-    seed = frozen_seed(fit.seed, model.weights, model.features, fit.fingerprint, fit.prior_rows)
-    draw = Drawer(model.weights, model.features, model.schema.row_shape, seed, "export").draw(0)
-    return draw.network, lambda tally: terms.claim(DRAW, tally, draw.log_ratio, draw.network.size)
+    seed = frozen_seed(fit.seed, model.require_posterior(), model.text, fit.fingerprint, fit.prior_rows)
+    ((drawn, log_ratio),) = draw_predictors(model.require_posterior(), derive_key(seed, "export"), 1, fit.prior_rows)
+    return drawn, lambda tally: terms.claim(DRAW, tally, log_ratio, drawn.network.size)
 
 
-def _same_theorem(c: Certificate) -> Callable[[Tally], Claim]:
+def _same_theorem(c: Certificate) -> Theorem:
     """The way to the deployed network's claim, from another count of its errors."""
     own, draw = c.claim(), c.claim().evidence
     if not isinstance(draw, Drawn):
@@ -133,10 +147,15 @@ def _same_theorem(c: Certificate) -> Callable[[Tally], Claim]:
     return lambda tally: terms.claim(own.predictor, tally, draw.log_ratio, draw.weights)
 
 
-def _tally(model: Model, network: FixedNetwork, bound: BoundSample, misread: np.ndarray) -> Tally:
-    outcomes = network.outcomes(bound, model.read)
-    tally = OVERALL.tally(model.schema.classes.values, outcomes._replace(unsure=outcomes.unsure | misread))
-    return tally._replace(near_ties=int(outcomes.unsure.sum()))
+def _tally(model: Model, predictor: Predictor, bound: BoundSample, misread: np.ndarray) -> Tally:
+    labels, batches = model.schema.classes.values, progress.track(bound.batches(), "Measuring")
+    found = Predictions.joined(
+        [predictor.predict(model.read(bound.take(part)), labels, careful=True) for part in batches]
+    )
+    tally = Truth(bound.labels, labels, bound.groups, bound.copies).overall(
+        found._replace(unsure=found.unsure | misread)
+    )
+    return tally._replace(near_ties=int(found.unsure.sum()))
 
 
 def _training_sample(model: Model, X: Any, y: Any) -> Sample:
@@ -157,8 +176,8 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "
             f"fingerprint. {_USE_THE_TRAINING_DATA}"
         )
-    times = model.groups if model.fit.clock else None  # the runs' numbers give the same bound rows
-    return Sample(X, labels, classes, groups=model.groups, times=times, copies=model.copies)
+    times = model.fit.row_groups if model.fit.clock else None  # the runs' numbers give the same bound rows
+    return Sample(X, labels, classes, groups=model.fit.row_groups, times=times, copies=model.fit.row_copies)
 
 
 def _label_array(classes: np.ndarray) -> np.ndarray:
@@ -181,16 +200,15 @@ def _describe_input(model: Model) -> tuple[int, list[dict[str, Any]] | None]:
         for column in schema.columns
         if column.used
     ]
-    header = header_of(model, {})
     for each in described:
-        if each["kind"] == "text" and header.text:
-            each["buckets"] = header.text.width
-    return header.read_cells, described
+        if each["kind"] == "text" and model.text:
+            each["buckets"] = model.text.width
+    return model.read_cells, described
 
 
 def _write(
     model: Model,
-    network: FixedNetwork,
+    predictor: Predictor,
     certificate: DrawCertificate,
     spellings: list[Spellings],
     path: str | os.PathLike[str],
@@ -205,6 +223,14 @@ def _write(
         "data": {"rows": model.fit.rows, "row_shape": model.schema.row_shape, "fingerprint": model.fit.fingerprint},
     }
     metadata = {f"pbgnet.{key}": json.dumps(value, allow_nan=False) for key, value in described.items()}
-    content = build_model(network, cells, labels, str(certificate), metadata, spellings).SerializeToString()
+    content = build_model(
+        predictor,
+        predictor.threshold(model.schema.classes.values),
+        cells,
+        labels,
+        str(certificate),
+        metadata,
+        spellings,
+    ).SerializeToString()
     with atomic_write(path) as stream:
         stream.write(content)

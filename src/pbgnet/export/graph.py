@@ -1,4 +1,4 @@
-"""A fixed network, with its backbone and its encoder, as an ONNX graph: step for step, and in float64."""
+"""A predictor's layers as an ONNX graph: operation for operation, and in float64."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from pbgnet import __version__
+from pbgnet.certify.decisions import Threshold
 from pbgnet.export.operators import Graph, emit, ints
 from pbgnet.export.text import CATEGORIES, CELLS, Spellings
-from pbgnet.model.fixed import FixedNetwork
+from pbgnet.predictors.predictor import Predictor
 
 LABEL = "label"
 CLASS_INDEX = "class_index"
@@ -43,11 +44,12 @@ def _from_text(graph: Graph, columns: Sequence[Spellings], cells: int) -> str:
     return graph.add("Concat", *parts, axis=1)
 
 
-def _outputs(graph: Graph, network: FixedNetwork, x: str) -> str:
+def _outputs(graph: Graph, predictor: Predictor, x: str) -> str:
     """One output for each class. Of two classes, the first scores zero."""
-    for layer in network.chain:
-        x = emit(layer, graph, x)
-    return graph.add("Pad", x, ints(0, 1, 0, 0)) if len(network.biases[-1]) == 1 else x
+    for layer in predictor.layers:
+        for operation in layer.operations:
+            x = emit(operation, graph, x)
+    return graph.add("Pad", x, ints(0, 1, 0, 0)) if predictor.network.width(None) == 1 else x
 
 
 def _abstain(graph: Graph, outputs: str, lead: float) -> None:
@@ -58,7 +60,8 @@ def _abstain(graph: Graph, outputs: str, lead: float) -> None:
 
 
 def build_model(
-    network: FixedNetwork,
+    predictor: Predictor,
+    threshold: Threshold | None,
     cells: int,
     labels: np.ndarray,
     about: str,
@@ -70,13 +73,13 @@ def build_model(
     With `spellings` for each cell, those that are categories come as text, in an input of their own.
     """
     graph, texts = Graph(), sum(each is not None for each in spellings)
-    outputs = _outputs(graph, network, _from_text(graph, spellings, cells) if texts else CELLS)
-    threshold, shifted = network.threshold, outputs
+    outputs = _outputs(graph, predictor, _from_text(graph, spellings, cells) if texts else CELLS)
+    shifted = outputs
     if threshold is not None and threshold.label is not None:
-        shifted = graph.apply("Sub", outputs, threshold.offsets(len(labels), network.log_odds_scale))
+        shifted = graph.apply("Sub", outputs, threshold.offsets(len(labels), predictor.log_odds_scale))
     graph.add("ArgMax", shifted, axis=1, keepdims=0, name=CLASS_INDEX)
     graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
-    graph.add("Softmax", graph.apply("Mul", outputs, network.log_odds_scale), axis=1, name=SCORES)
+    graph.add("Softmax", graph.apply("Mul", outputs, predictor.log_odds_scale), axis=1, name=SCORES)
     widths = {(CELLS, TensorProto.DOUBLE): cells - texts, (CATEGORIES, TensorProto.STRING): texts}
     inputs = [helper.make_tensor_value_info(*named, ["rows", width]) for named, width in widths.items() if width]
     results = [
@@ -85,7 +88,7 @@ def build_model(
         helper.make_tensor_value_info(SCORES, TensorProto.DOUBLE, ["rows", len(labels)]),
     ]
     if threshold is not None and threshold.label is None:
-        _abstain(graph, outputs, threshold.lead / network.log_odds_scale)
+        _abstain(graph, outputs, threshold.lead / predictor.log_odds_scale)
         results.append(helper.make_tensor_value_info(ABSTAIN, TensorProto.BOOL, ["rows"]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),

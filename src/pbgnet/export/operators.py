@@ -1,4 +1,4 @@
-"""Each layer of a fixed network as ONNX operators, in float64."""
+"""Each operation of a layer as ONNX operators, in float64."""
 
 from functools import reduce, singledispatch
 from typing import Any
@@ -7,24 +7,24 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from pbgnet.features.encoding import LARGEST
-from pbgnet.model.ensemble import Forest, LogVotes, SideBySide
-from pbgnet.model.layers import (
+from pbgnet.predictors.encoding import LARGEST
+from pbgnet.predictors.ensemble import VOTE_FLOOR, LogVotes, WalkTrees, depth
+from pbgnet.predictors.operations import (
     HOG_FLOOR,
     Activate,
+    ApplyEncoder,
     Branches,
     Convolution,
     Dense,
     EdgeEnergy,
-    Encode,
-    Layer,
+    Operation,
     PerChannel,
     Pixels,
     Pool,
     RootsOnSphere,
+    SideBySide,
     ToImages,
 )
-from pbgnet.storage.members import VOTE_FLOOR, depth
 
 _END = 2**62  # a slice that runs to the end of its axis
 
@@ -33,7 +33,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.depth = 0  # how many `SideBySide` layers the next node lies within
+        self.depth = 0  # how many `SideBySide` operations the next node lies within
 
     def add(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Add a node and return its output's name. An input is another such name, or a constant."""
@@ -63,63 +63,63 @@ def ints(*values: int) -> np.ndarray:
 
 
 @singledispatch
-def emit(layer: Layer, graph: Graph, x: str) -> str:
-    """Add a layer's nodes, and return its output's name."""
-    raise NotImplementedError(type(layer).__name__)
+def emit(operation: Operation, graph: Graph, x: str) -> str:
+    """Add an operation's nodes, and return its output's name."""
+    raise NotImplementedError(type(operation).__name__)
 
 
 @emit.register
-def _dense(layer: Dense, graph: Graph, x: str) -> str:
-    return graph.add("Gemm", x, layer.weight, layer.bias, transB=1)
+def _dense(operation: Dense, graph: Graph, x: str) -> str:
+    return graph.add("Gemm", x, operation.weight, operation.bias, transB=1)
 
 
 @emit.register
-def _branches(layer: Branches, graph: Graph, x: str) -> str:
-    products = graph.apply("Mul", graph.add("Reshape", x, ints(0, *layer.weight.shape)), layer.weight)
-    return graph.apply("Add", graph.add("ReduceSum", products, ints(2), keepdims=0), layer.bias)
+def _branches(operation: Branches, graph: Graph, x: str) -> str:
+    products = graph.apply("Mul", graph.add("Reshape", x, ints(0, *operation.weight.shape)), operation.weight)
+    return graph.apply("Add", graph.add("ReduceSum", products, ints(2), keepdims=0), operation.bias)
 
 
 @emit.register
-def _per_channel(layer: PerChannel, graph: Graph, x: str) -> str:
-    return graph.apply("Add", graph.apply("Mul", x, layer.weight), layer.bias)
+def _per_channel(operation: PerChannel, graph: Graph, x: str) -> str:
+    return graph.apply("Add", graph.apply("Mul", x, operation.weight), operation.bias)
 
 
 @emit.register
-def _convolution(layer: Convolution, graph: Graph, x: str) -> str:
+def _convolution(operation: Convolution, graph: Graph, x: str) -> str:
     """ONNX Runtime's Conv has no float64, so this is one matrix product for each place in the kernel."""
-    side, total = layer.weight.shape[-1], None
+    side, total = operation.weight.shape[-1], None
     padded = graph.add("Pad", x, ints(0, side // 2, side // 2, 0, 0, side // 2, side // 2, 0))
     for i, j in np.ndindex(side, side):
         ends = ints(i + 1 - side or _END, j + 1 - side or _END)
-        shifted = graph.add("Slice", padded, ints(i, j), ends, ints(1, 2), ints(layer.stride, layer.stride))
-        product = graph.add("MatMul", shifted, layer.weight[:, :, i, j].T)
+        shifted = graph.add("Slice", padded, ints(i, j), ends, ints(1, 2), ints(operation.stride, operation.stride))
+        product = graph.add("MatMul", shifted, operation.weight[:, :, i, j].T)
         total = product if total is None else graph.add("Add", total, product)
     assert total is not None
-    return graph.apply("Add", total, layer.bias)
+    return graph.apply("Add", total, operation.bias)
 
 
 @emit.register
-def _to_images(layer: ToImages, graph: Graph, x: str) -> str:
-    return graph.add("Transpose", graph.add("Reshape", x, ints(0, *layer.shape)), perm=[0, 2, 3, 1])
+def _to_images(operation: ToImages, graph: Graph, x: str) -> str:
+    return graph.add("Transpose", graph.add("Reshape", x, ints(0, *operation.shape)), perm=[0, 2, 3, 1])
 
 
 @emit.register
-def _pool(layer: Pool, graph: Graph, x: str) -> str:
+def _pool(operation: Pool, graph: Graph, x: str) -> str:
     # Not Transpose and MatMul, which ONNX Runtime 1.19 fuses into an operator that has no float64.
-    x = graph.add("Einsum", x, layer.down, equation="nhwc,yh->ncyw")
-    return graph.add("Flatten", graph.add("MatMul", x, layer.across.T))
+    x = graph.add("Einsum", x, operation.down, equation="nhwc,yh->ncyw")
+    return graph.add("Flatten", graph.add("MatMul", x, operation.across.T))
 
 
 @emit.register
-def _activate(layer: Activate, graph: Graph, x: str) -> str:
-    if layer.kind == "sign":
+def _activate(operation: Activate, graph: Graph, x: str) -> str:
+    if operation.kind == "sign":
         # ONNX's Sign gives 0 at 0, where a sign unit gives −1.
         return graph.add("Where", graph.add("Greater", x, 0.0), 1.0, -1.0)
-    return graph.add(layer.kind.capitalize(), x)
+    return graph.add(operation.kind.capitalize(), x)
 
 
 @emit.register
-def _edge_energy(layer: EdgeEnergy, graph: Graph, x: str) -> str:
+def _edge_energy(operation: EdgeEnergy, graph: Graph, x: str) -> str:
     length = _length(graph, graph.add("Gather", x, ints(0, 2), axis=3), axis=3)
     cubed = graph.add("Mul", _squared(graph, length), length)
     return graph.add(
@@ -128,21 +128,21 @@ def _edge_energy(layer: EdgeEnergy, graph: Graph, x: str) -> str:
 
 
 @emit.register
-def _roots_on_sphere(layer: RootsOnSphere, graph: Graph, x: str) -> str:
+def _roots_on_sphere(operation: RootsOnSphere, graph: Graph, x: str) -> str:
     roots = graph.add("Sqrt", x)
     centered = graph.add("Sub", roots, graph.add("ReduceMean", roots, axes=[1]))
     length = graph.apply("Add", _length(graph, centered, axis=1), HOG_FLOOR)
-    return graph.add("Div", graph.apply("Mul", centered, layer.RADIUS), length)
+    return graph.add("Div", graph.apply("Mul", centered, operation.RADIUS), length)
 
 
 @emit.register
-def _pixels(layer: Pixels, graph: Graph, x: str) -> str:
+def _pixels(operation: Pixels, graph: Graph, x: str) -> str:
     return graph.rounded(graph.add("Where", graph.add("IsNaN", x), 0.0, x))
 
 
 @emit.register
-def _encode(layer: Encode, graph: Graph, cells: str) -> str:
-    encoder = layer.encoder
+def _encode(operation: ApplyEncoder, graph: Graph, cells: str) -> str:
+    encoder = operation.encoder
     if encoder.source is None:
         x = graph.add("Where", graph.add("IsNaN", cells), 0.0, cells)
     else:
@@ -166,36 +166,36 @@ def _encode(layer: Encode, graph: Graph, cells: str) -> str:
 
 
 @emit.register
-def _side_by_side(layer: SideBySide, graph: Graph, x: str) -> str:
+def _side_by_side(operation: SideBySide, graph: Graph, x: str) -> str:
     graph.depth += 1
-    outputs = [reduce(lambda values, each: emit(each, graph, values), chain, x) for chain in layer.chains]
+    outputs = [reduce(lambda values, each: emit(each, graph, values), chain, x) for chain in operation.chains]
     graph.depth -= 1
-    if not layer.mean:
+    if not operation.mean:
         return graph.add("Concat", *outputs, axis=1)
     return graph.apply("Div", reduce(lambda a, b: graph.add("Add", a, b), outputs), float(len(outputs)))
 
 
 @emit.register
-def _forest(layer: Forest, graph: Graph, x: str) -> str:
+def _forest(operation: WalkTrees, graph: Graph, x: str) -> str:
     """All the trees take one step at a time, and a leaf leads to itself. ONNX's own tree operator adds in float32."""
-    is_leaf, own = layer.feature < 0, np.arange(len(layer.feature), dtype=np.int32)
-    feature, value = graph.constant(np.maximum(layer.feature, 0)), graph.constant(layer.value)
-    left, right = (graph.constant(np.where(is_leaf, own, child)) for child in (own + 1, layer.right))
+    is_leaf, own = operation.feature < 0, np.arange(len(operation.feature), dtype=np.int32)
+    feature, value = graph.constant(np.maximum(operation.feature, 0)), graph.constant(operation.value)
+    left, right = (graph.constant(np.where(is_leaf, own, child)) for child in (own + 1, operation.right))
     x, rows = graph.add("Cast", x, to=TensorProto.FLOAT), graph.add("Shape", x, end=1)
-    node = graph.add("Expand", layer.roots, graph.add("Concat", rows, ints(len(layer.roots)), axis=0))
-    for _ in range(depth(layer.roots, layer.feature, layer.right)):
+    node = graph.add("Expand", operation.roots, graph.add("Concat", rows, ints(len(operation.roots)), axis=0))
+    for _ in range(depth(operation.roots, operation.feature, operation.right)):
         cell = graph.add("GatherElements", x, graph.add("Gather", feature, node), axis=1)
         goes_left = graph.add("LessOrEqual", cell, graph.add("Gather", value, node))
         node = graph.add("Where", goes_left, graph.add("Gather", left, node), graph.add("Gather", right, node))
-    zeros = graph.add("Expand", 0.0, graph.add("Concat", rows, ints(layer.outputs), axis=0))
+    zeros = graph.add("Expand", 0.0, graph.add("Concat", rows, ints(operation.outputs), axis=0))
     values = graph.add("Cast", graph.add("Gather", value, node), to=TensorProto.DOUBLE)
     return graph.add(
-        "ScatterElements", zeros, graph.add("Gather", ~layer.feature, node), values, axis=1, reduction="add"
+        "ScatterElements", zeros, graph.add("Gather", ~operation.feature, node), values, axis=1, reduction="add"
     )
 
 
 @emit.register
-def _log_votes(layer: LogVotes, graph: Graph, x: str) -> str:
+def _log_votes(operation: LogVotes, graph: Graph, x: str) -> str:
     return graph.add("Log", graph.apply("Add", graph.add("Relu", x), VOTE_FLOOR))
 
 

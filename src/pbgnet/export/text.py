@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.model.model import Model
-from pbgnet.sample.cells import as_text, distinct, keys
-from pbgnet.sample.columns import Column, match_columns
+from pbgnet.tables.cells import as_text, distinct, keys
+from pbgnet.tables.columns import Column, match_columns
 
 CELLS = "cells"
 CATEGORIES = "categories"

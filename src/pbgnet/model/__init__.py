@@ -1,1 +1,1 @@
-"""A fitted model: what it reads, how it predicts, and its file. Only running a network's posterior loads torch."""
+"""A fitted model: a schema, a predictor, its claims and any posterior. Only running a posterior loads torch."""

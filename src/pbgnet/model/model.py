@@ -1,35 +1,29 @@
-"""Everything that a fit makes, in one frozen value."""
+"""Everything that a fit makes, in one frozen value. A model file holds this same record."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
+from pydantic import Field, JsonValue
 
+from pbgnet.certify.decisions import Predictions
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.targets import Target
-from pbgnet.errors import NoCertificateError
-from pbgnet.families import Architecture
-from pbgnet.features.chain import Features
-from pbgnet.model.fixed import FixedNetwork
-from pbgnet.model.predictors import Predictions, Predictor
-from pbgnet.model.weights import Weights
-from pbgnet.sample.dialect import Dialect
-from pbgnet.sample.rows import as_rows, flat, slices, take_rows
-from pbgnet.sample.sample import row_order
-from pbgnet.sample.schema import Classes, Schema
-from pbgnet.storage.header import Deployed, Fit, Prior
+from pbgnet.claims.questions import Target
+from pbgnet.errors import InputError, NoCertificateError
+from pbgnet.model.posterior import Posterior
+from pbgnet.model.record import Fit
+from pbgnet.predictors.layers import run_layers
+from pbgnet.predictors.predictor import Backbone, Layers, Predictor
+from pbgnet.predictors.readers import Ngrams, Outside, Reader, Sentences, Transformer
+from pbgnet.records import NOT_IN_JSON, Record
+from pbgnet.tables.dialect import Dialect
+from pbgnet.tables.rows import as_rows, flat, slices, take_rows
+from pbgnet.tables.sample import row_order
+from pbgnet.tables.schema import Classes, Schema
 
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
-
-
-@dataclass(frozen=True, eq=False)
-class DeployedNetwork:
-    """The network that `deploy="network"` runs, and where it came from."""
-
-    record: Deployed
-    network: FixedNetwork
 
 
 class Void(NamedTuple):
@@ -40,53 +34,88 @@ class Void(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """rows → `schema` → `features` → the deployed predictor, which the `certificate` is first about.
-
-    That predictor runs the posterior or the prior in `weights`, or else it is the `deployed_network`, which reads
-    the same cells through an encoder of its own.
+class Model(Record):
+    """rows → `schema` → `reader` → any `outside` backbone → cells → `predictor` → predictions.
 
     Attributes:
-        groups: Of the training rows, as in `Sample`. So are the `copies`.
+        predictor: None where `predict` runs a rule of the `posterior`, such as its vote.
+        parameters: The estimator's, once it is saved. Nothing that predicts reads them.
         void: Set in place of a certificate that would be false.
-        old_row_samples: From a file of format 1 or 2, which has no filter of seen rows. They are not saved again.
     """
 
     schema: Schema
-    features: Features
-    weights: Weights
-    prior: Prior
+    predictor: Predictor | None
     certificate: Certificate | None
+    posterior: Posterior | None
     fit: Fit
-    deployed_network: DeployedNetwork | None = None
-    groups: np.ndarray | None = None
-    copies: np.ndarray | None = None
-    void: Void | None = None
-    old_row_samples: tuple[tuple[int, ...], ...] = ()
+    text: Annotated[Ngrams | Sentences, Field(discriminator="kind")] | None = None
+    outside: Outside | None = None
+    parameters: dict[str, JsonValue] = field(default_factory=dict)
+    transformer: Annotated[Transformer | None, NOT_IN_JSON] = None
+    void: Annotated[Void | None, NOT_IN_JSON] = None
+    seen_by_old_file: Annotated[tuple[Any, ...], NOT_IN_JSON] = ()
 
     @property
-    def architecture(self) -> Architecture:
-        return self.weights.architecture
+    def reader(self) -> Reader:
+        return self.transformer or Reader(self.schema.columns, self.text)
 
     @property
-    def deployed(self) -> str:
+    def layers(self) -> Layers:
+        """Those of whatever `predict` runs."""
+        return cast(Predictor, self.predictor or self.posterior).layers
+
+    @property
+    def backbone(self) -> Backbone | Outside | None:
+        return self.outside or (self.layers[0] if isinstance(self.layers[0], Backbone) else None)
+
+    @property
+    def uses_outside_code(self) -> bool:
+        return self.outside is not None or isinstance(self.text, Sentences)
+
+    @property
+    def rough(self) -> bool:
+        """Whether its features' last digits may vary with the batch and the processor."""
+        return self.backbone is not None or self.uses_outside_code
+
+    @property
+    def read_cells(self) -> int:
+        """How many cells a row has once it is read."""
+        return self.schema.used_cells + (self.text.width * self.schema.text_columns if self.text else 0)
+
+    @property
+    def rule(self) -> str:
         """The name of the predictor that `predict` runs."""
         named = self.certificate or self.void
-        return (named.rule if named else None) or self.architecture.predictor
+        return (named.rule if named else None) or self.require_posterior().architecture.predictor
 
-    def refuse_if_void(self) -> None:
-        if self.void is not None:
-            raise NoCertificateError(self.void.reason)
+    @property
+    def prior_source(self) -> str:
+        """Without a posterior, all that there is was learned on the prior rows."""
+        return self.posterior.prior.source if self.posterior else "learned"
 
     @property
     def target(self) -> Target | None:
-        walk = self.deployed_network.record.walk if self.deployed_network else None
-        return walk.target if walk else None
+        return self.predictor.walk.target if self.predictor and self.predictor.walk else None
+
+    @property
+    def seen(self) -> tuple[Any, ...]:
+        """What recognises its training rows, and those of each model that its prior was transferred from."""
+        return self.fit.seen + self.seen_by_old_file
 
     @property
     def bound_rows(self) -> np.ndarray:
         """The positions in the training data of the rows that the certificate was measured on."""
-        return row_order(self.fit.rows, self.groups, self.fit.seed, timed=bool(self.fit.clock))[self.fit.prior_rows :]
+        fit = self.fit
+        return row_order(fit.rows, fit.row_groups, fit.seed, timed=bool(fit.clock))[fit.prior_rows :]
+
+    def require_posterior(self) -> Posterior:
+        if self.posterior is None:
+            raise InputError("This model has no posterior. Use a PBGNetClassifier or a GaussianNetClassifier.")
+        return self.posterior
+
+    def refuse_if_void(self) -> None:
+        if self.void is not None:
+            raise NoCertificateError(self.void.reason)
 
     def read_as(self, dialect: Dialect, warnings: Sequence[str]) -> "Model":
         """The same model, remembering how its training file was read, and the warnings that this gave."""
@@ -96,32 +125,34 @@ class Model:
     def with_classes(self, classes: Classes) -> "Model":
         """The same model, with other names for its classes."""
         names: dict[Any, Any] = dict(zip(self.schema.classes.values, classes.values, strict=False))
-        certificate, deployed = self.certificate, self.deployed_network
+        certificate, predictor = self.certificate, self.predictor
         if certificate is not None:
             claims = tuple(replace(k, label=names.get(k.label)) for k in certificate.claims)
             certificate = replace(certificate, claims=claims)
-        if deployed is not None and (walk := deployed.record.walk) is not None:
+        if predictor is not None and (walk := predictor.walk) is not None:
             walk = replace(walk, target=replace(walk.target, label=names.get(walk.target.label)))
-            deployed = replace(deployed, record=replace(deployed.record, walk=walk))
+            predictor = replace(predictor, walk=walk)
         dialect = self.schema.dialect and replace(self.schema.dialect, label_spellings=())
         schema = replace(self.schema, classes=classes, dialect=dialect)
-        return replace(self, schema=schema, certificate=certificate, deployed_network=deployed)
+        return replace(self, schema=schema, certificate=certificate, predictor=predictor)
 
-    def predictor(self, name: str | None = None, device: str = "cpu") -> Predictor:
-        """The deployed predictor, or the one of that `name`."""
-        name = name or self.deployed
-        if name == NETWORK and self.deployed_network is not None:
-            return self.deployed_network.network
-        from pbgnet.model.averages import BY_NAME
-
-        return BY_NAME[name](self.weights.network, self.features, self.fit.seed, device)
-
-    def read(self, X: Any) -> Any:
+    def read(self, X: Any, device: str = "cpu") -> Any:
         """The cells before any backbone."""
-        return self.features.read(self.schema.align(X), "cpu")
+        return self.reader.read(self.schema.align(X), device)
 
-    def cells(self, X: Any, device: str = "cpu") -> Any:
-        return self.features.above(self.features.read(self.schema.align(X), device), device)
+    def cells(self, read: Any, device: str = "cpu") -> Any:
+        """From what the reader gave to what the layers take."""
+        if self.outside is None:
+            return read
+        cells, source = self.outside.features(read, device), self.layers[0].arrays.get("source", np.zeros(1))
+        if source.max() >= cells.shape[1]:
+            raise InputError("The model reads more features than its backbone gives. Use the original backbone.")
+        return cells
+
+    def posterior_cells(self, read: Any, device: str = "cpu") -> Any:
+        """From what the reader gave to what the posterior's encoder takes."""
+        cells, below = self.cells(read, device), self.require_posterior().layers[:-1]
+        return run_layers(below, cells, "Computing the backbone's features")[0] if below else cells
 
     def pieces(self, X: Any) -> Iterator[tuple[slice, Any]]:
         """The rows in order, a bounded number at a time."""
@@ -130,18 +161,26 @@ class Model:
             return iter([(slice(0, X.shape[0]), X)])
         return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
 
-    def predict(self, X: Any, predictor: Predictor, device: str = "cpu", *, careful: bool = False) -> Predictions:
-        """It warns if the rows are unlike the training rows. Only if `careful` does it look for near-ties."""
-        parts, counts, summary = [], [], self.schema.summary
+    def predict(
+        self, X: Any, rule: str | None = None, device: str = "cpu", *, careful: bool = False, scored: bool = True
+    ) -> Predictions:
+        """By its own rule or another. It warns if the rows are unlike the training rows.
+
+        Only if `careful` need it look for near-ties, and only if `scored` need a vote go on once it is decided.
+        """
+        rule, parts, counts, summary = rule or self.rule, [], [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
-            read = self.features.steps[0].read_new(rows, device)
-            cells = read if predictor.runs_backbone else self.features.above(read, device)
-            parts.append(
-                (predictor.classify if careful else predictor.predict)(
-                    cells, self.features.steps[0].identities(rows, read)
-                )
-            )
+            read = self.reader.read(rows, device, new=True)
+            if rule == NETWORK and self.predictor is not None:
+                cells = self.cells(read, device)
+                parts.append(self.predictor.predict(cells, self.schema.classes.values, careful=careful))
+            else:
+                from pbgnet.pacbayes.rules import Rule
+
+                posterior = self.require_posterior()
+                run = Rule(rule, posterior.network, posterior.encoder, self.rough, device, self.fit.seed, scored)
+                parts.append(run(self.posterior_cells(read, device), self.reader.identities(rows, read)))
             if summary is not None and (isinstance(read, np.ndarray) or self.schema.columns):
                 counts.append(summary.count(flat(read)))
         if summary is not None and counts:

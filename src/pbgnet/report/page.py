@@ -6,6 +6,7 @@ import io
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,19 @@ from matplotlib.axes import Axes
 
 from pbgnet import __version__
 from pbgnet.atomic import atomic_write
-from pbgnet.bounds import Certificate, confidence, percent
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup
-from pbgnet.claims.sentences import column_name, measured, new_rows, promise
-from pbgnet.claims.wording import nats, share
+from pbgnet.claims.questions import TABLES
+from pbgnet.claims.sentences import column_name, measured, new_rows, promise, table_rows
+from pbgnet.claims.wording import confidence, nats, percent, share
 from pbgnet.errors import InputError
+from pbgnet.model.model import Model
+from pbgnet.model.record import Fit, SearchRow
 from pbgnet.report import parts, plots
-from pbgnet.report.privacy import shown_categories
-from pbgnet.report.source import certificate_in, header_of, is_path, module_certificate
-from pbgnet.report.tables import claim_tables, confusion_table
-from pbgnet.sample.columns import Column
-from pbgnet.storage.header import Candidate, Fit, Header
-from pbgnet.storage.module_file import Run
+from pbgnet.report.source import certificate_in, is_path, model_of, module_certificate
+from pbgnet.storage.module_file import ModuleRun
+from pbgnet.tables.columns import Column
+from pbgnet.tables.names import is_id_name
 
 _SVG_ID = re.compile(rb'(?:(?<=id=")|(?<=#))[mp][0-9a-f]{10}\b')
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -47,7 +49,7 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
         _write(_render_checkup(model_or_path), out)
         return
     name = digest = None
-    source = module_certificate(model_or_path) or header_of(model_or_path)
+    source = module_certificate(model_or_path) or model_of(model_or_path)
     if is_path(model_or_path):
         if Path(out).exists() and Path(out).samefile(model_or_path):
             raise InputError(f"{out} is the model file itself, which would be lost. Choose another name.")
@@ -57,8 +59,7 @@ def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
     if isinstance(source, Certificate):
         _write(_render_module(source, name, digest), out)
     else:
-        transformer = None if name else model_or_path.model_.features.steps[0].title
-        _write(_render(source, name, digest, transformer), out)
+        _write(_render(source, name, digest), out)
 
 
 def _write(page: str, out: str | os.PathLike[str]) -> None:
@@ -103,7 +104,7 @@ def _render_checkup(result: Checkup) -> str:
     )
 
 
-def _shared_values(c: Certificate, fit: Fit | Run, labels: list[str], name: str | None) -> dict[str, Any]:
+def _shared_values(c: Certificate, fit: Fit | ModuleRun, labels: list[str], name: str | None) -> dict[str, Any]:
     """What `certificate.html` shows."""
     return {
         "title": f"Risk certificate: {name}" if name else "Risk certificate",
@@ -132,22 +133,22 @@ def _render_module(c: Certificate, name: str | None, digest: str | None) -> str:
     return _template("module.html").render(**values, walk=None, digest=digest, command=command)
 
 
-def _render(header: Header, name: str | None, digest: str | None, transformer: str | None) -> str:
-    c, history, walk = certificate_in(header), header.fit.history, header.deployed.walk if header.deployed else None
-    labels, command = [str(label) for label in header.schema.classes.labels], "pbgnet verify {} DATA"
-    if header.fit.needs_groups and header.fit.group_column is None:
+def _render(model: Model, name: str | None, digest: str | None) -> str:
+    c, history, walk = certificate_in(model), model.fit.history, model.predictor.walk if model.predictor else None
+    labels, command = [str(label) for label in model.schema.classes.labels], "pbgnet verify {} DATA"
+    if model.fit.needs_groups and model.fit.group_column is None:
         command += " --groups COLUMN"
-    if header.fit.clock and header.fit.clock.argument is None:
+    if model.fit.clock and model.fit.clock.argument is None:
         command += " --time COLUMN"
-    columns = header.schema.columns or [Column(each, "number") for each in header.schema.names or ()]
+    columns = model.schema.columns or [Column(each, "number") for each in model.schema.names or ()]
     return _template("page.html").render(
-        **_shared_values(c, header.fit, labels, name),
+        **_shared_values(c, model.fit, labels, name),
         walk=walk,
         trade_off_figure=_image(plots.draw_trade_off(walk, c)) if walk else None,
-        header=header,
+        model=model,
         digest=digest,
-        transformer=transformer,
-        candidates=_candidates(header.fit.search),
+        transformer=model.transformer and model.transformer.title,
+        candidates=_candidates(model.fit.search),
         used=[column for column in columns if column.used],
         left_out=[column for column in columns if not column.used],
         command=command.format(_argument(name) if name else "MODEL"),
@@ -160,7 +161,7 @@ def _argument(name: str) -> str:
     return shlex.quote(f"./{name}" if name.startswith("-") else name)
 
 
-def _candidates(search: tuple[Candidate, ...]) -> list[dict[str, Any]]:
+def _candidates(search: tuple[SearchRow, ...]) -> list[dict[str, Any]]:
     """Each candidate, with those of its posterior's settings that set it apart."""
     keys = dict.fromkeys(key for row in search for key in row.settings)
     varied = [key for key in keys if len({repr(row.settings.get(key)) for row in search}) > 1]
@@ -179,3 +180,44 @@ def _image(ax: Axes) -> str:
     ids: dict[bytes, bytes] = {}
     svg = _SVG_ID.sub(lambda found: ids.setdefault(found[0], b"id%d" % len(ids)), stream.getvalue())
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+# A wider table would not fit a page, and is given as a list.
+_MOST_COLUMNS = 8
+_MOST_LISTED_CONFUSIONS = 20
+
+
+def claim_tables(c: Certificate) -> dict[str, Any]:
+    tables = {section: table_rows(c, section) for section in TABLES}
+    return {
+        section: {"rows": rows, "first": next(iter(rows.values())), "wide": len(next(iter(rows.values()))) > 4}
+        for section, rows in tables.items()
+        if rows
+    }
+
+
+def confusion_table(cells: Sequence[tuple[int, int, int]], labels: Sequence[str]) -> dict[str, Any] | None:
+    """The whole matrix, or for many classes the commonest mistakes."""
+    if not cells:
+        return None
+    if len(labels) > _MOST_COLUMNS:
+        mistakes = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        return {"mistakes": [(labels[a], labels[b], rows) for a, b, rows in mistakes[:_MOST_LISTED_CONFUSIONS]]}
+    counts = {cell[:2]: cell[2] for cell in cells}
+    return {"matrix": [(label, [counts.get((a, b), 0) for b in range(len(labels))]) for a, label in enumerate(labels)]}
+
+
+_MOST_SHOWN = 6  # enough to tell what a column is about
+# A real category seldom has more values than this. Names, addresses and accounts do.
+_MOST_VALUES = 20
+# Nor this many that hold digits, as numbered patients or orders do.
+_MOST_CODES = 5
+
+
+def looks_like_an_id(column: Column) -> bool:
+    codes = sum(any(character.isdigit() for character in category) for category in column.categories)
+    return is_id_name(column.name) or len(column.categories) > _MOST_VALUES or codes > _MOST_CODES
+
+
+def shown_categories(column: Column) -> tuple[str, ...]:
+    return () if looks_like_an_id(column) else column.categories[:_MOST_SHOWN]

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from pbgnet.bounds import Certificate, percent, sampled_risk_bound
+from pbgnet.certify.inequalities import sampled_risk_bound
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import ClopperPearson, Hoeffding
 from pbgnet.claims.ledger import SAMPLING
 from pbgnet.claims.predictors import PREDICTORS
 from pbgnet.claims.questions import TABLES
 from pbgnet.claims.risks import ERROR
-from pbgnet.claims.wording import figure
+from pbgnet.claims.wording import figure, percent
 from pbgnet.errors import VoidCertificateError
 
 EMPIRICAL = "Empirical risk"

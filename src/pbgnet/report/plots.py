@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from pbgnet.bounds import Certificate, percent
-from pbgnet.claims.questions import PRICE, TARGET
-from pbgnet.claims.targets import Walk
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.questions import PRICE, TARGET, Walk
+from pbgnet.claims.wording import percent
+from pbgnet.model.record import Checkpoint
 from pbgnet.report import parts
-from pbgnet.report.source import certificate_of, history_of
-from pbgnet.storage.header import Checkpoint
+from pbgnet.report.source import certificate_of, model_of
 
 History = Sequence[Checkpoint]
 
@@ -74,12 +74,12 @@ def plot_comparison(model: Any, ax: Axes | None = None) -> Axes:
 
 def plot_training(model: Any, ax: Axes | None = None) -> Axes:
     """Running averages from training, which certify nothing. `model` is a fitted model or a model file's path."""
-    return draw_training(history_of(model), ax)
+    return draw_training(model_of(model).fit.history, ax)
 
 
 def plot_kl(model: Any, ax: Axes | None = None) -> Axes:
     """KL(posterior‖prior) during training. `model` is as for `plot_training`."""
-    return draw_kl(history_of(model), ax)
+    return draw_kl(model_of(model).fit.history, ax)
 
 
 def draw_training(history: History, ax: Axes | None = None) -> Axes:

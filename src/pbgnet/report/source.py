@@ -1,15 +1,15 @@
-"""What a report reads: a model's header, from a path or from a fitted model."""
+"""What a report reads: a model as its file states it, or a fitted one."""
 
 import os
 from typing import Any
 
-from pbgnet.bounds import Certificate
-from pbgnet.bounds.certificate import corrected
+from pbgnet.claims.certificate import Certificate
 from pbgnet.errors import InputError
-from pbgnet.model import file
-from pbgnet.storage import read_model_file
-from pbgnet.storage.header import Checkpoint, Header
-from pbgnet.storage.module_file import is_module_file, read_module_header
+from pbgnet.model.model import Model
+from pbgnet.storage import envelope
+from pbgnet.storage.model_file import read_model_file
+from pbgnet.storage.module_file import read_module_header
+from pbgnet.storage.opening import stated_model
 
 
 def is_path(model: Any) -> bool:
@@ -19,34 +19,29 @@ def is_path(model: Any) -> bool:
 def module_certificate(source: Any) -> Certificate | None:
     """The certificate of a user's own module, if this is one or its file."""
     if is_path(source):
-        return read_module_header(source).certificate if is_module_file(source) else None
+        return read_module_header(source).certificate if envelope.kind_of(source) is envelope.MODULE else None
     return source if isinstance(source, Certificate) and source.run is not None else None
 
 
-def header_of(model: Any) -> Header:
-    if is_path(model):
-        return read_model_file(model).parsed()
-    if not hasattr(model, "model_"):
+def model_of(source: Any) -> Model:
+    if is_path(source):
+        return stated_model(read_model_file(source))
+    if not hasattr(source, "model_"):
         raise InputError(
-            f"This {type(model).__name__} is no fitted pbgnet classifier. Give one, or the path of a model file."
+            f"This {type(source).__name__} is no fitted pbgnet classifier. Give one, or the path of a model file."
         )
-    return file.header_of(model.model_, {})
+    source.model_.refuse_if_void()
+    return source.model_
 
 
-def certificate_in(header: Header) -> Certificate:
-    if header.certificate is None:
+def certificate_in(model: Model) -> Certificate:
+    if model.certificate is None:
         raise InputError(
             "This is a tanh network, which has no certificate to report. "
             "Fit a PBGNetClassifier or a GaussianNetClassifier (`pbgnet fit`)."
         )
-    certificate = corrected(header.certificate.to_certificate())
-    certificate.check_ledgers()
-    return certificate
+    return model.certificate
 
 
-def certificate_of(model: Any) -> Certificate:
-    return model if isinstance(model, Certificate) else module_certificate(model) or certificate_in(header_of(model))
-
-
-def history_of(model: Any) -> tuple[Checkpoint, ...]:
-    return header_of(model).fit.history
+def certificate_of(source: Any) -> Certificate:
+    return source if isinstance(source, Certificate) else module_certificate(source) or certificate_in(model_of(source))

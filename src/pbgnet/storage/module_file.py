@@ -1,13 +1,9 @@
 """The header of the file that holds a user's own module and its certificate. docs/model-file.md specifies it."""
 
-import hashlib
-import json
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import safetensors
 from pydantic import Field, StrictBool
 
 from pbgnet.claims.basis import Basis
@@ -15,13 +11,9 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Seeger, SingleDraw
 from pbgnet.claims.predictors import NETWORK, VOTE
-from pbgnet.errors import ModelFileError
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, Record, Text, parse, require, to_json
-from pbgnet.storage.envelope import Envelope, damage
-
-VERSION = 2
-KEY = "pbgnet-module"
+from pbgnet.storage import envelope
 
 Output = Literal["auto", "logit", "probability"]
 
@@ -79,7 +71,7 @@ class KeptDraw(Record):
 
 
 @dataclass(frozen=True)
-class Run(Record):
+class ModuleRun(Record):
     """The record of one certification. The fields that a model file's `Fit` has too mean the same.
 
     Attributes:
@@ -112,7 +104,7 @@ class Run(Record):
 
 @dataclass(frozen=True)
 class ModuleHeader(Record):
-    run: Run
+    run: ModuleRun
     baseline_risk: Probability
     claims: Annotated[tuple[Claim, ...], Field(min_length=2, max_length=MAX_CLASSES + 1)]
     basis: Basis = field(default_factory=Basis)  # version 1 had none
@@ -137,44 +129,11 @@ class ModuleHeader(Record):
         c.check_ledgers()
 
 
-@dataclass(frozen=True)
-class _Envelope(Envelope):
-    header: Any = None
-
-
 def metadata_of(header: ModuleHeader) -> dict[str, str]:
-    fields = to_json(header)
-    return {KEY: json.dumps({"version": VERSION, "checksum": _checksum(fields), "header": fields})}
-
-
-def _checksum(fields: Any) -> str:
-    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-
-
-def is_module_file(path: str | os.PathLike[str]) -> bool:
-    try:
-        return KEY in _metadata(path)
-    except (safetensors.SafetensorError, OSError):
-        return False
-
-
-def _metadata(path: str | os.PathLike[str]) -> dict[str, str]:
-    with safetensors.safe_open(os.fspath(path), "numpy") as file:
-        return file.metadata() or {}
+    """Its tensors have a digest of their own, in the header."""
+    return envelope.metadata(envelope.MODULE, to_json(header), {})
 
 
 def read_module_header(path: str | os.PathLike[str]) -> ModuleHeader:
-    if not Path(path).is_file():
-        raise ModelFileError(f"There is no file {path}. Give the one that pbgnet.custom.save wrote.")
-    try:
-        envelope = parse(_Envelope, json.loads(_metadata(path)[KEY]), "envelope")
-        if envelope.version <= VERSION:
-            require(_checksum(envelope.header) == envelope.checksum, "its checksum does not match")
-            return parse(ModuleHeader, envelope.header, "header")
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, RecursionError) as error:
-        raise ModelFileError(
-            f"{path} is damaged, or is not from pbgnet.custom.save ({damage(error)}). Copy it again."
-        ) from error
-    raise ModelFileError(
-        f"{path} has format version {envelope.version}, which is newer than this release. Upgrade pbgnet."
-    )
+    with envelope.opened(path, envelope.MODULE) as (_, header, _):
+        return parse(ModuleHeader, header, "header")

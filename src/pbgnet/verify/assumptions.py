@@ -1,7 +1,7 @@
 """What no recomputation can check."""
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
 from pbgnet.verify.risks import UNPAID_BACKBONE_ERROR
 
 TRAINED_HERE = (
@@ -22,19 +22,19 @@ START_NOT_RETRAINED = (
 )
 
 
-def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
+def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
     """The ways in which this file's author could have made a false certificate that recomputes."""
     by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
-    old, found = header.fit.noise == "seed", []
+    old, found = model.fit.noise == "seed", []
     if c.independent:
         found.append("It takes on trust that the rows are independent, which is its author's word (--independent).")
-    if header.prior.source != "transfer" and (header.fit.prior_rows > 0 or _has_built_network(header)):
+    if model.prior_source != "transfer" and (model.fit.prior_rows > 0 or _has_built_network(model)):
         found.append(NOT_RETRAINED)
-    if header.deployed and header.deployed.walk and header.deployed.draw is None:
+    if model.predictor and model.predictor.walk and model.predictor.draw is None:
         found.append(START_NOT_RETRAINED)
-    if header.uses_outside_code:
+    if model.uses_outside_code:
         found.append("It takes on trust that the backbone never saw the bound rows.")
-    if header.prior.source == "transfer":
+    if model.prior_source == "transfer":
         found.append(
             "It takes on trust that the transferred prior never saw the bound rows: one that memorised them would pass."
         )
@@ -45,22 +45,22 @@ def caveats(header: Header, c: Certificate) -> tuple[str, ...]:
         )
     elif old:
         found.append(f"{by_seed}. Its risks are exact, so no bound in it rests on that noise.")
-    if old and header.backbone is not None:
+    if old and model.backbone is not None:
         found.append(
             f"It adds nothing for its backbone's rounding, so its risks may be up to {UNPAID_BACKBONE_ERROR:g} too low."
         )
     return tuple(found)
 
 
-def _has_built_network(header: Header) -> bool:
-    return header.deployed is not None and header.deployed.draw is None
+def _has_built_network(model: Model) -> bool:
+    return model.predictor is not None and model.predictor.draw is None
 
 
-def unchecked(header: Header, c: Certificate) -> tuple[str, ...]:
-    source, (prior, network, preprocessing, backbone) = header.prior.source, TRAINED_HERE
-    outside = header.uses_outside_code
-    trained = any(step.fitted_here for step in header.steps)
-    has_goals = bool(header.fit.breakdowns or (header.deployed and header.deployed.walk))
+def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
+    source, (prior, network, preprocessing, backbone) = model.prior_source, TRAINED_HERE
+    outside = model.uses_outside_code
+    trained = any(layer.fitted_here for layer in model.layers)
+    has_goals = bool(model.fit.breakdowns or (model.predictor and model.predictor.walk))
     assumptions = {
         c.assumptions[0]: True,
         "the target, its first threshold and any declared subgroups were fixed without the bound rows": has_goals,
@@ -68,9 +68,9 @@ def unchecked(header: Header, c: Certificate) -> tuple[str, ...]:
         "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
         "this is one run, and not the best of several": True,
         prior: source == "learned",
-        network: _has_built_network(header),
+        network: _has_built_network(model),
         "the model that the prior was transferred from never saw these rows": source == "transfer",
-        preprocessing: source != "transfer" and header.fit.prior_rows > 0,
+        preprocessing: source != "transfer" and model.fit.prior_rows > 0,
         backbone: trained and source != "transfer",
         "the backbone never saw the bound rows": outside or (trained and source == "transfer"),
         "the backbone that was run here is the model's, and treats each row alone": outside,

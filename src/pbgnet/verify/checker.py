@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,18 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import TwiceGibbs
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.errors import DependentRowsError, InputError
-from pbgnet.families import GaussianArchitecture, SignArchitecture
 from pbgnet.limits import MAX_PASSES
-from pbgnet.sample.guards import guard
-from pbgnet.sample.labels import label_indices
-from pbgnet.sample.rows import require_same_index
-from pbgnet.sample.units import Units, read_units
-from pbgnet.storage import ModelFile, read_model_file, validated
-from pbgnet.storage.header import GROUPS, Header
-from pbgnet.storage.steps import CnnRecord
+from pbgnet.model.model import Model
+from pbgnet.storage import read_model_file
+from pbgnet.storage.model_file import ModelFile, validated
+from pbgnet.tables.guards import guard
+from pbgnet.tables.labels import label_indices
+from pbgnet.tables.rows import require_same_index
+from pbgnet.tables.units import Units, read_units
 from pbgnet.verify import noise
 from pbgnet.verify.assumptions import caveats, unchecked
-from pbgnet.verify.backbones import cnn_digest
 from pbgnet.verify.deployed import check_errors, check_origin
 from pbgnet.verify.gaussian import GaussianNetwork
-from pbgnet.verify.layers import Layer, read_layers, total_kl
 from pbgnet.verify.priors import check_prior
 from pbgnet.verify.risks import Network, check_risks
 from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
@@ -34,12 +30,13 @@ from pbgnet.verify.sign import SignNetwork
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import check_claims
 from pbgnet.verify.verdict import Check, Verdict, compare
+from pbgnet.verify.weights import Layer, read_layers, total_kl
 
 KL_TOLERANCE = 1e-9  # as a fraction of 1 + KL; the certificate adds as much for rounding
 
-_TWINS: dict[type, Callable[[list[Layer], Any], Network]] = {
-    SignArchitecture: lambda layers, architecture: SignNetwork(layers),
-    GaussianArchitecture: lambda layers, a: GaussianNetwork(layers, a.activation, a.image_shape),
+_TWINS: dict[str, Callable[[list[Layer], Any], Network]] = {
+    "sign": lambda layers, architecture: SignNetwork(layers),
+    "gaussian": lambda layers, a: GaussianNetwork(layers, a.activation, a.image_shape),
 }
 
 
@@ -69,89 +66,89 @@ def verify(
     """
     if not isinstance(model, ModelFile | str | os.PathLike):
         raise InputError(f"verify reads a model file, but got {type(model).__name__}. Save it, and pass the path.")
-    file = validated(model) if isinstance(model, ModelFile) else read_model_file(model)
-    header = file.parsed()
-    c = require_certificate(header)
-    check_backbone(header, backbone)
+    stated = (validated(model) if isinstance(model, ModelFile) else read_model_file(model)).parsed()
+    return _verify(stated, X, y, backbone, groups, time)
+
+
+def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, groups: Any, time: Any) -> Verdict:
+    c = require_certificate(model)
+    check_backbone(model, backbone)
     require_same_index(X=X, y=y, groups=groups, time=time)
-    X = header.schema.align(X, training=True)
+    X = model.schema.align(X, training=True)
 
     # An altered file may overflow, and then fails its checks.
     with np.errstate(all="ignore"):
-        twin = partial(_twin, file, header)
-        posterior, prior = twin(prior=False), twin(prior=True)
-        checks, labels = _check_data(header, X, y)
-        codes, units = file.tensors.get(GROUPS), _read_units(header, X, groups, time)
-        checks += _check_units(header, c, codes, units)
-        n = _units(header, codes)
-        checks += _check_counts(header, c, posterior, n)
+        posterior, prior = _twin(model, prior=False), _twin(model, prior=True)
+        checks, labels = _check_data(model, X, y)
+        codes, units = model.fit.row_groups, _read_units(model, X, groups, time)
+        checks += _check_units(model, c, codes, units)
+        n = _units(model, codes)
+        checks += _check_counts(model, c, posterior, n)
         measurable = _passed(checks)
-        checks += check_prior(file, header, c, prior) + _check_weights(file, header, c, posterior, prior)
-        checks += check_origin(file, header, c, posterior, prior, n)
+        checks += check_prior(model, c, prior) + _check_weights(model, c, posterior, prior)
+        checks += check_origin(model, c, posterior, prior, n)
         if measurable and labels is not None:
-            split, seed = (
-                Split(header, X, labels, codes, header.fit.prior_rows, file.copies(header)),
-                noise.frozen_seed(file, header.fit),
-            )
+            split = Split(model, X, labels, codes, model.fit.prior_rows, model.fit.row_copies)
             checks += split.check_groups()
 
             def measure(inputs: Inputs) -> list[Check]:
-                of_posterior = check_risks(header, c, posterior, prior, inputs, split, seed)
-                return check_errors(file, header, c, inputs, split) + of_posterior
+                of_posterior = check_risks(model, c, posterior, prior, inputs, split, noise.frozen_seed(model))
+                return check_errors(model, c, inputs, split) + of_posterior
 
-            risks = measure(Inputs(file, header, X, backbone))
+            risks = measure(Inputs(model, X, backbone))
             if isinstance(X, pd.DataFrame) and _passed(checks) and not _passed(risks):
                 # Text does not say whether it was written from float32, and the fingerprint accepts both readings.
-                rounded = measure(Inputs(file, header, X, backbone, single=True))
+                rounded = measure(Inputs(model, X, backbone, single=True))
                 risks = rounded if _passed(rounded) else risks
             checks += risks
-        checks += check_claims(header, c)
-    warnings = _doubts(header, X, labels, units) if measurable and labels is not None else ()
+        checks += check_claims(model, c)
+    warnings = _doubts(model, X, labels, units) if measurable and labels is not None else ()
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
-    return Verdict(tuple(dict.fromkeys(checks)), unchecked(header, c), caveats(header, c), warnings)
+    return Verdict(tuple(dict.fromkeys(checks)), unchecked(model, c), caveats(model, c), warnings)
 
 
-def require_certificate(header: Header) -> Certificate:
-    if header.certificate is None:
+def require_certificate(model: Model) -> Certificate:
+    if model.certificate is None:
         raise InputError(
             "This model is an ordinary tanh network, which has no certificate to verify. "
             "Fit a PBGNetClassifier or a GaussianNetClassifier."
         )
-    return header.certificate.to_certificate()
+    return model.certificate
 
 
 def _passed(checks: list[Check]) -> bool:
     return all(check.ok for check in checks)
 
 
-def _twin(file: ModelFile, header: Header, *, prior: bool) -> Network:
-    layers = read_layers(file, len(header.network.weight_shapes()), prior=prior)
-    return _TWINS[type(header.network)](layers, header.network)
+def _twin(model: Model, *, prior: bool) -> Network:
+    stated = model.require_posterior()
+    layers = read_layers(stated.arrays, len(stated.architecture.weight_shapes()), prior=prior)
+    return _TWINS[stated.architecture.family](layers, stated.architecture)
 
 
-def _check_data(header: Header, X: Any, y: Any) -> tuple[list[Check], np.ndarray | None]:
+def _check_data(model: Model, X: Any, y: Any) -> tuple[list[Check], np.ndarray | None]:
     """The checks, and each row's class index if the labels can be read."""
     y = y if isinstance(y, pd.Series) else np.asarray(y, object if isinstance(y, list | tuple) else None)
     if y.shape not in ((X.shape[0],), (X.shape[0], 1)):
         raise InputError(f"X has {X.shape[0]:,} rows, but y has shape {y.shape}. Give one label for each row.")
     remedy = "Give all the rows that the model was fitted on, unchanged and in the same order."
-    count = compare("rows", header.fit.rows, X.shape[0], note=remedy)
+    count = compare("rows", model.fit.rows, X.shape[0], note=remedy)
     if not count.ok:
         return [count], None
     try:
-        labels = label_indices(y, header.schema.classes.labels)
+        labels = label_indices(y, model.schema.classes.labels)
     except InputError as error:
         return [count, Check("labels", "the model's classes", "others", False, note=str(error))], None
-    note, digest = f"A cell, a label or the rows' order differs. {remedy}", header.schema.fingerprint(X, labels)
-    checks = [count, compare("fingerprint", header.fit.fingerprint, digest, note=note)]
-    if header.fit.class_counts is not None and digest == header.fit.fingerprint:
-        found = tuple(np.bincount(labels, minlength=len(header.schema.classes)).tolist())
-        checks.append(compare("class counts", str(header.fit.class_counts), str(found), note="They were changed."))
+    note, digest = f"A cell, a label or the rows' order differs. {remedy}", model.schema.fingerprint(X, labels)
+    checks = [count, compare("fingerprint", model.fit.fingerprint, digest, note=note)]
+    if model.fit.class_counts is not None and digest == model.fit.fingerprint:
+        found = tuple(np.bincount(labels, minlength=len(model.schema.classes)).tolist())
+        checks.append(compare("class counts", str(model.fit.class_counts), str(found), note="They were changed."))
     return checks, labels
 
 
-def _read_units(header: Header, X: Any, groups: Any, time: Any) -> Units:
-    fit, clock = header.fit, header.fit.clock
+def _read_units(model: Model, X: Any, groups: Any, time: Any) -> Units:
+    fit, clock = model.fit, model.fit.clock
     if fit.needs_groups and groups is None and (groups := fit.group_column) is None:
         raise InputError(
             "This model was fitted with groups that no column holds. Pass them again: groups=, or --groups COLUMN."
@@ -163,46 +160,46 @@ def _read_units(header: Header, X: Any, groups: Any, time: Any) -> Units:
     return read_units(X, groups, time, like=clock)
 
 
-def _check_units(header: Header, c: Certificate, codes: np.ndarray | None, units: Units) -> list[Check]:
+def _check_units(model: Model, c: Certificate, codes: np.ndarray | None, units: Units) -> list[Check]:
     """Whether the file's groups or runs, and its period, are those of the data."""
     if codes is None or units.codes is None:
         note = "The model took every row for an independent draw."
         return [] if units.codes is None else [Check("groups", None, "some", False, note=note)]
-    same = np.array_equal(units.codes, codes) and bool(units.clock) == bool(header.fit.clock)
-    name, note = "runs" if header.fit.clock else "groups", "The rows were grouped otherwise."
-    checks = [Check(name, header.fit.groups, int(units.codes.max()) + 1, same, note=note)]
+    same = np.array_equal(units.codes, codes) and bool(units.clock) == bool(model.fit.clock)
+    name, note = "runs" if model.fit.clock else "groups", "The rows were grouped otherwise."
+    checks = [Check(name, model.fit.groups, int(units.codes.max()) + 1, same, note=note)]
     if same and c.period is not None:
-        rows = noise.bound_rows(header.fit, (header.deployed or header.fit).prior_rows, codes)
+        rows = noise.bound_rows(model.fit, (model.predictor or model.fit).prior_rows, codes)
         checks.append(compare("period", str(c.period), str(units.period(rows)), note="The bound rows span another."))
     return checks
 
 
-def _doubts(header: Header, X: Any, labels: np.ndarray, units: Units) -> tuple[str, ...]:
+def _doubts(model: Model, X: Any, labels: np.ndarray, units: Units) -> tuple[str, ...]:
     """What the guards say of these rows. An earlier release had none, and an author may have overruled them."""
-    columns = header.schema.columns or ()
-    unread = {each.name: "ignored" for each in columns if not each.used and each.name in header.schema.headings}
+    columns = model.schema.columns or ()
+    unread = {each.name: "ignored" for each in columns if not each.used and each.name in model.schema.headings}
     try:
-        copies = guard(X, labels, header.schema.classes.labels, units, unread)
+        copies = guard(X, labels, model.schema.classes.labels, units, unread)
     except DependentRowsError as error:
         return (f"The certificate is probably false. {error}",)
-    if copies.copied.any() and not header.fit.copies:
+    if copies.copied.any() and not model.fit.copies:
         return ("Some rows are copies of others, more than chance explains, and the certificate counts each of them.",)
     return ()
 
 
-def _units(header: Header, groups: np.ndarray | None) -> int:
+def _units(model: Model, groups: np.ndarray | None) -> int:
     """How many rows or groups the posterior's bound has."""
-    fit = header.fit
+    fit = model.fit
     if groups is None:
         return fit.rows - fit.prior_rows
     return len(np.unique(groups[noise.bound_rows(fit, fit.prior_rows, groups)]))
 
 
-def _check_counts(header: Header, c: Certificate, posterior: Network, n: int) -> list[Check]:
+def _check_counts(model: Model, c: Certificate, posterior: Network, n: int) -> list[Check]:
     """n, the sampled terms and the rule must be those of this split and this family."""
     rule = posterior.rule
     terms = None if posterior.exact else n * min(max(1, (c.terms or 0) // n), MAX_PASSES)
-    own = c.rule == NETWORK or (c.rule == PRIOR and header.prior.source != "random")
+    own = c.rule == NETWORK or (c.rule == PRIOR and model.prior_source != "random")
     wrong_n, wrong_rule = (
         "n must be the number of rows that the prior did not get.",
         "This model does not predict by that rule.",
@@ -219,15 +216,11 @@ def _check_counts(header: Header, c: Certificate, posterior: Network, n: int) ->
     ]
 
 
-def _check_weights(file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
+def _check_weights(model: Model, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
     kl = total_kl(posterior.layers, prior.layers, tree=posterior.is_tree)
     error, note = posterior.output_error(), "The certificate allows too little for numerical error."
-    checks = [
+    return [
         compare("KL", c.kl, kl, KL_TOLERANCE * (1 + c.kl), "The posterior or the prior is not the measured one."),
         # A larger allowance only loosens the bounds.
         Check("output error", c.output_error, error, c.output_error >= error * (1 - 1e-6), note=note),
     ]
-    if isinstance(header.backbone, CnnRecord):
-        digest = cnn_digest(file, header.schema.row_shape)
-        checks.append(compare("backbone", header.backbone.digest, digest, note="Its weights were changed."))
-    return checks

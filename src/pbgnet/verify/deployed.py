@@ -6,39 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Drawn
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.sample.rows import dense
-from pbgnet.storage import ModelFile
-from pbgnet.storage.header import Deployed, Header
+from pbgnet.model.model import Model
+from pbgnet.tables.rows import dense
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
-from pbgnet.verify.layers import ULP, convolve
 from pbgnet.verify.risks import Network, check_counts
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING
 from pbgnet.verify.thresholds import Decisions, check_walk
 from pbgnet.verify.verdict import Check, compare, no_less
+from pbgnet.verify.weights import ULP, convolve
 
 DRAW_TOLERANCE = 1e-12  # of a weight's size; libraries differ in the last digits of Φ⁻¹
 
 
-def check_origin(
-    file: ModelFile, header: Header, c: Certificate, posterior: Network, prior: Network, n: int
-) -> list[Check]:
+def check_origin(model: Model, c: Certificate, posterior: Network, prior: Network, n: int) -> list[Check]:
     """A drawn network must be the one that the frozen posterior's noise gives. Another must have rows of its own."""
-    deployed = header.deployed
+    deployed = model.predictor
     if deployed is None:
         return []
     if deployed.draw is None:
-        learned = [row.prior_rows for row in header.fit.search if row.source == "learned"]
+        learned = [row.prior_rows for row in model.fit.search if row.source == "learned"]
         note = "No row that a learned prior saw may count in the deployed network's bound."
         return [compare("network's prior rows", deployed.prior_rows, max(learned, default=0) or None, note=note)]
 
-    key, arrays = noise.word(noise.key(noise.frozen_seed(file, header.fit), "deployment"), deployed.draw), _arrays(file)
+    key, arrays = noise.word(noise.key(noise.frozen_seed(model), "deployment"), deployed.draw), deployed.network.weights
     gap = log_ratio = 0.0
     for k, (q, p) in enumerate(zip(posterior.layers, prior.layers, strict=True)):
         for part, (own, priors) in enumerate([(q.weight, p.weight), (q.bias, p.bias)]):
@@ -54,7 +50,7 @@ def check_origin(
         ROUNDING * (1 + abs(log_ratio) + weights) / 2,
         "The deployed network is not the draw that it claims to be.",
     )
-    due = deployed.network.draw_count(n)
+    due = deployed.network.architecture.draw_count(n)
     checks = [compare("network's gap from its draw", 0.0, float(gap), DRAW_TOLERANCE, note)]
     if deployed.walk is not None:  # the scale is the thresholds' unit, so to choose it would be to choose their list
         scale = 1 / max(math.sqrt(np.square(arrays[-1][0]).sum(1).mean()), 1.0)
@@ -75,36 +71,27 @@ def check_origin(
     return checks
 
 
-def check_errors(file: ModelFile, header: Header, c: Certificate, inputs: Inputs, split: Split) -> list[Check]:
+def check_errors(model: Model, c: Certificate, inputs: Inputs, split: Split) -> list[Check]:
     """`split` is the posterior's. The deployed network may have fewer bound rows."""
-    deployed = header.deployed
+    deployed = model.predictor
     if deployed is None:
         return []
-    if deployed.draw is None:
-        inputs = inputs.through(file.arrays("deployed.encoder"), deployed.network.sizes[0])
-    split, arrays, parts = replace(split, prior_rows=deployed.prior_rows), _arrays(file), []
-    positions = math.prod(deployed.network.image_shape[1:])
-    breadth = max(max(len(w), positions * w[0].size * (w.ndim == 4)) for w, _ in arrays)
-    with progress.task("Verifying the deployed network", len(split.rows)) as advance:
-        for part in inputs.batches(len(split.rows), 2 * breadth):
-            parts.append(_outputs(deployed, arrays, inputs(split.rows[part])))
-            advance(part.stop - part.start)
-    decisions = Decisions(header, split, *map(np.concatenate, zip(*parts, strict=True)))
-    checks = check_counts(header, c, NETWORK, *decisions.at(deployed.walk.last if deployed.walk else None))
+    split, network = replace(split, prior_rows=deployed.prior_rows), deployed.network
+    positions = math.prod(network.architecture.image_shape[1:])
+    breadth = max(max(len(w), positions * w[0].size * (w.ndim == 4)) for w, _ in network.weights)
+    batches = inputs.batches(split.rows, deployed.layers[:-1], network.architecture.sizes[0], 2 * breadth)
+    parts = [_outputs(network, x) for _, x in batches]
+    decisions = Decisions(model, split, *map(np.concatenate, zip(*parts, strict=True)))
+    checks = check_counts(model, c, NETWORK, *decisions.at(deployed.walk.last if deployed.walk else None))
     return checks + split.check_groups() + split.check_subgroups() + check_walk(c, decisions)
 
 
-def _arrays(file: ModelFile) -> list[tuple[np.ndarray, np.ndarray]]:
-    arrays = file.arrays("deployed.layers")
-    return [(arrays[f"{k}.weight"], arrays[f"{k}.bias"]) for k in range(len(arrays) // 2)]
-
-
-def _outputs(deployed: Deployed, arrays: list[tuple[np.ndarray, np.ndarray]], x: Any) -> tuple[np.ndarray, np.ndarray]:
+def _outputs(network: Any, x: Any) -> tuple[np.ndarray, np.ndarray]:
     """(rows, classes), and how far another order of the sums could move them."""
-    activation, shape = deployed.network.activation, deployed.network.image_shape
+    activation, shape = network.architecture.activation, network.architecture.image_shape
     x = dense(x).reshape(-1, *shape) if shape else x
     error = 0 * x
-    for k, (weight, bias) in enumerate(arrays):
+    for k, (weight, bias) in enumerate(network.weights):
         if k:
             low, x, high = (ACTIVATIONS[activation](x + side * error) for side in (-1, 0, 1))
             error = np.maximum(high - x, x - low)

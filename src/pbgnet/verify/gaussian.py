@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import Layer, convolve, leaders
+from pbgnet.verify.weights import Layer, convolve, leaders
 
 STRIDE = 2
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

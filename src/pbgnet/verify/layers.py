@@ -1,130 +1,149 @@
-"""A model file's Gaussian layers, in float64."""
+"""Each kind of stored layer once more, as docs/model-file.md specifies it."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
 
-from pbgnet.storage import ModelFile
+from pbgnet.records import under
+from pbgnet.tables.rows import dense
+from pbgnet.verify.weights import convolve
 
-ULP = 2.0**-52
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """Normal weights, which are independent unless they have `axes`. `log_std` has the mean's shape, or is one number.
-
-    With `axes` A, a unit's weights have the covariance A·diag(σ²)·Aᵀ.
-    """
-
-    mean: np.ndarray
-    log_std: np.ndarray
-    axes: np.ndarray | None = None
-
-    @cached_property
-    def variance(self) -> np.ndarray:
-        return np.broadcast_to(np.exp(2 * self.log_std), self.mean.shape)
-
-    def kl_to(self, prior: "Gaussian") -> float:
-        """Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
-        gap = 2 * (self.log_std - prior.log_std)
-        terms = np.square(self.mean - prior.mean) / prior.variance + (np.expm1(gap) - gap)
-        if self.axes is not None:  # the covariance's trace counts each axis by its squared length
-            terms += np.exp(gap) * (np.square(self.axes).sum(0) - 1)
-        return float(terms.sum()) / 2 - self.log_volume
-
-    @property
-    def log_volume(self) -> float:
-        """ln |det A|, once for each unit."""
-        return 0.0 if self.axes is None else len(self.mean) * float(np.linalg.slogdet(self.axes)[1])
-
-    def deviation(self, normal: np.ndarray) -> np.ndarray:
-        """A draw less the mean, from standard normal numbers."""
-        independent = np.exp(self.log_std) * normal
-        return independent if self.axes is None else np.einsum("ij,...j->...i", self.axes, independent)
-
-    @property
-    def sharpness(self) -> float:
-        """‖mean/σ‖, or what docs/model-file.md puts in its place."""
-        if self.axes is None:
-            return math.sqrt((np.square(self.mean) / self.variance).sum())
-        widest, narrowest = np.exp(self.log_std.max()), np.exp(self.log_std.min())
-        return float(2 * (np.linalg.norm(self.mean) + math.sqrt(self.mean.size) * widest) / narrowest)
-
-    @property
-    def weight_std(self) -> np.ndarray:
-        """The standard deviation of each weight alone."""
-        return np.sqrt(self.variance if self.axes is None else self.variance @ np.square(self.axes).T)
+_LARGEST = 1e12
+_VOTE_FLOOR = 0.02
+_NORM_EPSILON = 1e-5
+_STRIDES = (1, 2, 1, 2)
+_GRID = 7
+_DIRECTIONS = 8
+_WINDOWS = 5
 
 
-@dataclass(frozen=True)
-class Layer:
-    weight: Gaussian
-    bias: Gaussian
-
-    @property
-    def is_convolution(self) -> bool:
-        return self.weight.mean.ndim == 4
-
-    def mean(self, x: Any) -> np.ndarray:
-        """A dense layer's outputs at its mean weights. x may be sparse."""
-        return x @ self.weight.mean.T + self.bias.mean
-
-    def variance(self, x: Any) -> np.ndarray:
-        """The variance of each of a dense layer's outputs."""
-        if self.weight.axes is not None:
-            x = x @ self.weight.axes
-        if self.weight.log_std.ndim == 0:
-            return np.outer((x * x).sum(axis=1), self.weight.variance[:, 0]) + self.bias.variance
-        return (x * x) @ self.weight.variance.T + self.bias.variance
-
-    @property
-    def rounding_error(self) -> float:
-        """A dense first layer's ε."""
-        return ULP * (self.weight.mean.shape[1] + 8) * (1 + math.hypot(self.weight.sharpness, self.bias.sharpness))
-
-    @cached_property
-    def variance_on_signs(self) -> np.ndarray:
-        """`variance` where every input is ±1."""
-        return self.weight.variance.sum(1) + self.bias.variance
+def run(layer: Any, x: Any) -> Any:
+    """Any layer but a predictor's last, whose rounding `deployed.py` follows. It reads only the layer's fields."""
+    if layer.kind == "cnn":
+        return cnn_features(_images(layer, x), layer.arrays)
+    if layer.kind == "hog":
+        return hog_features(_images(layer, x), layer.waves)
+    return _ensemble(layer, x) if layer.kind == "ensemble" else encode(layer.arrays, x)
 
 
-def read_layers(file: ModelFile, count: int, *, prior: bool = False) -> list[Layer]:
-    """The posterior's layers, or the prior's."""
-    prefix = "prior_" * prior
-
-    def gaussian(k: int, part: str) -> Gaussian:
-        name = f"network.layers.{k}.{part}.{prefix}"
-        # Column order, so that a sparse product needs no copy of the transpose.
-        arrays = [file.tensors[name + end] for end in ("mean", "log_std", "axes") if name + end in file.tensors]
-        return Gaussian(*(np.array(array, np.float64, order="F") for array in arrays))
-
-    return [Layer(gaussian(k, "weight"), gaussian(k, "bias")) for k in range(count)]
-
-
-def total_kl(posterior: list[Layer], prior: list[Layer], *, tree: bool) -> float:
-    """In a `tree`, a layer counts once for each path to it through the hidden layers above."""
-    total = 0.0
-    for k, (q, p) in enumerate(zip(posterior, prior, strict=True)):
-        copies = math.prod(len(above.bias.mean) for above in posterior[k + 1 : -1]) if tree else 1
-        total += copies * (q.weight.kl_to(p.weight) + q.bias.kl_to(p.bias))
-    return total
+def encode(e: dict[str, np.ndarray], cells: Any) -> Any:
+    """Sparse rows stay sparse where they can."""
+    if "source" not in e:
+        return _scale(e, cells, fill=True)
+    x = dense(cells[:, e["source"]]).astype(np.float64)
+    x = np.where(np.isnan(e["match"]), x, x == e["match"])
+    x = np.where(np.isnan(x), e["fill"], ((x - e["shift"]) * e["gain"]).clip(e["low"], e["high"])) - e["center"]
+    x = _scale(e, x @ e["basis"] if "basis" in e else x)
+    if "tail" not in e:
+        return x
+    tail = _scale(e, cells[:, e["tail"][0] : e["tail"][1]], fill=True)
+    return (
+        sparse.csr_array(sparse.hstack([sparse.csr_array(x), tail])) if sparse.issparse(tail) else np.hstack([x, tail])
+    )
 
 
-def convolve(images: np.ndarray, weight: np.ndarray, stride: int) -> np.ndarray:
-    """Correlate (n, C, H, W), padded with zeros, with (out, C, k, k), or with (n, out, C, k, k) row by row."""
-    side = weight.shape[-1]
-    padded = np.pad(images, [(0, 0), (0, 0), (side // 2,) * 2, (side // 2,) * 2])
-    windows = sliding_window_view(padded, (side, side), axis=(2, 3))[:, :, ::stride, ::stride]
-    n, _, height, width = windows.shape[:4]
-    patches = windows.transpose(0, 1, 4, 5, 2, 3).reshape(n, -1, height * width)
-    return (weight.reshape(*weight.shape[:-3], -1) @ patches).reshape(n, -1, height, width)
+def _scale(e: dict[str, np.ndarray], values: Any, *, fill: bool = False) -> Any:
+    values = values.astype(np.float64)
+    if sparse.issparse(values):
+        values.sum_duplicates()
+        values.data = _scale(e, values.data, fill=fill)
+        return values
+    values = np.nan_to_num(values) if fill else values
+    return (values * e["scale"]).clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)
 
 
-def leaders(scores: np.ndarray, tie: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, and whether its lead is too short to be sure of."""
-    ranked = np.sort(scores, axis=1)
-    return scores.argmax(1), ~(ranked[:, -1] - ranked[:, -2] > tie)
+def _ensemble(layer: Any, cells: Any) -> np.ndarray:
+    scores = []
+    for k, member in enumerate(layer.members):
+        x, arrays = encode(under(f"{k}.encoder", layer.arrays), cells), under(str(k), layer.arrays)
+        scores.append(_forest(member, arrays, dense(x)) if member.kind == "forest" else _networks(member, arrays, x))
+    return np.hstack(scores)
+
+
+def _forest(record: Any, arrays: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
+    feature, right, value = arrays["feature"], arrays["right"], arrays["value"].astype(np.float64)
+    rows = np.repeat(np.arange(len(x)), record.trees)
+    nodes = np.tile(arrays["roots"], len(x))
+    moving = np.flatnonzero(feature[nodes] >= 0)
+    while len(moving):
+        at = nodes[moving]
+        nodes[moving] = np.where(x[rows[moving], feature[at]] <= value[at], at + 1, right[at])
+        moving = moving[feature[nodes[moving]] >= 0]
+    sums = np.zeros((len(x), record.outputs))
+    np.add.at(sums, (rows, -1 - feature[nodes]), value[nodes])
+    return np.log(np.maximum(sums, 0) + _VOTE_FLOOR) if record.votes else sums
+
+
+def _networks(record: Any, arrays: dict[str, np.ndarray], x: Any) -> np.ndarray:
+    total, layers = np.zeros((x.shape[0], record.outputs)), len(record.sizes) - 1
+    for copy in range(record.copies):
+        values = x
+        for k in range(layers):
+            values = values @ arrays[f"layers.{k}.weight"][copy].T.astype(np.float64) + arrays[f"layers.{k}.bias"][copy]
+            values = np.maximum(values, 0) if k + 1 < layers or record.cut else values
+        total += values
+    return total / record.copies
+
+
+def _images(layer: Any, cells: Any) -> np.ndarray:
+    return np.nan_to_num(dense(cells)).astype(np.float32).astype(np.float64).reshape(-1, *layer.shape)
+
+
+def cnn_features(images: np.ndarray, tensors: dict[str, np.ndarray]) -> np.ndarray:
+    """(n, C, H, W) → (n, 128)."""
+
+    def array(name: str) -> np.ndarray:
+        return tensors[name].astype(np.float64)
+
+    def norm(name: str, x: np.ndarray, affine: bool = True) -> np.ndarray:
+        x = (np.moveaxis(x, 1, -1) - array(f"{name}.running_mean")) / np.sqrt(
+            array(f"{name}.running_var") + _NORM_EPSILON
+        )
+        return np.moveaxis(x * array(f"{name}.weight") + array(f"{name}.bias") if affine else x, -1, 1)
+
+    x = norm("input_norm", images, affine=False)
+    for k, stride in enumerate(_STRIDES):
+        x = np.maximum(norm(f"norms.{k}", convolve(x, array(f"convolutions.{k}.weight"), stride)), 0)
+    pooled = _averaging(x.shape[2]) @ x @ _averaging(x.shape[3]).T
+    return np.maximum(norm("dense_norm", pooled.reshape(len(x), -1) @ array("dense.weight").T), 0)
+
+
+def _averaging(side: int) -> np.ndarray:
+    """Cell i of g averages the positions from ⌊i·side/g⌋ up to, but without, ⌈(i + 1)·side/g⌉."""
+    cells = min(side, _GRID)
+    i, position = np.ogrid[:cells, :side]
+    inside = (position >= i * side // cells) & (position * cells < (i + 1) * side)
+    return inside / inside.sum(1, keepdims=True)
+
+
+def hog_features(images: np.ndarray, waves: bool) -> np.ndarray:
+    """(n, C, H, W) → (n, 200): edge strength in each direction, pooled under Gaussian windows."""
+    grey = np.pad(images.mean(1), [(0, 0), (1, 1), (1, 1)])
+    across, down = grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2], grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1]
+    damping = np.hypot(across, down) ** 3 + 1e-12
+    vertical, horizontal = _windows(images.shape[2]), _windows(images.shape[3])
+    pooled = []
+    for angle in np.arange(_DIRECTIONS) * 2 * math.pi / _DIRECTIONS:
+        along = np.maximum(across * math.cos(angle) + down * math.sin(angle), 0)
+        pooled.append(vertical @ (np.square(along * along) / damping) @ horizontal.T)
+    features = np.sqrt(np.stack(pooled, 1)).reshape(len(images), -1)
+    features -= features.mean(1, keepdims=True)
+    features = 4 * features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
+    return _as_waves(features) if waves else features
+
+
+def _windows(side: int) -> np.ndarray:
+    positions = (np.arange(side) + 0.5) * (_WINDOWS + 1) / side
+    return np.exp(-2 * np.square(positions - np.arange(1, _WINDOWS + 1)[:, None]))
+
+
+def _as_waves(histograms: np.ndarray) -> np.ndarray:
+    """Cosines across and down the windows, and cosines and then sines around the directions."""
+    turns, places = np.arange(_DIRECTIONS) * 2 * math.pi / _DIRECTIONS, (np.arange(_WINDOWS) + 0.5) * math.pi / _WINDOWS
+    around = [*(np.cos(k * turns) for k in range(5)), *(np.sin(k * turns) for k in range(1, 4))]
+    along = [np.cos(k * places) for k in range(_WINDOWS)]
+    circle, line = (np.array([wave / np.linalg.norm(wave) for wave in waves]) for waves in (around, along))
+    bins = line @ histograms.reshape(-1, _DIRECTIONS, _WINDOWS, _WINDOWS) @ line.T
+    return (circle @ bins.reshape(len(bins), _DIRECTIONS, -1)).reshape(len(bins), -1)

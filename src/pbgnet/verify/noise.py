@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from pbgnet.storage import ModelFile
-from pbgnet.storage.header import Fit
+from pbgnet.model.model import Model
+from pbgnet.model.record import Fit
+from pbgnet.records import stored_arrays
 
 _AT_ONCE = 1 << 15  # numbers; their working arrays stay in the cache
 
@@ -47,12 +48,13 @@ def bound_rows(fit: Fit, prior_rows: int, groups: np.ndarray | None) -> np.ndarr
     return np.lexsort((units,) if fit.clock else (units, word(key(fit.seed, "split"), units)))[prior_rows:]
 
 
-def frozen_seed(file: ModelFile, fit: Fit) -> int:
+def frozen_seed(model: Model) -> int:
     """The seed of the noise that claims rest on."""
+    fit, arrays = model.fit, stored_arrays(model)
     if fit.noise == "seed":
         return fit.seed
-    frozen = sorted(name for name in file.tensors if not name.startswith(("deployed.", "split.")))
-    content = (name.encode() + file.tensors[name].tobytes() for name in frozen)
+    frozen = sorted(name for name in arrays if not name.startswith(("deployed.", "split.")))
+    content = (name.encode() + arrays[name].tobytes() for name in frozen)
     digest = hashlib.sha256(f"{fit.fingerprint}/{fit.prior_rows}".encode())
     for part in content:
         digest.update(part)

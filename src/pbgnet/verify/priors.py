@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.storage import ModelFile
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
+from pbgnet.model.record import Prior
 from pbgnet.verify import noise
 from pbgnet.verify.risks import Network
 from pbgnet.verify.verdict import Check, compare
@@ -16,9 +16,10 @@ PRIOR_TOLERANCE = 1e-6  # the file holds float32
 _GRIDS = {"dziugaite-roy": (0.1, 100), "langford-caruana": (100, 10)}
 
 
-def check_prior(file: ModelFile, header: Header, c: Certificate, prior: Network) -> list[Check]:
-    source, recipe, index, rows = header.prior.source, header.prior.recipe, c.scale_index, header.fit.prior_rows
-    needed = source != "transfer" and (source == "learned" or _has_fitted_preprocessing(file, header))
+def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
+    stated = model.require_posterior().prior
+    source, recipe, index, rows = stated.source, stated.recipe, c.scale_index, model.fit.prior_rows
+    needed = source != "transfer" and (source == "learned" or _has_fitted_preprocessing(model))
     note = "A learned prior and fitted preprocessing need rows of their own, outside the bound."
     checks = [Check("prior rows", rows, "1 or more", rows > 0, note=note)] * needed
     if (index is None) == (recipe in _GRIDS):
@@ -29,7 +30,7 @@ def check_prior(file: ModelFile, header: Header, c: Certificate, prior: Network)
 
     mean_gaps, scale_gaps = [], []
     for k, layer in enumerate(prior.layers):
-        weight, log_std = _random_layer(header, index or 0, prior, k)
+        weight, log_std = _random_layer(stated, model.fit.seed, index or 0, prior, k)
         for part, mean in ((layer.weight, weight), (layer.bias, np.zeros(1))):
             mean_gaps.append((np.abs(part.mean - mean) / np.maximum(np.abs(mean), 1e-30)).max())
             scale_gaps.append(abs(part.log_std - log_std) / max(1, abs(log_std)))
@@ -42,24 +43,25 @@ def check_prior(file: ModelFile, header: Header, c: Certificate, prior: Network)
     ]
 
 
-def _has_fitted_preprocessing(file: ModelFile, header: Header) -> bool:
+def _has_fitted_preprocessing(model: Model) -> bool:
+    *below, encoder = model.require_posterior().layers
     return (
-        "encoder.source" in file.tensors
-        or bool(file.tensors["encoder.scale"][0] != 1)
-        or any(column.kind != "number" for column in header.schema.columns or ())
-        or any(step.fitted_here for step in header.steps)
+        "source" in encoder.arrays
+        or bool(encoder.arrays["scale"][0] != 1)
+        or any(column.kind != "number" for column in model.schema.columns or ())
+        or any(layer.fitted_here for layer in below)
     )
 
 
-def _random_layer(header: Header, scale_index: int, prior: Network, k: int) -> tuple[np.ndarray, float]:
+def _random_layer(stated: Prior, seed: int, scale_index: int, prior: Network, k: int) -> tuple[np.ndarray, float]:
     """Layer k's weight means and its ln σ."""
-    recipe, shape = header.prior.recipe, prior.layers[k].weight.mean.shape
+    recipe, shape = stated.recipe, prior.layers[k].weight.mean.shape
     weight, root = np.zeros(shape), math.sqrt(math.prod(shape[1:]))
     if len(prior.layers) > 1 and recipe != "langford-caruana":
-        key = noise.word(noise.key(header.fit.seed, "initial weights"), k)
+        key = noise.word(noise.key(seed, "initial weights"), k)
         weight = noise.normal(key, weight.size).reshape(shape) / root
     if recipe in _GRIDS:
         top, rate = _GRIDS[recipe]
         return weight, (math.log(top) - scale_index / rate) / 2
-    weight, std = prior.in_stored_units(weight, np.divide(header.prior.scale or 0.0, root))
+    weight, std = prior.in_stored_units(weight, np.divide(stated.scale or 0.0, root))
     return weight, np.log(std)

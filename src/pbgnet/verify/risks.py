@@ -7,13 +7,12 @@ from typing import cast
 
 import numpy as np
 
-from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Counted
 from pbgnet.claims.predictors import PRIOR
 from pbgnet.claims.questions import Question
 from pbgnet.claims.risks import RISKS, Outcomes, confusion
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.rows import Inputs
@@ -38,7 +37,7 @@ CHANGED = "The weights, the preprocessing, the split or the rows are not those t
 
 
 def check_risks(
-    header: Header,
+    model: Model,
     c: Certificate,
     posterior: Network,
     prior: Network,
@@ -47,26 +46,24 @@ def check_risks(
     seed: int,
 ) -> list[Check]:
     """`seed` keys the sampled terms."""
-    rows, labels, (weights, n), terms, rough = split.rows, split.labels, split.weights(), c.terms, header.rough
+    rows, labels, (weights, n), terms, rough = split.rows, split.labels, split.weights(), c.terms, model.rough
     key, passes, losses = noise.key(seed, "measurement"), terms // n if terms else 1, np.zeros(len(rows))
-    informed, predicted, unsure = header.prior.source != "random", np.empty(len(rows), int), np.empty(len(rows), bool)
-    with progress.task("Verifying", len(rows) * passes) as advance:
-        for part in inputs.batches(len(rows), posterior.breadth()):
-            x, y = inputs(rows[part]), labels[part]
-            if informed:
-                predicted[part], unsure[part] = prior.own_predictions(x, _TIE)
-            if terms:
-                draw, numbers = posterior.sampler(x), np.arange(part.start, part.stop)
-                for p in range(passes):
-                    losses[part] += _sampled_errors(draw, noise.word(key, p * len(rows) + numbers), y)
-                    advance(len(y))
-            else:
-                assert isinstance(posterior, SignNetwork)
-                losses[part] = (1 - np.where(y == 1, 1, -1) * posterior.averages(x)[:, 0]) / 2
-                advance(len(y))
+    informed, predicted, unsure = model.prior_source != "random", np.empty(len(rows), int), np.empty(len(rows), bool)
+    stated = model.require_posterior()
+    for part, x in inputs.batches(rows, stated.layers, stated.architecture.sizes[0], posterior.breadth()):
+        y = labels[part]
+        if informed:
+            predicted[part], unsure[part] = prior.own_predictions(x, _TIE)
+        if terms:
+            draw, numbers = posterior.sampler(x), np.arange(part.start, part.stop)
+            for p in range(passes):
+                losses[part] += _sampled_errors(draw, noise.word(key, p * len(rows) + numbers), y)
+        else:
+            assert isinstance(posterior, SignNetwork)
+            losses[part] = (1 - np.where(y == 1, 1, -1) * posterior.averages(x)[:, 0]) / 2
 
     of_prior = split.outcomes(predicted, unsure) if informed else None
-    paid = ROUNDING + (feature_error(c) or UNPAID_BACKBONE_ERROR * (rough and header.fit.noise == "seed"))
+    paid = ROUNDING + (feature_error(c) or UNPAID_BACKBONE_ERROR * (rough and model.fit.noise == "seed"))
     exact = BACKBONE_TOLERANCE if rough else RISK_TOLERANCE
 
     def risk(name: str, recorded: float | None, weights: np.ndarray, n: int, power: int) -> Check:
@@ -77,7 +74,7 @@ def check_risks(
     checks = [
         risk("empirical risk", c.empirical_risk, weights, n, 1),
         risk("tandem risk", c.tandem_risk, weights, n, 2),
-        *check_counts(header, c, PRIOR, of_prior),
+        *check_counts(model, c, PRIOR, of_prior),
         *(split.check_subgroups() if c.rule == PRIOR else ()),
         compare("baseline risk", c.baseline_risk, 1 - float(np.bincount(labels, weights).max()) / n, 1e-11, CHANGED),
     ]
@@ -97,20 +94,20 @@ def flips(count: int, rough: bool) -> int:
 
 
 def check_counts(
-    header: Header, c: Certificate, predictor: str, outcomes: Outcomes | None, answers: Outcomes | None = None
+    model: Model, c: Certificate, predictor: str, outcomes: Outcomes | None, answers: Outcomes | None = None
 ) -> list[Check]:
     """The counts behind each claim about a deterministic predictor. Without `outcomes` it can have none.
 
     Training takes more rows for near-ties than the checker does, so its count is never the smaller.
     """
     claims = [claim for claim in c.claims if claim.predictor == predictor and isinstance(claim.evidence, Counted)]
-    allowed, checks, ties = flips(header.fit.rows - header.fit.prior_rows, header.rough), [], 0
+    allowed, checks, ties = flips(model.fit.rows - model.fit.prior_rows, model.rough), [], 0
     for claim in claims:
         name, evidence = claim_name(claim), cast(Counted, claim.evidence)
         if outcomes is None or claim.subgroup not in (None, *outcomes.subgroups):
             checks.append(compare(f"{name} errors", evidence.errors, None, note=CHANGED))
             continue
-        tally = Question(claim.risk, claim.label, claim.subgroup).tally(header.schema.classes.values, outcomes, answers)
+        tally = Question(claim.risk, claim.label, claim.subgroup).tally(model.schema.classes.values, outcomes, answers)
         more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
         counts = [(name, evidence.errors, claim.n, tally.errors, tally.n)]
         if claim.fresh is not None and tally.fresh is not None:
@@ -121,8 +118,8 @@ def check_counts(
             extra = max(0, errors - found + paid) * RISKS[claim.risk].conditions_on_prediction
             checks.append(compare(f"{name} rows", n, found_n, extra, CHANGED))
         ties = max(ties, evidence.near_ties)
-    if outcomes is not None and predictor == c.rule and header.fit.confusion:
-        checks.append(check_confusion(header.fit.confusion, outcomes, ties + allowed))
+    if outcomes is not None and predictor == c.rule and model.fit.confusion:
+        checks.append(check_confusion(model.fit.confusion, outcomes, ties + allowed))
     return checks
 
 

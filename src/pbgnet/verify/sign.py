@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import erf
 
 from pbgnet.verify import noise
-from pbgnet.verify.layers import ULP, Layer, leaders
 from pbgnet.verify.quadrature import expected_signs
+from pbgnet.verify.weights import ULP, Layer, leaders
 
 Units = tuple[np.ndarray, np.ndarray]  # weights and biases, over the standard deviation of their sum
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pbgnet.claims.risks import Outcomes
-from pbgnet.sample.subgroups import subgroup_masks
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
+from pbgnet.tables.subgroups import subgroup_masks
 from pbgnet.verify import noise
 from pbgnet.verify.verdict import Check, compare
 
@@ -17,7 +17,7 @@ from pbgnet.verify.verdict import Check, compare
 class Split:
     """`X`, `labels` and `groups` are those of all the rows, of which the first `prior_rows` are kept from the bound."""
 
-    header: Header
+    model: Model
     X: Any
     all_labels: np.ndarray
     all_groups: np.ndarray | None
@@ -26,7 +26,7 @@ class Split:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return noise.bound_rows(self.header.fit, self.prior_rows, self.all_groups)
+        return noise.bound_rows(self.model.fit, self.prior_rows, self.all_groups)
 
     @property
     def labels(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class Split:
 
     @cached_property
     def _subgroups(self) -> Any:
-        return subgroup_masks(self.header.fit.breakdowns, self.X, self.rows)
+        return subgroup_masks(self.model.fit.breakdowns, self.X, self.rows)
 
     @property
     def _prior(self) -> np.ndarray:
@@ -68,7 +68,7 @@ class Split:
         return [compare("groups on both sides", parted, 0, note="The split must keep each group whole.")]
 
     def check_subgroups(self) -> list[Check]:
-        people = None if self.all_groups is None or self.header.fit.clock else self.all_groups[self._prior]
+        people = None if self.all_groups is None or self.model.fit.clock else self.all_groups[self._prior]
         note = "Subgroups must be declared, or be the values that the prior rows hold."
         return [
             compare(
@@ -77,5 +77,5 @@ class Split:
                 ascii(each.settled(self.X.iloc[self._prior], people).keys),
                 note=note,
             )
-            for each in self.header.fit.breakdowns
+            for each in self.model.fit.breakdowns
         ]

@@ -34,7 +34,7 @@ from pbgnet.claims.ledger import (
 )
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.claims.questions import OVERALL, TARGET, Question, list_questions
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
 from pbgnet.verify.verdict import Check, compare, no_less
 
@@ -52,7 +52,7 @@ class Case:
 
     claim: Claim
     c: Certificate
-    header: Header
+    model: Model
     question: Question | None = None
 
     @property
@@ -64,38 +64,38 @@ class Case:
         return self.claim.evidence
 
 
-def check_claims(header: Header, c: Certificate) -> list[Check]:
-    search = header.fit.search
+def check_claims(model: Model, c: Certificate) -> list[Check]:
+    search = model.fit.search
     winners = "; ".join(f"{row.source}, {row.prior_rows} rows" for row in search if row.outcome == "chosen")
-    own = f"{header.prior.source}, {header.fit.prior_rows} rows"
+    own = f"{model.prior_source}, {model.fit.prior_rows} rows"
     checks = [compare("winning prior", winners, own, note="The search's winner is not this model.")]
     priors = {row.prior for row in search}
     # The learned priors choose one network among themselves, inside the prior rows.
     networks = {"learned" if row.source == "learned" else row.prior for row in search}
-    questions, delta = {_place(each): each for each in _questions(header, c)}, c.delta
+    questions, delta = {_place(each): each for each in _questions(model, c)}, c.delta
     further = [_place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall]
     complete = Counter(further) == Counter(list(questions)[1:])
     note = "A table's claims are fixed beforehand, and none may be added or left out."
     checks.append(Check("further claims", len(further), len(questions) - 1, complete, note=note))
-    asked = header.parameters.get("report_by") or ()
+    asked = model.parameters.get("report_by") or ()
     columns = (
         len({str(name).strip().casefold() for name in asked}) if isinstance(asked, list | dict) else int(bool(asked))
     )
-    checks.append(compare("columns of subgroups", len(header.fit.breakdowns), columns, note=note))
+    checks.append(compare("columns of subgroups", len(model.fit.breakdowns), columns, note=note))
     for claim in c.claims:
         question = questions.get(_place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
         checks += [
-            compare(name, claim.priors, len(due) * header.fit.searched, note="The search lists another number."),
-            _allows_for_copies(claim, header),
+            compare(name, claim.priors, len(due) * model.fit.searched, note="The search lists another number."),
+            _allows_for_copies(claim, model),
             compare("confidence", claim.total_delta, delta, note="Every claim must have the certificate's delta."),
-            *_CHECKERS[type(claim.evidence)](Case(claim, c, header, question)),
+            *_CHECKERS[type(claim.evidence)](Case(claim, c, model, question)),
         ]
     return checks
 
 
-def _allows_for_copies(claim: Claim, header: Header) -> Check:
-    due = header.fit.copies > 0 and not isinstance(claim.evidence, TwiceGibbs)
+def _allows_for_copies(claim: Claim, model: Model) -> Check:
+    due = model.fit.copies > 0 and not isinstance(claim.evidence, TwiceGibbs)
     note = "Where rows are copies, each claim must also be computed without them."
     return compare("bound without copies", "made" if claim.fresh else None, "made" if due else None, note=note)
 
@@ -118,7 +118,7 @@ def fresh_errors(claim: Claim) -> float:
 
 def _gibbs(case: Case) -> list[Check]:
     c, shares = case.c, _pac_bayes_shares(case.c)
-    informed = case.header.prior.source != "random" and case.header.fit.noise != "seed"  # release 0.1 had no grid
+    informed = case.model.prior_source != "random" and case.model.fit.noise != "seed"  # release 0.1 had no grid
     return [
         *_check_ledger(case.claim, shares),
         compare("theorem", case.claim.theorem, "catoni-grid" if informed else "seeger", note=_BY_KIND),
@@ -152,16 +152,16 @@ def _tandem(case: Case) -> list[Check]:
     ]
 
 
-def _questions(header: Header, c: Certificate) -> list[Question]:
+def _questions(model: Model, c: Certificate) -> list[Question]:
     """The claims that the deployed predictor is due, if it has any but that on its error."""
-    deployed = header.deployed
-    subgroups = [(each.column, value) for each in header.fit.breakdowns for value in (*each.values, None)]
+    deployed = model.predictor
+    subgroups = [(each.column, value) for each in model.fit.breakdowns for value in (*each.values, None)]
     target = deployed.walk.target if deployed and deployed.walk else None
     # Release 0.1 made no tables, and deployed no network.
-    if not (c.rule == NETWORK or (c.rule == PRIOR and header.fit.noise == "posterior") or subgroups):
+    if not (c.rule == NETWORK or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
         return [OVERALL]
-    drawn, grouped = deployed is not None and deployed.draw is not None, bool(header.fit.groups)
-    return list_questions(header.schema.classes.values, subgroups, target, drawn=drawn, grouped=grouped)
+    drawn, grouped = deployed is not None and deployed.draw is not None, bool(model.fit.groups)
+    return list_questions(model.schema.classes.values, subgroups, target, drawn=drawn, grouped=grouped)
 
 
 def _place(each: Claim | Question) -> tuple[Any, ...]:
@@ -205,7 +205,7 @@ def _held_out(case: Case) -> list[Check]:
 def _drawn(case: Case, source: str) -> list[Check]:
     """`source` is the kind of prior that its theorem is for."""
     return [
-        compare("drawn from a prior that is", source, case.header.prior.source, note=_BY_KIND),
+        compare("drawn from a prior that is", source, case.model.prior_source, note=_BY_KIND),
         _follows("log ratio ceiling", case.evidence.log_ratio_ceiling, _log_ratio_ceiling(case.evidence)),
         *_counted(case),
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.questions import TARGET, Question
 from pbgnet.claims.risks import ABSTAINS, Outcomes
-from pbgnet.storage.header import Header
+from pbgnet.model.model import Model
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import Case, counted_bound
 from pbgnet.verify.verdict import Check
@@ -20,14 +20,14 @@ _WIDE_DOUBT = 1e-4
 class Decisions:
     """The network's `outputs` on the bound rows, which rounding could move by their `error`."""
 
-    header: Header
+    model: Model
     split: Split
     outputs: np.ndarray
     error: np.ndarray
 
     def at(self, index: int | None, *, wide: bool = False) -> tuple[Outcomes, Outcomes | None]:
         """At this threshold of the target's list, without and with abstentions."""
-        deployed, x = self.header.deployed, self.outputs
+        deployed, x = self.model.predictor, self.outputs
         error = self.error + wide * _WIDE_DOUBT * np.abs(x).max(1, keepdims=True)
         if deployed is None or deployed.walk is None or index is None:
             return self.split.outcomes(*_best(x, error)), None
@@ -35,7 +35,7 @@ class Decisions:
         lead = target.thresholds[index] / deployed.log_odds_scale
         if target.label is not None:
             x = x.copy()
-            x[:, self.header.schema.classes.values.index(target.label)] -= lead
+            x[:, self.model.schema.classes.values.index(target.label)] -= lead
             return self.split.outcomes(*_best(x, error)), None
         (best, unsure), ordered = _best(x, error), np.sort(x, axis=1)
         excess = ordered[:, -1] - ordered[:, -2] - lead
@@ -52,15 +52,15 @@ def _best(x: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def check_walk(c: Certificate, decisions: Decisions) -> list[Check]:
     """Every threshold up to the deployed one must pass, and the next must not, or the choice was made another way."""
-    header = decisions.header
-    if header.deployed is None or (walk := header.deployed.walk) is None:
+    model = decisions.model
+    if model.predictor is None or (walk := model.predictor.walk) is None:
         return []
     (claim,), target = c.section(TARGET), walk.target
 
     def bound(index: int, *, wide: bool = False) -> float:
-        tally = Question(target.risk, target.label).tally(header.schema.classes.values, *decisions.at(index, wide=wide))
+        tally = Question(target.risk, target.label).tally(model.schema.classes.values, *decisions.at(index, wide=wide))
         counts = [(tally.errors, tally.n), *([tally.fresh] if tally.fresh else [])]
-        return max(counted_bound(Case(claim, c, header), *each) for each in counts)
+        return max(counted_bound(Case(claim, c, model), *each) for each in counts)
 
     worst = float(np.max([bound(index) for index in range(walk.first, walk.last + 1)]))
     note = "A threshold on the way to the deployed one does not meet the target."

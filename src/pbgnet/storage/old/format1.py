@@ -6,18 +6,31 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, StrictInt
 
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim, Shares
 from pbgnet.claims.evidence import ClopperPearson, OutputError, Seeger, Tandem, Terms, TwiceGibbs
 from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, one_share
 from pbgnet.claims.predictors import AVERAGE, GIBBS, PRIOR
 from pbgnet.claims.risks import ERROR
-from pbgnet.families import AnyArchitecture
-from pbgnet.records import Count, Delta, Digest, Magnitude, Positive, PositiveCount, Probability, Record, Text, require
-from pbgnet.sample.dialect import Dialect
-from pbgnet.sample.schema import Classes, Columns, Names, RowShape, Schema
-from pbgnet.storage.header import Candidate, Checkpoint, Claims, Fit, Header, Prior, Seed
-from pbgnet.storage.old.format2 import RowSample, without_quoted_cells
-from pbgnet.storage.steps import AnyStep, CnnRecord, HogRecord, ModuleRecord, PretrainedRecord
+from pbgnet.model.record import Checkpoint, Prior, SearchRow, Seed
+from pbgnet.predictors.architectures import AnyArchitecture
+from pbgnet.records import (
+    Count,
+    Delta,
+    Digest,
+    Magnitude,
+    Positive,
+    PositiveCount,
+    Probability,
+    Record,
+    Text,
+    parse,
+    require,
+    to_json,
+)
+from pbgnet.storage.old.format2 import RowSample
+from pbgnet.tables.dialect import Dialect
+from pbgnet.tables.schema import Classes, Columns, Names, RowShape, Schema
 
 
 def _ignoring_other_keys(kind: type) -> BeforeValidator:
@@ -59,14 +72,8 @@ class _Backbone(Record):
         fits = self.name if self.kind == "pretrained" else self.gain == 1
         require(fits, "its backbone's name or gain does not fit its kind")
 
-    def to_step(self) -> AnyStep:
-        steps: dict[str, AnyStep] = {
-            "cnn": CnnRecord(self.digest),
-            "hog": HogRecord(),
-            "pretrained": PretrainedRecord(self.name or "", self.revision, self.gain, self.digest),
-            "module": ModuleRecord(self.digest),
-        }
-        return steps[self.kind]
+    def to_step(self) -> dict[str, Any]:
+        return to_json(self) if self.kind == "pretrained" else {"kind": self.kind, "digest": self.digest}
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ class _Certificate(Record):
         for bound, measured in ((self.holdout_bound, self.holdout_errors), (self.tandem_bound, self.tandem_risk)):
             require((bound is None) == (measured is None), "a bound lacks its measurement, or a measurement its bound")
 
-    def to_record(self) -> Claims:
+    def to_record(self) -> Certificate:
         """It copies every number and recomputes no bound, so that a false one is still there for `verify` to find."""
         claim = partial(Claim, risk=ERROR.name, n=self.n, total_delta=self.delta, priors=self.priors)
         pac_bayes = partial(claim, shares=tuple(self.ledger), empirical=None)
@@ -114,11 +121,11 @@ class _Certificate(Record):
             bounds = dict.fromkeys([self.prediction_bound if self.rule == PRIOR else None, self.holdout_bound])
             holdout = partial(claim, PRIOR, evidence=evidence, empirical=empirical, shares=shares)
             claims += [holdout(bound=bound) for bound in bounds if bound is not None]
-        return Claims(self.rule, self.baseline_risk, tuple(claims))
+        return Certificate(tuple(claims), self.rule, self.baseline_risk)
 
 
 @dataclass(frozen=True)
-class Format1Header(Record):
+class _Header(Record):
     written_by: Text
     parameters: dict[str, JsonValue]
     classes: Classes
@@ -131,34 +138,26 @@ class Format1Header(Record):
     network: AnyArchitecture
     prior: Prior
     certificate: _Certificate | None
-    search: Annotated[tuple[Annotated[Candidate, _ignoring_other_keys(Candidate)], ...], Field(min_length=1)]
+    search: Annotated[tuple[Annotated[SearchRow, _ignoring_other_keys(SearchRow)], ...], Field(min_length=1)]
     history: tuple[Annotated[Checkpoint, _ignoring_other_keys(Checkpoint)], ...]
 
-    def migrated(self) -> Header:
-        data = self.data
-        dialect = None if data.file is None else data.file.to_dialect()
-        header = Header(
-            parameters=_with_scalers(self.parameters),
-            schema=Schema(data.row_shape, self.classes, self.feature_names, self.columns, dialect),
-            steps=() if self.backbone is None else (self.backbone.to_step(),),
-            network=self.network,
-            prior=self.prior,
-            certificate=None if self.certificate is None else self.certificate.to_record(),
-            fit=Fit(
-                release=self.written_by,
-                seed=self.seed,
-                rows=data.rows,
-                prior_rows=self.prior_rows,
-                fingerprint=data.fingerprint,
-                search=self.search,
-                history=self.history,
-                noise="seed",
-            ),
-        )
-        for record in (header.schema, header.fit, header.certificate, header):
-            if record is not None:
-                record.check()
-        return without_quoted_cells(header)
+
+def as_format2(header: Any) -> Any:
+    old = parse(_Header, header, "header")
+    data, dialect = old.data, None if old.data.file is None else old.data.file.to_dialect()
+    fit = {name: getattr(old, name) for name in ("seed", "prior_rows", "search", "history")}
+    fit |= {name: getattr(data, name) for name in ("rows", "fingerprint", "row_sample")}
+    return to_json(
+        {
+            "parameters": _with_scalers(old.parameters),
+            "schema": Schema(data.row_shape, old.classes, old.feature_names, old.columns, dialect),
+            "steps": [] if old.backbone is None else [old.backbone.to_step()],
+            "network": old.network,
+            "prior": old.prior,
+            "certificate": old.certificate and old.certificate.to_record(),
+            "fit": fit | {"release": old.written_by, "noise": "seed"},
+        }
+    )
 
 
 _SCALERS = ("<StandardScaler>", "<MinMaxScaler>", "<MaxAbsScaler>", "<RobustScaler>")

@@ -1,0 +1,1 @@
+"""From measurements to claims: inequalities, theorems and thresholds. It knows no model, and needs no torch."""

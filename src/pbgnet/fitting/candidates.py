@@ -1,0 +1,196 @@
+"""From settings to the priors that compete. The list never depends on a bound row."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+import pandas as pd
+from scipy import sparse
+
+from pbgnet.errors import InputError
+from pbgnet.fitting.preparation import Preparer
+from pbgnet.fitting.settings import TREES, Settings
+from pbgnet.fitting.transfer import Transfer, check_transfer
+from pbgnet.learners.encoders import Style
+from pbgnet.learners.rows import PreparedRows
+from pbgnet.limits import MAX_CORRELATED_INPUTS
+from pbgnet.pacbayes.priors import PriorPlan
+from pbgnet.pacbayes.published import METHODS
+from pbgnet.pacbayes.search import Candidate
+from pbgnet.pacbayes.training import PosteriorPlan
+from pbgnet.predictors.architectures import Architecture
+from pbgnet.predictors.ensemble import Ensemble
+from pbgnet.tables.rows import image_shape
+from pbgnet.tables.sample import Sample
+from pbgnet.tables.units import Units
+
+_COLUMNS = Style()
+_COMPONENTS = Style(rotate=True)
+_AS_THEY_ARE = Style("none")
+_BINNED = Style(bins=True, rotate=True)
+# Fixed hidden units are nearly linear, and their bends lie in faint components.
+_BENDS = Style("centered", rotate=True, flatten=0.4, least_variance_kept=0.0)
+# Where the columns move together, the classes may differ in what is left.
+_EVENED_COMPONENTS = Style(rotate=True, flatten=0.3)
+# A table's two classes are often unequal, and shorter rows make a random prior's bias cheaper to move.
+_TWO_CLASS_ROW_NORM = 2.5
+
+# The share of the rows for a learned prior. More would improve it a little, and leave fewer rows for the bound.
+_LEARNED_FRACTION = 0.4
+# Convolutions gain more from each further row.
+_CNN_FRACTION = 0.55
+# So does an ensemble,
+_ENSEMBLE_FRACTION = 0.6
+# up to about as many rows as it can train on.
+_MOST_ENSEMBLE_ROWS = 300_000
+# A random prior's preprocessing needs at least this many rows to tell a column's kind.
+_FEWEST_PREPROCESSING_ROWS = 10
+# A learned prior's hidden width, by the number of prior rows that it needs. Width costs it no KL, only time.
+_LEARNED_WIDTHS = {0: 64, 1000: 256, 15_000: 512}
+# A random prior's hidden width, by the number of rows. Every unit costs KL.
+_RANDOM_WIDTHS = {0: 8, 5000: 12}
+# With many classes, the hidden layer must still be able to tell them apart.
+_UNITS_PER_CLASS = 3
+# With fewer prior rows, a learned linear model overfits the ramps of binned columns.
+_FEWEST_ROWS_TO_BIN = 1000
+# With fewer rows, a random prior's search costs more δ than it gains.
+_FEWEST_ROWS_TO_SEARCH = 100
+# With more columns, random directions find no bends that are worth their noise.
+_MOST_NARROW_COLUMNS = 100
+# The fixed hidden units' outputs are held for all the rows, which at this many takes 150 MB.
+_MOST_ROWS_FOR_FIXED_HIDDEN = 50_000
+# With fewer, a bend costs more KL than it saves, and the candidate only costs δ.
+_FEWEST_ROWS_FOR_FIXED_HIDDEN = 250
+# Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
+_MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
+
+
+def list_candidates(sample: Sample, units: Units, candidates: list[Settings], seed: int) -> list[Candidate]:
+    """The candidates' priors. One that several candidates name gains a posterior from each, at no cost in δ."""
+    source = next((s.source for s in candidates if s.source), None)
+    table = isinstance(sample.X, pd.DataFrame)
+    # Dropping a twin or an oversized network looks at prior rows. With several splits those are another
+    # prior's bound rows, which must not decide its share of δ.
+    may_prune = source is None and len({prior_row_count(s, sample.unit_count, table) for s in candidates}) == 1
+    preparer, transfer = Preparer(sample, seed, candidates[0].device, merge_twins=may_prune), None
+    outputs = 1 if len(sample.classes) == 2 else len(sample.classes)
+    posteriors: dict[tuple[PriorPlan, PreparedRows], list[PosteriorPlan]] = {}
+    for s in candidates:
+        if s.source:
+            check_transfer(s, s.source)
+            transfer = transfer or Transfer(s.source, sample, units, seed, s.device)
+            priors = transfer.priors(s, outputs)
+        else:
+            priors = _own_priors(s, preparer, outputs, may_prune)
+        for plan, data in priors:
+            posteriors.setdefault((replace(plan, quick=s.quick), data), []).append(_posterior_plan(s, plan))
+    return [Candidate(plan, data, tuple(dict.fromkeys(plans))) for (plan, data), plans in posteriors.items()]
+
+
+def prior_row_count(s: Settings, n: int, table: bool) -> int:
+    """How many of n rows, or of n groups, are kept from the bound. At least one stays."""
+    if s.prior_fraction is not None:
+        count = round(s.prior_fraction * n)
+    elif s.backbone == TREES or s.blends(table, _ENSEMBLE_FRACTION * n):
+        count = min(round(_ENSEMBLE_FRACTION * n), _MOST_ENSEMBLE_ROWS)
+    elif s.trains_cnn or s.prior == "learned":
+        count = round((_CNN_FRACTION if s.trains_cnn else _LEARNED_FRACTION) * n)
+    elif s.preprocessor is None:
+        return 0
+    else:
+        count = min(max(math.ceil(n ** (2 / 3) / 2), _FEWEST_PREPROCESSING_ROWS), n // 4)
+    return min(max(count, 1), n - 1)
+
+
+def _own_priors(
+    s: Settings, preparer: Preparer, outputs: int, may_prune: bool
+) -> Iterator[tuple[PriorPlan, PreparedRows]]:
+    n, table = preparer.sample.unit_count, isinstance(preparer.sample.X, pd.DataFrame)
+    units = prior_row_count(s, n, table)
+    count = preparer.sample.rows_in(preparer.seed, units)
+    if not may_prune and preparer.sample.groups is not None and s.blends(table) and not s.blends(table, units):
+        raise InputError(
+            f"A candidate has only {units} prior groups, so their sizes would decide how many priors share δ. Give all "
+            "the candidates one prior_fraction, or name their hidden_layer_sizes."
+        )
+    if s.blends(table, count):
+        data = preparer.prepare(s, count, _AS_THEY_ARE)
+        ensemble = cast(Ensemble, data.backbone)
+        head = s.family.of((ensemble.outputs, outputs), s.activation or "relu", (), ())
+        yield PriorPlan(head, "learned", s.prior_scale, members=tuple(m.outputs for m in ensemble.members)), data
+        return
+    shapes = _shapes(s, count, n, outputs)
+    # With groups, the total of the rows depends on the bound groups, so it is estimated from the prior rows.
+    rows: float = n
+    if preparer.sample.groups is not None:
+        rows = n * count / max(1, units) if may_prune else math.inf
+    if len(shapes) > 1 and s.prior == "random" and _is_narrow_table(s, preparer.sample.X, rows):
+        shapes = _table_shapes(n, outputs)
+    for hidden, style in shapes:
+        data = preparer.prepare(s, count, style, fixed_hidden=style.scaling == _BENDS.scaling)
+        width = data.bound_rows.width
+        if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
+            continue
+        activation = s.activation or (METHODS[s.recipe].activation if s.recipe else "relu")
+        images = image_shape(preparer.sample.X.shape[1:]) if s.conv_channels else ()
+        yield _prior_plan(s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images)), data
+
+
+def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
+    """The hidden layers and encodings to try. Only "auto" gives more than one."""
+    learned = s.prior == "learned"
+    if s.hidden_layer_sizes != "auto":
+        return [(s.hidden_layer_sizes, _COMPONENTS)]
+    if s.recipe:
+        return [((METHODS[s.recipe].width,), _COMPONENTS)]
+    if s.conv_channels or (s.trains_cnn and learned):
+        return [((), _COMPONENTS)]
+    if learned:
+        linear_style = _BINNED if prior_rows >= _FEWEST_ROWS_TO_BIN else _COMPONENTS
+        return [((_width(_LEARNED_WIDTHS, prior_rows),), _COMPONENTS), ((), linear_style)]
+    if n < _FEWEST_ROWS_TO_SEARCH:
+        return [((), _COMPONENTS)]
+    width = max(_width(_RANDOM_WIDTHS, n), _UNITS_PER_CLASS * outputs)
+    return [((), _COMPONENTS), ((), _BINNED), ((), _COLUMNS), ((width,), _COMPONENTS)]
+
+
+def _is_narrow_table(s: Settings, X: Any, rows: float) -> bool:
+    plain = s.backbone is None and s.preprocessor == "auto" and not sparse.issparse(X)
+    return plain and X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS and rows <= _MOST_ROWS_FOR_FIXED_HIDDEN
+
+
+def _table_shapes(n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
+    """On a table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
+    styles = [_EVENED_COMPONENTS, _BINNED, _COLUMNS] + [_BENDS] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
+    return [((), style._replace(row_norm=_TWO_CLASS_ROW_NORM) if outputs == 1 else style) for style in styles]
+
+
+def _width(widths: dict[int, int], rows: int) -> int:
+    return max(width for fewest, width in widths.items() if rows >= fewest)
+
+
+def _prior_plan(s: Settings, architecture: Architecture) -> PriorPlan:
+    if s.recipe:
+        return PriorPlan(architecture, "random", recipe=s.recipe)
+    if s.prior == "random":
+        return PriorPlan(architecture, "random", s.prior_scale)
+    return PriorPlan(
+        architecture,
+        "learned",
+        s.prior_scale,
+        pretraining=s.pretraining,
+        epochs=s.prior_epochs,
+        learning_rate=s.prior_learning_rate,
+        # The paper pretrains with the posterior's batch size, which then shapes the prior too.
+        batch_size=s.batch_size if s.pretraining == "linear" else None,
+    )
+
+
+def _posterior_plan(s: Settings, prior: PriorPlan) -> PosteriorPlan:
+    given = {name: getattr(s, name) for name in PosteriorPlan.parameter_names()}
+    # A network that the user names keeps the independent weights that the papers give it.
+    ours = s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
+    shapes = prior.architecture.weight_shapes()
+    small = len(shapes) == 1 and shapes[0][1] <= MAX_CORRELATED_INPUTS
+    return PosteriorPlan(**given, correlated=ours and small and bool(s.learn_variance) and s.objective == "bound")

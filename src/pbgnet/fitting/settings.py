@@ -1,0 +1,233 @@
+"""An estimator's parameters as one checked record."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat, StrictInt
+from pydantic_core import PydanticKnownError
+
+from pbgnet.claims.ledger import check_delta
+from pbgnet.errors import InputError
+from pbgnet.learners.runtime import check_device
+from pbgnet.limits import MAX_HIDDEN_LAYERS, MAX_PASSES, MAX_WIDTH
+from pbgnet.model.model import Model
+from pbgnet.model.record import PriorRecipe
+from pbgnet.predictors.architectures import Activation, Architecture, Width
+from pbgnet.records import Record, must_be, parse, require
+from pbgnet.tables.names import listing
+
+SEARCHABLE = (
+    "hidden_layer_sizes",
+    "activation",
+    "conv_channels",
+    "prior",
+    "prior_fraction",
+    "prior_scale",
+    "pretraining",
+    "prior_epochs",
+    "prior_learning_rate",
+    "preprocessor",
+    "learn_variance",
+    "method",
+    "draws",
+    "learning_rate",
+    "epochs",
+    "batch_size",
+    "weight_decay",
+)
+
+TREES = "trees"
+# With fewer prior rows, an ensemble's folds say nothing.
+_FEWEST_ROWS_TO_BLEND = 20
+
+_UNSAVED = re.compile(r"<\w+>")  # what a model file holds in place of an object
+
+
+def _plain(value: Any) -> Any:
+    """Any type of number as Python's own."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
+
+
+def _as_widths(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    return tuple(map(_plain, value)) if hasattr(value, "__iter__") else (value,)
+
+
+def _quick(value: Any) -> Any:
+    return os.environ.get("PBGNET_QUICK", "0") not in ("", "0") if value is None else value
+
+
+def _having(method: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not hasattr(value, method):
+            raise PydanticKnownError("callable_type")
+        return value
+
+    return AfterValidator(check)
+
+
+_WIDTHS = must_be(f"a tuple of at most {MAX_HIDDEN_LAYERS} widths, each from 1 to {MAX_WIDTH:,}")
+Widths = Annotated[tuple[Width, ...], Field(max_length=MAX_HIDDEN_LAYERS)]
+Amount = StrictInt | StrictFloat
+AboveZero = Annotated[Annotated[Amount, Field(gt=0, lt=math.inf)] | None, must_be("above zero")]
+Fraction = Annotated[Annotated[Amount, Field(gt=0, lt=1)] | None, must_be("between 0 and 1")]
+OneRate = Annotated[
+    Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=1)] | None,
+    must_be("a dict from one class to a rate between 0 and 1, such as {'died': 0.1}"),
+]
+ReportBy = Annotated[
+    InstanceOf[str] | InstanceOf[Mapping] | Annotated[Any, _having("__len__")] | None,
+    must_be("a list of columns' names"),
+]
+Draws = Annotated[Annotated[StrictInt, Field(ge=1, le=10**7)] | None, must_be("a whole number from 1 to 10,000,000")]
+BatchSize = Annotated[Annotated[StrictInt, Field(ge=1, le=10**9)] | None, must_be("a whole number from 1 to 10⁹")]
+Passes = Annotated[
+    Annotated[StrictInt, Field(ge=1, le=MAX_PASSES)] | None, must_be(f"a whole number from 1 to {MAX_PASSES:,}")
+]
+Preprocessor = Annotated[
+    Literal["auto", "standard"] | Annotated[Any, _having("transform")] | None,
+    must_be("'auto', 'standard', None or a scikit-learn transformer"),
+]
+Backbone = Annotated[
+    InstanceOf[str] | InstanceOf[os.PathLike] | InstanceOf[torch.nn.Module] | None,
+    must_be("'trees', 'cnn', 'hog', a torch module or a pretrained model's name"),
+]
+
+
+@dataclass(frozen=True)
+class Settings(Record):
+    """The fields are the estimators' parameters. A default is what a family that lacks that parameter behaves as."""
+
+    family: type[Architecture]
+    hidden_layer_sizes: Annotated[Literal["auto"] | Widths, BeforeValidator(_as_widths), _WIDTHS]
+    activation: Activation | None = None
+    conv_channels: Annotated[Widths, BeforeValidator(_as_widths), _WIDTHS] = ()
+    prior: Any = "random"  # a name that the family knows, or the `Model` to transfer from
+    objective: Literal["bound", "linear"] = "linear"
+    learn_variance: Annotated[StrictBool | Literal[0, 1], must_be("True or False")] = False
+    method: Literal["exact", "enumerate", "sample"] = "exact"
+    draws: Draws = 100
+    backbone: Backbone = None
+    delta: Annotated[float, BeforeValidator(check_delta)] = 0.05
+    deploy: Literal["auto", "network", "posterior", "prior"] = "posterior"
+    prior_fraction: Fraction = None
+    prior_scale: AboveZero = None
+    pretraining: Literal["auto", "linear"] = "auto"
+    prior_epochs: AboveZero = None
+    prior_learning_rate: AboveZero = None
+    passes: Passes = None
+    sampling_delta: AboveZero = None
+    preprocessor: Preprocessor = "auto"
+    column_types: Annotated[InstanceOf[Mapping] | None, must_be("a dict")] = None
+    learning_rate: AboveZero = None
+    epochs: AboveZero = None
+    batch_size: BatchSize = None
+    weight_decay: Annotated[Amount, Field(ge=0, lt=math.inf), must_be("zero or more")] = 0.0
+    max_miss_rate: OneRate = None
+    min_precision: OneRate = None
+    max_error: Fraction = None
+    report_by: ReportBy = None
+    quick: Annotated[StrictBool, BeforeValidator(_quick), must_be("True, False or None")] = False
+    independent: Annotated[StrictBool, must_be("True or False")] = False
+    pretrained_on: Literal["other data"] | None = None
+    n_jobs: Any = None
+    device: Annotated[str, BeforeValidator(check_device)] = "cpu"
+
+    @property
+    def source(self) -> Model | None:
+        """The model that the prior is transferred from."""
+        return self.prior if isinstance(self.prior, Model) else None
+
+    @property
+    def recipe(self) -> PriorRecipe | None:
+        """The published method that the prior names."""
+        return self.prior if self.prior in self.family.recipes else None
+
+    @property
+    def trains_cnn(self) -> bool:
+        return self.backbone == "cnn"
+
+    @property
+    def names_pretrained_model(self) -> bool:
+        return isinstance(self.backbone, str | os.PathLike) and self.backbone not in (TREES, "cnn", "hog")
+
+    def blends(self, table: bool, prior_rows: float = math.inf) -> bool:
+        """Whether the prior blends an ensemble's scores. Any setting that describes one network rules that out."""
+        if self.prior != "learned" or self.hidden_layer_sizes != "auto" or self.pretraining != "auto":
+            return False
+        if self.backbone == TREES:
+            return True
+        columns = self.backbone is None or (table and self.names_pretrained_model)
+        return columns and self.family.blends and self.preprocessor == "auto" and prior_rows >= _FEWEST_ROWS_TO_BLEND
+
+    def check(self) -> None:
+        named = ("learned", "random", *self.family.recipes)
+        require(
+            self.source or (isinstance(self.prior, str) and self.prior in named),
+            f"prior is {self.prior!r}, but must be {listing(named)} or a model already fitted on another task",
+        )
+        require(
+            sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
+            "max_miss_rate, min_precision and max_error each set the one threshold. Choose one of them",
+        )
+        require(
+            self.sampling_delta is None or self.sampling_delta < self.delta,
+            f"sampling_delta is {self.sampling_delta!r}, but must be below delta, of which it is a part",
+        )
+        require(
+            self.deploy != "prior" or self.prior == "learned" or self.source,
+            "deploy='prior' predicts with a learned prior. Set prior='learned', or leave deploy out",
+        )
+        require(
+            not self.recipe or (self.objective == "bound" and self.learn_variance and not self.conv_channels),
+            f"prior={self.recipe!r} is a dense method with objective='bound' and learn_variance=True",
+        )
+        require(
+            self.backbone is None or not self.conv_channels,
+            "conv_channels reads images, and a backbone leaves none. Choose one of the two",
+        )
+
+
+def _settings(parameters: dict[str, Any], family: type[Architecture]) -> Settings:
+    for name, value in parameters.items():
+        if isinstance(value, str) and _UNSAVED.fullmatch(value):
+            raise InputError(
+                f"{name} was a {value[1:-1]}, which a model file does not hold. To fit a loaded model again, "
+                f"pass it once more: model.set_params({name}=...)."
+            )
+    fields = {name: _plain(value) for name, value in parameters.items()} | {"family": family}
+    if "prior" in fields:
+        fields["prior"] = getattr(fields["prior"], "model_", fields["prior"])
+    try:
+        return parse(Settings, fields)
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')}.") from None
+
+
+def candidate_settings(parameters: dict[str, Any], listed: Any, family: type[Architecture]) -> list[Settings]:
+    """The settings of each candidate that the user `listed`, or of the estimator alone."""
+    if listed is None:
+        return [_settings(parameters, family)]
+    if not (hasattr(listed, "__len__") and len(listed) > 0 and all(isinstance(c, Mapping) for c in listed)):
+        raise InputError(
+            f"candidates is {listed!r}, but must be a list of dicts, such as [{{'hidden_layer_sizes': (8,)}}], "
+            "or a ParameterGrid."
+        )
+    allowed = [name for name in SEARCHABLE if name in parameters]
+    for name in (name for candidate in listed for name in candidate if name not in allowed):
+        raise InputError(f"A candidate's key is {name!r}, but must be one of {', '.join(allowed)}.")
+    if any(not isinstance(candidate.get("prior", ""), str) for candidate in listed):
+        raise InputError("A fitted model cannot be a candidate's prior. Pass it as the estimator's own `prior`.")
+    return [_settings({**parameters, **candidate}, family) for candidate in listed]

@@ -1,1 +1,0 @@
-"""The split, priors, objectives, the training loop, measurement and search."""

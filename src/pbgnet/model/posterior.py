@@ -1,0 +1,84 @@
+"""A posterior and its prior, which stay plain arrays until something needs torch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from pbgnet.limits import MAX_CORRELATED_INPUTS
+from pbgnet.model.record import Prior
+from pbgnet.predictors.architectures import AnyArchitecture
+from pbgnet.predictors.encoding import Encoder
+from pbgnet.predictors.layers import Encode
+from pbgnet.predictors.predictor import Layers
+from pbgnet.records import Layout, Stored, require
+
+if TYPE_CHECKING:
+    from pbgnet.pacbayes.network import Network
+
+_MAX_LOG_STD = 60.0  # so that ratios of variances stay well within float64
+# A checker's allowance for rounding holds only for axes that are nearly orthogonal.
+_MOST_SKEW = 1e-3
+
+_AXES = "layers.0.weight.axes"
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior(Stored):
+    """A distribution over networks, which read what the frozen `layers` give."""
+
+    layers: Layers
+    architecture: AnyArchitecture
+    prior: Prior
+
+    prefix = "network"
+
+    @classmethod
+    def of(cls, layers: Layers, architecture: Any, prior: Prior, network: "Network") -> "Posterior":
+        arrays = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+        posterior = cls(layers, architecture, prior, arrays=arrays)
+        vars(posterior)["network"] = network.eval()
+        return posterior
+
+    @cached_property
+    def network(self) -> "Network":
+        from pbgnet.pacbayes.building import rebuild
+
+        return rebuild(self.architecture, self.arrays)
+
+    @property
+    def encoder(self) -> Encoder:
+        return cast(Encode, self.layers[-1]).encoder
+
+    @property
+    def correlated(self) -> bool:
+        return _AXES in self.arrays
+
+    def layout(self) -> Layout:
+        """The arrays settle whether a variance is one number, and whether a linear model's weights are correlated."""
+        layout: Layout = {}
+        shapes, inputs = self.architecture.weight_shapes(), self.architecture.sizes[0]
+        for k, weight in enumerate(shapes):
+            for name, shape in ((f"layers.{k}.weight", weight), (f"layers.{k}.bias", weight[:1])):
+                learned = np.ndim(self.arrays.get(f"{name}.log_std", 0)) > 0
+                layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("float32", shape)
+                layout[f"{name}.log_std"] = ("float32", shape if learned else ())
+                layout[f"{name}.prior_log_std"] = ("float32", ())
+        small = len(shapes) == 1 and inputs <= MAX_CORRELATED_INPUTS
+        if self.correlated and small and layout["layers.0.weight.log_std"][1]:
+            layout[_AXES] = ("float32", (inputs, inputs))
+        return layout
+
+    def check(self) -> None:
+        for name, array in self.arrays.items():
+            if name.endswith("log_std"):
+                require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
+        if (axes := self.arrays.get(_AXES)) is not None:
+            skew = np.linalg.norm(axes.T.astype(np.float64) @ axes - np.eye(len(axes)))
+            require(skew <= _MOST_SKEW, f"the array {_AXES} is not orthogonal")
+        if self.prior.recipe != "bound":
+            fits = self.prior.recipe in self.architecture.recipes and self.prior.source == "random"
+            require(fits, "its prior's recipe does not fit the model")
+        elif self.prior.source == "random":
+            require(self.prior.scale is not None, "its random prior has no scale")

@@ -1,0 +1,125 @@
+"""The record of one fit: its rows, its split and its search."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, JsonValue, StrictBool
+
+from pbgnet.limits import MAX_SUBGROUPS
+from pbgnet.records import Count, Digest, Layout, Number, Positive, PositiveCount, Record, Stored, Text, require
+from pbgnet.tables.seen import Seen
+from pbgnet.tables.subgroups import Breakdown
+from pbgnet.tables.units import Clock
+
+Source = Literal["random", "learned", "transfer"]
+PriorRecipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**64)]
+
+
+@dataclass(frozen=True)
+class Prior(Record):
+    """Where the prior came from. `scale` is a random prior's, unless its `recipe` took one from a grid."""
+
+    source: Source
+    recipe: PriorRecipe
+    scale: Positive | None
+
+
+@dataclass(frozen=True)
+class SearchRow(Record):
+    """One row of the search. Rows with the same `prior` number share one part of δ."""
+
+    prior: Count
+    source: Source
+    network: Text
+    encoding: Text
+    prior_rows: Count
+    settings: dict[str, JsonValue]
+    score: Number | None
+    outcome: Literal["chosen", "finalist", "dropped"]
+
+
+@dataclass(frozen=True)
+class Checkpoint(Record):
+    """Running averages from training, which draw curves and certify nothing."""
+
+    step: Count
+    risk: Number
+    kl: Number | None = None
+    bound: Number | None = None
+    validation: Number | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Stored):
+    """Its arrays are each training row's group or run, and the positions of the rows that are copies.
+
+    Attributes:
+        release: Of pbgnet.
+        prior_rows: How many of the `rows` were kept from the bound.
+        fingerprint: Of all the rows and labels.
+        noise: What keys the noise that claims rest on: the "posterior" and the seed, or the "seed" alone.
+        date: The day of the fit, in UTC.
+        class_counts: How many of the rows have each class.
+        warnings: Those that the fit gave, without the cells that they quoted.
+        groups: How many groups the rows came in, if groups are the independent draws.
+        group_column: The column that names them, if one does.
+        clock: Where the rows' times came from, if the `groups` are runs of consecutive rows.
+        copies: How many rows are copies, which every claim is also computed without.
+        searched: How many candidates a search around the estimator chose among. Each has its share of δ.
+        quick: Whether training was cut short by `quick=True`.
+        seen: The filters of its rows and groups, and then those of each model that its prior was transferred from.
+        breakdowns: The subgroups that the deployed predictor has claims on.
+        confusion: How often it took one class for another on its bound rows, as (true, predicted, rows).
+    """
+
+    release: Text
+    seed: Seed
+    rows: PositiveCount
+    prior_rows: Count
+    fingerprint: Digest
+    search: tuple[SearchRow, ...]
+    history: tuple[Checkpoint, ...]
+    noise: Literal["seed", "posterior"]
+    date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = None
+    class_counts: tuple[Count, ...] | None = None
+    warnings: tuple[Text, ...] | None = None
+    groups: PositiveCount | None = None
+    group_column: Text | None = None
+    clock: Clock | None = None
+    copies: Count = 0
+    searched: PositiveCount = 1
+    quick: StrictBool = False
+    seen: tuple[Seen, ...] = ()
+    breakdowns: Annotated[tuple[Breakdown, ...], Field(max_length=MAX_SUBGROUPS)] = ()
+    confusion: tuple[tuple[Count, Count, Count], ...] = ()
+
+    prefix = "split"
+
+    @property
+    def row_groups(self) -> np.ndarray | None:
+        return self.arrays.get("groups")
+
+    @property
+    def row_copies(self) -> np.ndarray | None:
+        """Which training rows are copies, if any is."""
+        return np.isin(np.arange(self.rows), self.arrays["copies"]) if self.copies else None
+
+    def layout(self) -> Layout:
+        sizes = {"groups": self.groups and self.rows, "copies": self.copies}
+        return {name: ("int64", (size,)) for name, size in sizes.items() if size}
+
+    def check(self) -> None:
+        if self.groups:
+            numbers = np.unique(self.arrays["groups"])
+            require(len(numbers) == self.groups == numbers[-1] + 1 and numbers[0] == 0, "its groups are misnumbered")
+        copies = self.arrays.get("copies", np.zeros(1))
+        require(0 <= copies.min() <= copies.max() < self.rows, "its copies are no rows of its")
+        require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
+        require(self.groups or not self.clock, "it is split by time, but has no runs")
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether the user gave groups. Runs are counted as groups too."""
+        return self.clock.with_groups if self.clock else bool(self.groups)

@@ -1,0 +1,323 @@
+"""Gaussian weights that know their KL, the layers that hold them, and the ways to run such a layer with its noise."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pbgnet.learners import noise
+from pbgnet.pacbayes.kernels import drawn_convolution
+from pbgnet.tables.keys import words
+
+
+class GaussianTensor(nn.Module):
+    """Q = N(mean, diag exp(log_std)²) and its prior P = N(prior_mean, exp(prior_log_std)²·I).
+
+    It starts with Q = P. A variance that is not learned is one number for the whole tensor.
+    `copies` is how many independent draws of it one network holds; its KL counts that often.
+    With `axes`, an orthogonal matrix, a unit's weights are correlated: its variances lie along the matrix's columns.
+    """
+
+    prior_mean: Tensor
+    prior_log_std: Tensor
+    log_std: Tensor
+    axes: Tensor | None
+
+    def __init__(self, mean: Tensor, std: float = 1.0, *, learn_variance: bool = False, copies: int = 1) -> None:
+        super().__init__()
+        self.copies = copies
+        self.mean = nn.Parameter(mean.detach().clone(memory_format=torch.contiguous_format))
+        self.register_buffer("prior_mean", self.mean.detach().clone())
+        self.register_buffer("prior_log_std", mean.new_tensor(math.log(std)))
+        self.register_buffer("axes", None)
+        self.reset(learn_variance)
+
+    def reset(self, learn_variance: bool) -> None:
+        """Put Q back at P."""
+        self.mean.data.copy_(self.prior_mean)
+        self.axes = None
+        if hasattr(self, "log_std"):
+            del self.log_std
+        if learn_variance:
+            self.log_std = nn.Parameter(self.prior_log_std.expand_as(self.mean).clone())
+        else:
+            self.register_buffer("log_std", self.prior_log_std.clone())
+
+    def set_prior(self, mean: Tensor, std: float) -> None:
+        """Move both P and Q. Neither argument may depend on a bound row."""
+        self.prior_mean.copy_(mean.detach())
+        self.prior_log_std.fill_(math.log(std))
+        self.reset(self.learns_variance)
+
+    @property
+    def learns_variance(self) -> bool:
+        return self.log_std.ndim > 0
+
+    def variance(self) -> Tensor:
+        return (2 * self.log_std).exp()
+
+    def draw(self, normal: Tensor) -> Tensor:
+        """Real weights, from standard normal numbers."""
+        return self.mean + self.deviation(self.log_std.exp() * normal)
+
+    def deviation(self, along_axes: Tensor) -> Tensor:
+        """How far noise along the axes moves each weight."""
+        return along_axes if self.axes is None else along_axes @ self.axes.to(along_axes).T
+
+    def _log_volume(self) -> float:
+        """ln |det| of all the units' axes. It would be 0 if they were not rounded."""
+        return 0.0 if self.axes is None else len(self.mean) * float(self.axes.cpu().double().slogdet().logabsdet)
+
+    @torch.no_grad()
+    def drawn(self, normal: Tensor, *, with_ratio: bool = True) -> tuple[Tensor, Tensor]:
+        """Real weights in float64 on the CPU, from (networks, copies, *shape) numbers, and each network's ln(Q/P)."""
+        mean, log_std, prior_log_std = (each.cpu().double() for each in (self.mean, self.log_std, self.prior_log_std))
+        deviation = self.deviation(log_std.exp() * normal)
+        if not with_ratio:
+            return deviation.add_(mean), normal.new_zeros(len(normal))
+        # Not from the drawn weights themselves, in which a large mean can swallow a small noise.
+        under_prior = (mean - self.prior_mean.cpu() + deviation) / prior_log_std.exp()
+        total = ((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).flatten(1).sum(1)
+        return mean + deviation, total - normal.shape[1] * self._log_volume()
+
+    def sharpness(self) -> float:
+        """‖w/σ‖. With axes a row may lie along the narrowest, and turning the row rounds too."""
+        if self.axes is None:
+            return float((self.mean**2 / self.variance()).sum().sqrt())
+        std = self.log_std.exp()
+        return float(2 * (self.mean.norm() + math.sqrt(self.mean.numel()) * std.max()) / std.min())
+
+    def kl(self) -> Tensor:
+        """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
+        shift = (self.mean - self.prior_mean).square().sum() * (-2 * self.prior_log_std).exp()
+        log_ratio = 2 * (self.log_std - self.prior_log_std)
+        spread = (log_ratio.expm1() - log_ratio).sum() * (1 if self.learns_variance else self.mean.numel())
+        if self.axes is not None:  # rounding leaves them not quite orthogonal
+            spread = spread + (log_ratio.exp() * (self.axes.square().sum(0) - 1)).sum() - 2 * self._log_volume()
+        return (shift + spread.clamp(min=0)) * (self.copies / 2)
+
+
+def gaussian_tensors(module: nn.Module) -> Iterator[GaussianTensor]:
+    return (part for part in module.modules() if isinstance(part, GaussianTensor))
+
+
+def draw_networks(
+    parts: Iterable[GaussianTensor], keys: np.ndarray, *, with_ratio: bool = True
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """What `drawn` gives for each part, with one network for each key. Every certified draw is made here."""
+    for position, part in enumerate(parts):
+        normal = noise.normal(words(keys, position), part.copies * part.mean.numel())
+        yield part.drawn(normal.view(len(keys), part.copies, *part.mean.shape), with_ratio=with_ratio)
+
+
+def total_kl(module: nn.Module) -> Tensor:
+    """KL(Q‖P) of all the Gaussian weights in a module: a sum, never a mean."""
+    return torch.stack([part.kl() for part in gaussian_tensors(module)]).sum()
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """x·weightᵀ + bias, for dense or sparse x."""
+    if not x.is_sparse:
+        return functional.linear(x, weight, bias)
+    product = torch.sparse.mm(x, weight.T)
+    return product if bias is None else product + bias
+
+
+class GaussianLayer(nn.Module):
+    """A linear map with Gaussian weights. `position` names its stream of noise."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, position: int, **options: Any) -> None:
+        super().__init__()
+        self.position = position
+        self.weight = GaussianTensor(weight, **options)
+        self.bias = None if bias is None else GaussianTensor(bias, **options)
+
+    def apply_weights(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def at_mean(self, x: Tensor) -> Tensor:
+        return self.apply_weights(x, self.weight.mean, None if self.bias is None else self.bias.mean)
+
+    def output_variance(self, x: Tensor) -> Tensor:
+        weight = self.weight.variance().expand_as(self.weight.mean)
+        bias = None if self.bias is None else self.bias.variance().expand_as(self.bias.mean)
+        return self.apply_weights(x * x, weight, bias)
+
+    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each output's mean and standard deviation over the weights."""
+        variance = self.output_variance(x)
+        if self.bias is None:
+            variance = variance.clamp(min=torch.finfo(variance.dtype).tiny)  # √ has no slope at 0
+        return self.at_mean(x), variance.sqrt()
+
+    @torch.no_grad()
+    def rounding_error(self) -> float:
+        """Rounding in a dense w·x, relative to the noise, is at most (d + 8) ulps of ‖w/σ‖ by Cauchy–Schwarz."""
+        mean, sharpness = self.weight.mean, math.hypot(*(part.sharpness() for part in gaussian_tensors(self)))
+        return torch.finfo(mean.dtype).eps * (mean.shape[1] + 8) * (1 + sharpness)
+
+    @property
+    def weight_count(self) -> int:
+        return sum(part.mean.numel() for part in gaussian_tensors(self))
+
+    def draw(self, normal: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Real weights and biases from (..., weight_count) standard normal numbers."""
+        shape = self.weight.mean.shape
+        weight = self.weight.draw(normal[..., : shape.numel()].unflatten(-1, shape))
+        return weight, None if self.bias is None else self.bias.draw(normal[..., shape.numel() :])
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], position: int, **options: Any) -> Self:
+        weight = torch.zeros(shape, dtype=torch.float32)
+        return cls(weight, weight.new_zeros(shape[0]), position, **options)
+
+
+class GaussianLinear(GaussianLayer):
+    def apply_weights(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return dense(x, weight, bias)
+
+    def output_variance(self, x: Tensor) -> Tensor:
+        if self.weight.axes is not None:
+            x = dense(x, self.weight.axes.T, None)
+        if self.weight.learns_variance or x.is_sparse:
+            return super().output_variance(x)
+        # One variance for all weights: a row's norm serves every unit.
+        variance = (x * x).sum(-1, keepdim=True) * self.weight.variance()
+        return variance if self.bias is None else variance + self.bias.variance()
+
+
+class GaussianConv2d(GaussianLayer):
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        position: int,
+        *,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        **options: Any,
+    ) -> None:
+        super().__init__(weight, bias, position, **options)
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+
+    def apply_weights(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """With one more leading dimension on the weights, each row gets its own."""
+        if weight.ndim == 4:
+            return functional.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+        # A grouped convolution would do the same, but is many times slower in float64.
+        x, extents = functional.pad(x, self._margins()), self._extents()
+        stride, dilation = _pair(self.stride), _pair(self.dilation)
+        patches = x.unfold(2, extents[0], stride[0]).unfold(3, extents[1], stride[1])
+        patches = patches[..., :: dilation[0], :: dilation[1]].permute(0, 1, 4, 5, 2, 3)
+        height, breadth = patches.shape[-2:]
+        kernels = weight.flatten(2).unflatten(1, (self.groups, -1))
+        output = (kernels @ patches.reshape(len(x), self.groups, -1, height * breadth)).view(
+            len(x), -1, height, breadth
+        )
+        return output if bias is None else output + bias[:, :, None, None]
+
+    def has_kernel_for(self, x: Tensor) -> bool:
+        plain = x.is_cpu and x.dtype == self.weight.mean.dtype and x.dtype in (torch.float32, torch.float64)
+        return (
+            plain and self.groups == 1 and x.shape[1:-2] == self.weight.mean.shape[1:2] and not torch.is_grad_enabled()
+        )
+
+    def drawn_by_row(self, x: Tensor, keys: np.ndarray) -> Tensor:
+        """What `apply_weights` gives with each row's weights drawn from its key, by a faster kernel."""
+        mean, std = self.weight.mean.flatten(1), self.weight.log_std.exp().expand_as(self.weight.mean).flatten(1)
+        no_bias = mean.new_zeros(len(mean))
+        mean = torch.column_stack([mean, no_bias if self.bias is None else self.bias.mean])
+        std = torch.column_stack([std, no_bias if self.bias is None else no_bias + self.bias.log_std.exp()])
+        geometry = self._margins(), _pair(self.stride), _pair(self.dilation)
+        where = drawn_convolution.windows(x.shape[1:], self.weight.mean.shape[2:], *geometry)
+        images = x.detach().contiguous().numpy()
+        return torch.from_numpy(drawn_convolution.convolve(images, keys, mean.numpy(), std.numpy(), where))
+
+    def _extents(self) -> list[int]:
+        return [(k - 1) * d + 1 for k, d in zip(self.weight.mean.shape[2:], _pair(self.dilation), strict=True)]
+
+    def _margins(self) -> tuple[int, ...]:
+        """The padding left, right, above and below."""
+        if self.padding == "same":
+            return tuple(side for extent in self._extents()[::-1] for side in ((extent - 1) // 2, extent // 2))
+        above, left = _pair(0 if self.padding == "valid" else self.padding)
+        return left, left, above, above
+
+
+def weights_drawn_by_row(layers: Iterable[GaussianLayer]) -> int:
+    """A dense layer draws its outputs, so only the convolutions count."""
+    return sum(layer.weight_count for layer in layers if isinstance(layer, GaussianConv2d))
+
+
+def _pair(value: Any) -> tuple[int, int]:
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+Noise = Callable[[GaussianLayer, Tensor], Tensor]
+
+
+def no_noise(layer: GaussianLayer, x: Tensor) -> Tensor:
+    """The mean weights. No PAC-Bayes bound covers this network."""
+    return layer.at_mean(x)
+
+
+def standard_normal(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    return torch.randn(like.shape, generator=generator, dtype=like.dtype, device=like.device)
+
+
+class TrainingNoise:
+    """Independent noise on every output (Kingma, Salimans and Welling 2015).
+
+    It ignores the correlations that shared weights cause, so it trains and never measures.
+    """
+
+    def __init__(self, generator: torch.Generator | None = None) -> None:
+        self.generator = generator
+
+    def __call__(self, layer: GaussianLayer, x: Tensor) -> Tensor:
+        mean, std = layer.moments(x)
+        return torch.addcmul(mean, std, standard_normal(mean, self.generator))
+
+
+class RowNoise:
+    """Fresh weights for each row, set by that row's key. Each layer must be used once a row."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.keys = keys
+
+    def normal(self, layer: GaussianLayer, count: int, like: Tensor) -> Tensor:
+        return noise.normal(words(self.keys, layer.position), count).to(like)
+
+    def uniform(self, layer: GaussianLayer, count: int, like: Tensor) -> Tensor:
+        return noise.uniform(words(self.keys, layer.position), count).to(like)
+
+    def outputs(self, layer: GaussianLayer, mean: Tensor, std: Tensor) -> Tensor:
+        """A dense layer's outputs are independent Gaussians, so drawing them is drawing its weights."""
+        return self.normal(layer, mean.shape[1], mean).mul_(std).add_(mean)
+
+    def __call__(self, layer: GaussianLayer, x: Tensor) -> Tensor:
+        if isinstance(layer, GaussianLinear):
+            return self.outputs(layer, *layer.moments(x))
+        if isinstance(layer, GaussianConv2d) and layer.has_kernel_for(x):
+            return layer.drawn_by_row(x, words(self.keys, layer.position))
+        return layer.apply_weights(x, *layer.draw(self.normal(layer, layer.weight_count, x)))
+
+
+class SharedNoise:
+    """One real network: each layer's weights are drawn once, and serve every row and every use."""
+
+    def __init__(self, generator: torch.Generator | None = None) -> None:
+        self.generator = generator
+        self.weights: dict[int, tuple[Tensor, Tensor | None]] = {}
+
+    def __call__(self, layer: GaussianLayer, x: Tensor) -> Tensor:
+        if id(layer) not in self.weights:
+            like = layer.weight.mean.new_empty(layer.weight_count)
+            self.weights[id(layer)] = layer.draw(standard_normal(like, self.generator))
+        return layer.apply_weights(x, *self.weights[id(layer)])

@@ -1,0 +1,95 @@
+"""What a posterior's training minimises: the bound, or the paper's linear loss."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pbgnet.certify.inequalities import best_catoni_c
+from pbgnet.learners.adam import AdamState
+from pbgnet.pacbayes.layers import gaussian_tensors
+from pbgnet.pacbayes.network import Network
+
+RAMP = 1 / 3
+"""The part of training over which the KL's weight is ramped in, so that a random start can learn first."""
+
+MOST_CATONI_C = 5.0
+"""Where the risk is near zero the best C is huge, and would all but switch the KL off."""
+
+# Finding C takes the whole KL, which costs about as much as a step, and C moves slowly.
+_STEPS_BETWEEN_REWEIGHTING = 25
+# ln σ moves at this fraction of the means' rate, or the noise would shrink before the means have learned.
+_VARIANCE_RATE = 0.1
+
+
+class LinearLoss:
+    """The Gibbs risk + weight_decay·‖w‖²/2, for a network whose variances are fixed."""
+
+    def __init__(self, network: Network, generator: torch.Generator, weight_decay: float = 0.0) -> None:
+        self.risk_and_gradients = network.gradient_function()
+        self.generator, self.weight_decay = generator, weight_decay
+        self.states = [AdamState(parameter) for parameter in network.trained_parameters()]
+
+    def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
+        risk, grads = self.risk_and_gradients(x, labels, self.generator)
+        for state, grad in zip(self.states, grads, strict=True):
+            state.update(grad, rate, self.weight_decay)
+        return risk
+
+
+class Bound:
+    """The Catoni form of the bound (Letarte et al. 2019). For a fixed C it is least where this is:
+
+        L̂ + KL / (C·n)
+
+    C follows its optimum for the running risk and KL. The KL's gradient is added in closed form, and is
+    ramped in over the first `ramp` of training, so that the network learns before it is pulled back.
+    Means move in units of the prior's standard deviation.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        n: int,
+        delta: float,
+        generator: torch.Generator,
+        *,
+        ramp: float = RAMP,
+        variance_rate: float = _VARIANCE_RATE,
+        update_prior_scale: Callable[[], None] | None = None,
+    ) -> None:
+        self.network, self.n, self.delta, self.generator = network, n, delta, generator
+        self.ramp, self.variance_rate, self.update_prior_scale = ramp, variance_rate, update_prior_scale
+        self.parts = list(gaussian_tensors(network))
+        self.spread_parts = [part for part in self.parts if part.learns_variance]
+        self.means = [AdamState(part.mean, part.prior_mean) for part in self.parts]
+        self.spreads = [AdamState(part.log_std) for part in self.spread_parts]
+        self.risk_and_gradients = network.gradient_function()
+        self.steps, self.risk = 0, 0.0
+
+    def _reweight(self) -> None:
+        if self.update_prior_scale is not None:
+            self.update_prior_scale()
+        with torch.no_grad():
+            kl = float(self.network.kl())
+        self.prior_stds = [math.exp(part.prior_log_std) for part in self.parts]
+        # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
+        risk = min(max(self.risk, 1 / self.n), 0.5)
+        c = best_catoni_c(risk, kl, self.n, self.delta) if math.isfinite(kl + risk) else 1.0
+        self.kl_weight = 1 / (min(c, MOST_CATONI_C) * self.n)
+
+    def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
+        risk, grads = self.risk_and_gradients(x, labels, self.generator)
+        self.risk += (risk - self.risk) / min(self.steps + 1, _STEPS_BETWEEN_REWEIGHTING)
+        if self.steps % _STEPS_BETWEEN_REWEIGHTING == 0:
+            self._reweight()
+        self.steps += 1
+
+        weight = self.kl_weight * (done / self.ramp if done < self.ramp else 1.0)
+        for part, state, grad, std in zip(self.parts, self.means, grads, self.prior_stds, strict=False):
+            state.update(grad, rate * std, weight * part.copies / std**2)
+        for part, state, grad in zip(self.spread_parts, self.spreads, grads[len(self.parts) :], strict=True):
+            pull = (part.log_std.detach() - part.prior_log_std).mul_(2).exp_().sub_(1)
+            state.update(grad.add(pull, alpha=weight * part.copies), rate * self.variance_rate, 0.0)
+        return risk

@@ -1,0 +1,172 @@
+"""Training a posterior from its prior, on the bound or on the linear loss. `train_posterior` is the whole of it."""
+
+import copy
+import math
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pbgnet.certify.inequalities import seeger_bound
+from pbgnet.learners.noise import torch_generator
+from pbgnet.learners.rows import BoundRows
+from pbgnet.learners.training import Length, Schedule, Weights, log_loss, minimise, train
+from pbgnet.model.record import Checkpoint
+from pbgnet.pacbayes.axes import CorrelatedBound
+from pbgnet.pacbayes.network import Network
+from pbgnet.pacbayes.objectives import RAMP, Bound, LinearLoss
+from pbgnet.pacbayes.pretraining import means
+from pbgnet.pacbayes.priors import PriorPlan
+
+# The paper's share of the rows for choosing a checkpoint on the linear loss.
+_VALIDATION_FRACTION = 0.2
+# Checkpoints without progress before that training stops: a quarter of them.
+_PATIENCE = 10
+# Smaller batches make the noisy risk's gradient noisier, and save little time.
+_BATCH_SIZE = 256
+# Steps are capped, so a large data set needs larger batches for all its rows to be seen.
+_LARGE_BATCH_SIZE = 1024
+_ROWS_FOR_LARGE_BATCHES = 200_000
+
+# Each is a length of training and Adam's rate, in units of the prior's standard deviation.
+# Far from the prior, a linear model converges fast and takes a high rate.
+_LINEAR = Length(epochs=20, fewest_steps=600, most_steps=3000), 0.3
+# Hidden units must first leave their symmetric start.
+_DEEP = Length(epochs=40, fewest_steps=1200, most_steps=6000), 0.15
+# A learned prior is already close to the best posterior.
+_LINEAR_FROM_LEARNED = Length(epochs=10, fewest_steps=150, most_steps=2000), 0.1
+# It is wide too, so even a small move of every weight costs much KL.
+_DEEP_FROM_LEARNED = Length(epochs=10, fewest_steps=100, most_steps=600), 0.01
+# Early stopping ends it sooner. The rate is the family's.
+_ON_LINEAR_LOSS = Length(epochs=50, fewest_steps=400, most_steps=8000)
+
+# The convex start only has to find the right basin, so it gets this part of the steps,
+_CONVEX_PART = 0.2
+# a high rate, in units of the prior's standard deviation,
+_CONVEX_RATE = 1.0
+# and a tenth of the prior's pull.
+_CONVEX_DECAY = 0.1
+# A margin of one standard deviation counts as these log-odds.
+_LOG_ODDS_OF_NOISE = 1.5
+
+
+@dataclass(frozen=True)
+class PosteriorPlan:
+    """How to train a posterior, which costs no δ. All but `correlated` are the estimators' parameters."""
+
+    objective: str = "bound"
+    learn_variance: bool = True
+    method: str = "exact"
+    draws: int | None = 100
+    epochs: float | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    weight_decay: float = 0.0
+    correlated: bool = False
+
+    @classmethod
+    def parameter_names(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name != "correlated"]
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.parameter_names()}
+
+
+@dataclass
+class TrainedPosterior:
+    """A trained network. `history` holds running averages, which draw curves and certify nothing."""
+
+    network: Network
+    history: list[Checkpoint] = field(default_factory=list)
+    scale_index: int | None = None
+    validation_loss: float | None = None
+
+
+def train_posterior(
+    network: Network, prior: PriorPlan, plan: PosteriorPlan, rows: BoundRows, effort: float, delta: float, seed: int
+) -> TrainedPosterior:
+    """Move a `network` that is at its prior, for a fraction `effort` of the usual steps."""
+    if plan.objective == "linear":
+        return train_on_linear_loss(network, plan, prior, rows, seed, effort)
+    schedule = schedule_for(prior, plan, len(rows), effort)
+    if prior.source == "random" and len(network.stack) == 1:
+        start_from_convex_fit(network, rows, schedule, seed)
+    generator = torch_generator(seed, "noise", rows.device)
+    if plan.correlated:
+        return train_on_bound(CorrelatedBound(network, rows, delta, generator), rows, schedule, seed)
+    objective = Bound(network, rows.half.unit_count, delta, generator, ramp=0 if prior.informed else RAMP)
+    return train_on_bound(objective, rows, schedule, seed)
+
+
+def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float) -> Schedule:
+    """The plan's schedule, with defaults from sizes alone, cut to a fraction `effort` of its steps."""
+    deep = len(prior.architecture.sizes) + len(prior.architecture.channels) > 2
+    batch_size = plan.batch_size or (_BATCH_SIZE if rows < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
+    length, rate = _DEEP if deep else _LINEAR
+    if plan.objective == "linear":
+        length, rate = _ON_LINEAR_LOSS, prior.architecture.linear_loss_rate
+    elif prior.source == "learned" and prior.pretraining == "auto":
+        length, rate = _DEEP_FROM_LEARNED if deep else _LINEAR_FROM_LEARNED
+    steps = length.steps(rows, batch_size, plan.epochs, quick=prior.quick)
+    return Schedule(math.ceil(steps * effort), batch_size, plan.learning_rate or rate)
+
+
+def start_from_convex_fit(network: Network, rows: BoundRows, schedule: Schedule, seed: int) -> None:
+    """Fit a linear model's means to the log loss. On the bound alone, it can give up a whole cluster for good."""
+    (layer,) = network.stack
+    std = math.exp(layer.weight.prior_log_std)
+
+    def loss(x: Tensor, labels: Tensor, done: float) -> Tensor:
+        mean, noise = layer.moments(x)
+        return log_loss(_LOG_ODDS_OF_NOISE * mean / noise.detach(), labels)
+
+    weights = Weights(means(network), _CONVEX_DECAY / (len(rows) * std**2))
+    schedule = Schedule(math.ceil(schedule.steps * _CONVEX_PART), schedule.batch_size, _CONVEX_RATE * std)
+    minimise(loss, [weights], rows.minibatches(schedule, seed), schedule, "Finding a start")
+
+
+def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: int) -> TrainedPosterior:
+    posterior, n = TrainedPosterior(objective.network), rows.half.unit_count
+
+    def record(step: int, risk: float) -> bool:
+        with torch.no_grad():
+            kl = float(objective.network.kl())
+        if not math.isfinite(risk + kl):
+            return True
+        bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, n, objective.delta)
+        posterior.history.append(Checkpoint(step, risk, kl, bound))
+        return False
+
+    train(objective, rows.minibatches(schedule, seed), schedule, "Training on the bound", record)
+    return posterior
+
+
+def train_on_linear_loss(
+    network: Network, plan: PosteriorPlan, prior: PriorPlan, rows: BoundRows, seed: int, effort: float
+) -> TrainedPosterior:
+    """The linear loss with L2 on four fifths of the rows. The other fifth picks the checkpoint."""
+    cut = rows.half.cut_before(int(len(rows) * (1 - _VALIDATION_FRACTION))) or len(rows)
+    training, validation = rows[:cut], rows[cut:] if cut < len(rows) else rows
+    generator = torch_generator(seed, "noise", rows.device)
+    best, stale = TrainedPosterior(network, validation_loss=math.inf), 0
+
+    def record(step: int, risk: float) -> bool:
+        nonlocal best, stale
+        same_noise = torch_generator(seed, "validation", rows.device)
+        network.eval()
+        with torch.no_grad():
+            parts = (network.training_risk(*validation.take(part), same_noise) for part in validation.in_order())
+            loss = sum(float(part.sum()) for part in parts) / len(validation)
+        network.train()
+        if not math.isfinite(risk + loss):
+            return True
+        best.history.append(Checkpoint(step, risk, validation=loss))
+        stale += 1
+        if best.validation_loss is None or loss <= best.validation_loss:
+            best, stale = replace(best, network=copy.deepcopy(network), validation_loss=loss), 0
+        return stale >= _PATIENCE
+
+    objective, schedule = LinearLoss(network, generator, plan.weight_decay), schedule_for(prior, plan, cut, effort)
+    train(objective, training.minibatches(schedule, seed), schedule, "Training on the linear loss", record)
+    return best

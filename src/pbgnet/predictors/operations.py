@@ -1,0 +1,282 @@
+"""The operations that layers are made of, in NumPy and float64. Images are (rows, height, width, channels).
+
+Runtimes add up a sum in different orders. So beside its values, each operation can carry a `doubt`: how far from them
+any other float64 runtime can be. Without a doubt it computes the values alone.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pbgnet.certify.decisions import sum_error
+from pbgnet.predictors.encoding import LARGEST, Encoder
+
+Array = np.ndarray
+
+# Far above the error of any library's tanh, exponential or root, as a fraction of the value.
+FUNCTION_ERROR = 1e-13
+TINY = float(np.finfo(np.float32).tiny)
+"""Below this, a runtime may flush a float32 to zero."""
+EXACT = 0.0
+"""The doubt of cells that no arithmetic has touched."""
+HOG_FLOOR = 1e-12
+"""Keeps the edge histograms' divisions away from zero."""
+
+
+class Operation(ABC):
+    @abstractmethod
+    def __call__(self, x: Any) -> Array: ...
+
+    @abstractmethod
+    def doubt(self, x: Any, doubt: Any) -> Array:
+        """The doubt in the output for the input `x`, which has this `doubt`."""
+
+    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+        """The output, and its doubt if the input has one."""
+        return self(x), None if doubt is None else self.doubt(x, doubt)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Operation):
+    """Each output is a bias, plus a weighted sum of so many `terms` of the input."""
+
+    weight: Array
+    bias: Array
+
+    @abstractmethod
+    def _sums(self, x: Any, weight: Array) -> Array: ...
+
+    @property
+    def terms(self) -> int:
+        return self.weight[0].size
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.abs(self.weight)
+
+    def __call__(self, x: Any) -> Array:
+        return self._sums(x, self.weight) + self.bias
+
+    def doubt(self, x: Any, doubt: Any) -> Array:
+        rounding = sum_error(self.terms)
+        return self._sums(rounding * abs(x) + (1 + rounding) * doubt, self._sizes) + rounding * np.abs(self.bias)
+
+
+class Dense(Affine):
+    """`weight` is (units, inputs). The input may be sparse."""
+
+    def _sums(self, x: Any, weight: Array) -> Array:
+        return x @ weight.T
+
+
+class Branches(Affine):
+    """A operation of a tree: each unit reads its own run of the units below."""
+
+    def _sums(self, x: Array, weight: Array) -> Array:
+        return np.einsum("nui,ui->nu", x.reshape(len(x), *weight.shape), weight)
+
+
+class PerChannel(Affine):
+    """One weight for each channel."""
+
+    def _sums(self, x: Array, weight: Array) -> Array:
+        return x * weight
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Affine):
+    """`weight` is (out, channels, side, side), and the images are padded with zeros."""
+
+    stride: int
+
+    def _sums(self, x: Array, weight: Array) -> Array:
+        side = weight.shape[-1]
+        padded = np.pad(x, [(0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)])
+        windows = sliding_window_view(padded, (side, side), axis=(1, 2))[:, :: self.stride, :: self.stride]
+        patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.terms)
+        return (patches @ weight.transpose(2, 3, 1, 0).reshape(self.terms, -1)).reshape(*windows.shape[:3], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class ToImages(Operation):
+    """From flat rows of `shape` (C, H, W)."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, x: Array) -> Array:
+        return x.reshape(-1, *self.shape).transpose(0, 2, 3, 1)
+
+    def doubt(self, x: Array, doubt: Array) -> Array:
+        return self(doubt)
+
+
+class Pixels(Operation):
+    """Cells as an image backbone was trained on them: in float32, and zero where they are missing."""
+
+    def __call__(self, x: Array) -> Array:
+        return np.nan_to_num(x).astype(np.float32).astype(np.float64)
+
+    def doubt(self, x: Array, doubt: Any) -> Array:
+        return (self(x) != 0) * TINY + (doubt > 0) * (2 * doubt + np.abs(self(x)) * np.finfo(np.float32).eps + TINY)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Operation):
+    """Weighted sums down and across each channel, by weights of zero or more, as flat rows of (C, H, W)."""
+
+    down: Array
+    across: Array
+
+    def __call__(self, x: Array) -> Array:
+        return (self.down @ x.transpose(0, 3, 1, 2) @ self.across.T).reshape(len(x), -1)
+
+    def doubt(self, x: Array, doubt: Array) -> Array:
+        rounding = sum_error(x.shape[1] + x.shape[2])
+        return self(rounding * np.abs(x) + (1 + rounding) * doubt)
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "sign": lambda x: (x > 0) * 2.0 - 1,
+}
+
+
+@dataclass(frozen=True)
+class Activate(Operation):
+    kind: str
+
+    def __call__(self, x: Array) -> Array:
+        return _ACTIVATIONS[self.kind](x)
+
+    def doubt(self, x: Array, doubt: Array) -> Array:
+        if self.kind == "sign":
+            return ~(np.abs(x) > doubt) * 2.0  # written so that NaN is in doubt
+        if self.kind == "relu":
+            return np.where(x < -doubt, 0.0, doubt)
+        return doubt + FUNCTION_ERROR  # neither has a slope above 1, nor a value
+
+
+class EdgeEnergy(Operation):
+    """max(a, 0)⁴/‖g‖³, for the gradient g's part a along each of 8 directions, of which 0 and 2 are its axes."""
+
+    def __call__(self, x: Array) -> Array:
+        return self._energy(x, self._length(x))
+
+    def doubt(self, x: Array, doubt: Array) -> Array:
+        length, slack = self._length(x), self._length(doubt)
+        most = self._energy(x + doubt, np.maximum(length - slack, 0))
+        return most * (1 + FUNCTION_ERROR) - self._energy(x - doubt, length + slack)
+
+    @staticmethod
+    def _length(x: Array) -> Array:
+        return np.hypot(x[..., :1], x[..., 2:3])
+
+    @staticmethod
+    def _energy(along: Array, length: Array) -> Array:
+        return np.square(np.square(np.maximum(along, 0))) / (length**3 + HOG_FLOOR)
+
+
+class RootsOnSphere(Operation):
+    """Square roots, less their mean, scaled to the length `RADIUS`."""
+
+    RADIUS = 4.0
+
+    def __call__(self, x: Array) -> Array:
+        centered = self._centered(x)
+        return self.RADIUS * centered / (np.linalg.norm(centered, axis=1, keepdims=True) + HOG_FLOOR)
+
+    def doubt(self, x: Array, doubt: Array) -> Array:
+        rounding = sum_error(x.shape[1])
+        in_roots = np.sqrt(x + doubt) * (1 + rounding) - np.sqrt(np.maximum(x - doubt, 0))
+        centered, in_centered = self._centered(x), in_roots + in_roots.mean(1, keepdims=True)
+        length, in_length = (np.linalg.norm(each, axis=1, keepdims=True) for each in (centered, in_centered))
+        moved = in_centered + np.abs(centered) * (in_length / (length + HOG_FLOOR) + rounding)
+        return self.RADIUS * moved / (np.maximum(length - in_length, 0) + HOG_FLOOR)
+
+    @staticmethod
+    def _centered(x: Array) -> Array:
+        roots = np.sqrt(x)
+        return roots - roots.mean(1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ApplyEncoder(Operation):
+    """An encoder, whose features are rounded to float32."""
+
+    encoder: Encoder
+
+    def __call__(self, x: Any) -> Any:
+        return self.encoder.transform(x).astype(np.float64)
+
+    def doubt(self, x: Any, doubt: Any) -> Any:
+        return self.forward(x, doubt)[1]
+
+    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+        features = self(x)
+        if doubt is None:
+            return features, None
+        flushed, doubt = (features != 0) * TINY, None if doubt is EXACT else doubt
+        return features, flushed if doubt is None and self.encoder.basis is None else flushed + self._slack(x, doubt)
+
+    def _slack(self, cells: Any, doubt: np.ndarray | None) -> np.ndarray:
+        """Last digits, from the operations before or from the product with the basis, can tip a rounding to float32."""
+        encoder = self.encoder
+        middle = encoder.features(cells)
+        radius = sum_error(middle.shape[1]) * np.abs(middle)
+        if doubt is not None and encoder.source is not None and encoder.gain is not None and encoder.shift is not None:
+            # The encoder's own subtractions round otherwise when their input differs.
+            sizes = (np.abs(cells[:, encoder.source]) + np.abs(encoder.shift)) * np.abs(encoder.gain)
+            radius += doubt[:, encoder.source] * np.abs(encoder.gain) + sum_error(0) * sizes
+        elif doubt is not None:
+            radius += doubt
+        if encoder.basis is not None:
+            middle, radius = middle @ encoder.basis, radius @ np.abs(encoder.basis)
+        middle, radius = middle * encoder.scale, radius * np.abs(encoder.scale)
+        low, high = ((middle + side * radius).clip(-LARGEST, LARGEST).astype(np.float32) for side in (-1, 1))
+        return high.astype(np.float64) - low
+
+
+@dataclass(frozen=True, eq=False)
+class SideBySide(Operation):
+    """Chains of operations that read the same input. Their outputs are joined, or with `mean` averaged."""
+
+    chains: tuple[tuple[Operation, ...], ...]
+    mean: bool = False
+
+    def __call__(self, x: Any) -> Array:
+        return self.forward(x, None)[0]
+
+    def doubt(self, x: Any, doubt: Any) -> Array:
+        return self.forward(x, doubt)[1]
+
+    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+        values, doubts = zip(*(run(chain, x, doubt) for chain in self.chains), strict=True)
+        if not self.mean:
+            return np.hstack(values), None if doubt is None else np.hstack(doubts)
+        mean = np.mean(values, 0)
+        return mean, None if doubt is None else np.mean(doubts, 0) + sum_error(len(values)) * np.abs(values).mean(0)
+
+
+def run(operations: Sequence[Operation], x: Any, doubt: Any = None) -> tuple[Any, Any]:
+    """The output, and its doubt if the input has one."""
+    for operation in operations:
+        x, doubt = operation.forward(x, doubt)
+    return x, doubt
+
+
+def widest(operations: tuple[Operation, ...], inputs: int) -> int:
+    """About how many working numbers a row of images takes."""
+    x, most = np.zeros((1, inputs)), 1
+    for operation in operations:
+        x = operation(x)
+        patches = math.prod(x.shape[1:3]) * operation.terms if isinstance(operation, Convolution) else 0
+        most = max(most, x.size, patches)
+    return most

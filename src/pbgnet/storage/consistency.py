@@ -1,0 +1,101 @@
+"""Whether the parts of a model from a file fit each other. Whether its claims are true is for `verify` to say."""
+
+import reprlib
+from functools import reduce
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.evidence import Drawn, Tandem
+from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED
+from pbgnet.claims.questions import TARGET
+from pbgnet.model.model import Model
+from pbgnet.model.posterior import Posterior
+from pbgnet.model.record import Fit
+from pbgnet.predictors.images import ImageLayer
+from pbgnet.predictors.predictor import Layers, Predictor
+from pbgnet.predictors.readers import Ngrams, Outside
+from pbgnet.records import require, to_json
+
+
+def check_model(model: Model) -> None:
+    """Raise InputError unless they do."""
+    require(model.predictor or model.posterior, "it has nothing to predict with")
+    _check_reading(model)
+    classes, c = len(model.schema.classes), model.certificate
+    if (posterior := model.posterior) is not None:
+        inputs = posterior.architecture.sizes[0]
+        require(_width(model, posterior.layers, "encoder") in (None, inputs), "its network does not fit its rows")
+        _check_outputs(posterior.architecture.sizes[-1], classes)
+        require(not posterior.correlated or model.fit.noise == "posterior", "its noise is not keyed by its axes")
+        require(model.fit.search, "it lists no prior")
+    if (predictor := model.predictor) is not None:
+        encoder = "deployed.encoder" if predictor.draw is None else "encoder"
+        _check_outputs(predictor.network.width(_width(model, predictor.layers[:-1], encoder)), classes)
+        require(predictor.prior_rows < model.fit.rows, "its deployed network leaves no row for the bound")
+        require(_fits(predictor, posterior, model.fit), "its deployed network does not fit its posterior")
+    require(bool(c) == (not posterior or posterior.architecture.certified), "every family but tanh has a certificate")
+    require(len(model.fit.class_counts or model.schema.classes) == classes, "its class counts do not fit its classes")
+    require(all(max(true, said) < classes for true, said, _ in model.fit.confusion), "its confusions name no class")
+    require(c or not predictor, "its claims do not fit what it deploys")
+    if c is not None:
+        _check_claims(model, c)
+
+
+def _check_reading(model: Model) -> None:
+    schema, text, backbone = model.schema, model.text, model.backbone
+    fits = schema.columns is None or schema.row_shape == (len(schema.columns),) or model.prior_source == "transfer"
+    require(fits and model.read_cells != 0, "its columns do not fit its rows")
+    texts = text.columns if isinstance(text, Ngrams) else schema.text_columns
+    require(bool(text) == bool(texts) and texts == schema.text_columns, "its text features do not fit its columns")
+    if isinstance(backbone, ImageLayer | Outside):
+        fits = len(schema.row_shape) in (2, 3) or (isinstance(backbone, Outside) and backbone.users_own)
+        fits &= not isinstance(backbone, ImageLayer) or backbone.shape == (1, *schema.row_shape)[-3:]
+        require(fits and schema.columns is None and schema.summary is None, "its backbone does not fit its rows")
+
+
+def _width(model: Model, layers: Layers, encoder: str) -> int | None:
+    """How many features these layers give, or None if only an outside backbone can tell."""
+    allowed = [[encoder]] if model.outside else [[encoder], ["backbone", encoder]]
+    require(
+        [layer.prefix for layer in layers] in allowed, "its layers are not a backbone and an encoder, in that order"
+    )
+    return reduce(lambda width, layer: layer.width(width), layers, None if model.outside else model.read_cells)
+
+
+def _check_outputs(outputs: int, classes: int) -> None:
+    require(outputs == (1 if classes == 2 else classes), f"it has {outputs:,} output(s) for {classes:,} classes")
+
+
+def _fits(predictor: Predictor, posterior: Posterior | None, fit: Fit) -> bool:
+    """The two share any backbone, and a drawn network shares all."""
+    if posterior is None:
+        return predictor.draw is None
+    own, theirs = predictor.network.architecture, posterior.architecture
+    if to_json(predictor.layers[:-2]) != to_json(posterior.layers[:-1]):
+        return False
+    if predictor.draw is None:
+        return type(own) is type(theirs)
+    return (own, predictor.prior_rows, fit.noise) == (theirs, fit.prior_rows, "posterior")
+
+
+def _check_claims(model: Model, c: Certificate) -> None:
+    fit, predictor, target = model.fit, model.predictor, model.target
+    rules = (NETWORK, PRIOR, *POSTERIOR_RULES) if model.posterior else (NETWORK,)
+    require(c.rule in rules, f"its rule for `predict` is {reprlib.repr(c.rule)}, but must be one of {', '.join(rules)}")
+    gibbs = [claim for claim in c.claims if claim.predictor == GIBBS]
+    measured = len(gibbs) == bool(model.posterior) and all(k.n and k.empirical is not None for k in gibbs)
+    require(measured, "it needs one measured Gibbs claim for a posterior")
+    lacking = [k for k in c.claims if k.predictor in (DRAW, TESTED) or not (model.posterior or k.predictor == NETWORK)]
+    require(not lacking, "it makes a claim about a network that it lacks")
+    own = c.prediction_claim
+    require(own and not isinstance(own.evidence, Tandem), "it makes no claim about its own predictions")
+    require(all(claim.label in (None, *model.schema.classes.values) for claim in c.claims), "a claim names no class")
+    require(all(claim.grouped == bool(fit.groups) for claim in c.claims), "a claim counts the wrong units")
+    timed = {claim.timed for claim in c.claims} | {bool(fit.clock), bool(c.period)}
+    require(len(timed) == 1, "its period does not fit its split")
+
+    deployed = [claim for claim in c.claims if claim.predictor == NETWORK]
+    require(bool(deployed) == bool(predictor) == (c.rule == NETWORK), "its claims do not fit what it deploys")
+    drawn = predictor is not None and predictor.draw is not None
+    require(all(isinstance(claim.evidence, Drawn) == drawn for claim in deployed), "a theorem does not fit its network")
+    stated = [(claim.risk, claim.label, claim.bound) for claim in c.section(TARGET)]
+    require(stated == ([(target.risk, target.label, target.level)] if target else []), "its target is not its claim")

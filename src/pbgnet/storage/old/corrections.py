@@ -1,0 +1,22 @@
+"""Bounds that an earlier release got wrong. `verify` reads a file without them, and so finds the fault."""
+
+from dataclasses import replace
+
+from pbgnet.certify.inequalities import clopper_pearson
+from pbgnet.certify.theorems import ROUNDING
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import ClopperPearson
+from pbgnet.claims.questions import TARGET
+
+
+def corrected(certificate: Certificate) -> Certificate:
+    """Releases 0.1 and 0.2 could give too low a bound for exactly 999 errors. It is put right as a file is opened."""
+
+    def right(claim: Claim) -> Claim:
+        if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == TARGET:
+            return claim
+        bound = clopper_pearson(999, claim.n, claim.delta)
+        return claim if claim.bound > bound - ROUNDING else replace(claim, bound=bound)
+
+    return replace(certificate, claims=tuple(map(right, certificate.claims)))

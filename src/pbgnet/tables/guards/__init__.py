@@ -1,0 +1,83 @@
+"""Tests that the rows are independent draws, which every certificate assumes.
+
+The promise is P(issued and false) ≤ δ, so a test that only stops a fit, or only raises a bound, may read all the rows.
+None may change the split or the units. They use no seed of the user's, so that another seed gives no other answer.
+"""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pbgnet.errors import DependentRowsError
+from pbgnet.tables.cells import show
+from pbgnet.tables.guards.copies import Copies, find_copies, find_interpolated
+from pbgnet.tables.guards.leaks import Leak, find_leaks
+from pbgnet.tables.guards.table import Table
+from pbgnet.tables.units import ROW_ORDER, Units
+
+_FEWEST_ROWS = 10
+_ON_YOUR_WORD = "give --independent (independent=True). The certificate then says that it rests on your word."
+
+
+def guard(X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, declared: Mapping[str, str] | None) -> Copies:
+    """Raise DependentRowsError if the rows are plainly no independent draws. Otherwise, say which are copies.
+
+    `labels` are indices into `classes`, and `declared` are the user's column types.
+    """
+    table = Table.of(X, declared)
+    copies = find_copies(table, labels, units.codes)
+    if len(labels) < _FEWEST_ROWS:
+        return copies
+    if copies.oversampled:
+        c, share = copies.oversampled
+        raise _filled_up(classes.tolist()[c], f"only {share:.0%} of its rows differ, far fewer than in another class")
+    if interpolated := find_interpolated(table, labels, copies.twins):
+        c, share = interpolated
+        raise _filled_up(
+            classes.tolist()[c], f"{share:.0%} of its rows lie on a line between two others, as SMOTE's do"
+        )
+    if leaks := find_leaks(table, labels, units.codes, timed=units.clock is not None):
+        raise DependentRowsError(_explain(leaks))
+    return copies
+
+
+def _filled_up(label: Any, sign: str) -> DependentRowsError:
+    return DependentRowsError(
+        f"The class {show(label)} looks oversampled: {sign}. A certificate from such rows would be false. Give the "
+        f"original rows. To miss fewer of a rare class, set max_miss_rate={{{label!r}: 0.2}} "
+        f"(--max-miss-rate {shlex.quote(f'{label}=0.2')}). If every row is a real, separate case, {_ON_YOUR_WORD}"
+    )
+
+
+def _explain(leaks: list[Leak]) -> str:
+    # A file that is sorted by its ids has runs of like rows too, and that is no second fault.
+    leaks = [leak for leak in leaks if leak.kind != "order" or leak is leaks[0]]
+    first = leaks[0]
+    return (
+        f"{_who(first)} belong together, so a certificate that takes the rows for independent would be false: a row's "
+        f"most similar row has another label {first.inside:.0%} of the time, but {first.outside:.0%} of the time once "
+        f"those rows are left out. {' '.join(map(_remedy, leaks))} If new rows will mix with these, from the same "
+        f"groups and the same period, {_ON_YOUR_WORD}"
+    )
+
+
+def _who(leak: Leak) -> str:
+    if leak.kind == "order":
+        return "Rows that lie close together in the data's order"
+    if leak.kind == "date":
+        return f"Rows that lie close together in {show(leak.column)}"
+    return f"Rows that share {'the first part of' if leak.kind == 'stem' else 'a value of'} {show(leak.column)}"
+
+
+def _remedy(leak: Leak) -> str:
+    name, flag = leak.column, shlex.quote(leak.column)
+    if leak.kind == "id":
+        return f"To certify the model for new values of {show(name)}, give --groups {flag} (groups={name!r} in Python)."
+    if leak.kind == "date":
+        return f"To certify the model for later rows, give --time {flag} (time={name!r} in Python)."
+    if leak.kind == "stem":
+        return f"Put that part of {show(name)} in a column of its own, and name it with --groups (groups= in Python)."
+    by_time = f"If they are in order of time, give --time {ROW_ORDER} (time={ROW_ORDER!r}). " * (leak.kind == "order")
+    return f"{by_time}If they come from one patient, match or the like, name its column with --groups (groups=)."

@@ -1,0 +1,53 @@
+"""Finding a column by a name that was typed another way."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from pbgnet.tables.cells import show, tidy
+
+_ID_WORD = re.compile(r"(?:^|[\W_])(?:id|uuid|guid|identifier)$|^id[\W_]|^(?:idx|row|rowid|unnamed: 0)$")
+_PERSON = re.compile(
+    r"(?:patient|subj(?:ect)?|participant|person|customer|client|user|member|account|household|speaker|student|nhs)"
+    r"[\W_]*(?:id|no|nr|num(?:ber)?|code|key)?|mrn|pid|usubjid"
+)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", tidy(name))
+
+
+def locate(wanted: Sequence[str], present: Sequence[str]) -> list[int | None]:
+    """The position in `present` of each wanted name, or None. No position is given out twice.
+
+    Exact matches come first, then those that ignore case and padding, then those that ignore word breaks.
+    """
+    found: list[int | None] = [None] * len(wanted)
+    spellings: tuple[Callable[[str], str], ...] = (str, tidy, _letters)
+    for spell in spellings:
+        if None not in found:
+            break
+        taken, free = set(found), defaultdict(list)
+        for position in reversed(range(len(present))):
+            if position not in taken:
+                free[spell(present[position])].append(position)
+        for i, name in enumerate(wanted):
+            if found[i] is None and free[spell(name)]:
+                found[i] = free[spell(name)].pop()
+    return found
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a name such as "id", "patient_id" or "PassengerId" announces an identifier."""
+    return bool(_ID_WORD.search(tidy(re.sub(r"(?<=[a-z])(?=I[Dd]\s*$)", " ", name))))
+
+
+def names_a_person(name: str) -> bool:
+    return bool(_PERSON.fullmatch(tidy(name)))
+
+
+def listing(names: Iterable[object], limit: int = 20) -> str:
+    """Names for a message, cut short where there are many."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(show(name) for name in names[:limit]) + more if names else "none"
