@@ -14,25 +14,25 @@ plugins:
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Quick start: index.md
-  - Guide:
-      - What a certificate says: certificates.md
-      - Which model to choose: models.md
-      - Classes, targets and groups: guarantees.md
-      - Rows that are not independent: independence.md
-      - A worked example: screening.md
-      - Tables and text: tables.md
-      - Your data: data.md
-      - Later files: later-files.md
-      - Your own torch model: own-model.md
-      - Verifying: verify.md
-      - The report: report.md
+  - Concepts: certificates.md
+  - How PBGNet works: tutorial.md
+  - How to:
+      - Limit missed cases: guarantees.md
+      - Handle patients, time and copies: independence.md
+      - Choose a model: models.md
+      - Certify your own torch model: own-model.md
+      - Write a report: report.md
+      - Verify a certificate: verify.md
       - Export to ONNX: export.md
-  - Evidence:
-      - Results: results.md
-      - Speed and scale: speed.md
   - Reference:
-      - The method: method.md
       - Commands: commands.md
       - API: api.md
+      - Signatures: signatures.md
+      - Data: data.md
+      - Later files: later-files.md
+      - Tables and text: tables.md
+      - Results: results.md
+      - Speed and scale: speed.md
+      - The method: method.md
       - The model file: model-file.md
       - Map of the code: contributing.md

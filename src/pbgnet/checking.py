@@ -57,7 +57,9 @@ def check(
         independent: Your word that the rows are independent, as in `PBGNetClassifier`.
         report_by: A dict from columns to the values that get claims of their own, besides the model's subgroups.
     """
-    delta, model = check_delta(delta), load(model) if isinstance(model, str | os.PathLike) else model
+    is_path = isinstance(model, str | os.PathLike)
+    name = os.path.basename(model) if is_path else getattr(model, "__name__", type(model).__name__)
+    delta, model = check_delta(delta), load(model) if is_path else model
     own = model.model_ if isinstance(model, NetClassifier) and hasattr(model, "model_") else None
     rows = check_rows(X) if own else _as_table(X)
     y = check_labels(y, rows, groups=groups, time=time)
@@ -83,8 +85,11 @@ def check(
     )
     basis = Basis(bool(independent), units.period(), recognises_rows=bool(own and own.seen))
     certificate = Certificate(claims, TESTED, baseline_risk(true, units.codes)).resting_on(basis)
+    certificate = certificate.described(
+        units.group_column or (own.fit.group_column if own else None), own.threshold if own else None
+    )
     trials = _trials(own.certificate, truth, found, delta) if own and own.certificate else ()
-    return Checkup(certificate, trials, labels, confusion, len(y), digest, tuple(warnings))
+    return Checkup(certificate, trials, labels, confusion, len(y), digest, tuple(warnings), name)
 
 
 def _as_table(X: Any) -> Any:

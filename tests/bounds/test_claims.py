@@ -104,7 +104,7 @@ def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path):
     true, among = y[model.bound_rows_], model.predict(X[model.bound_rows_]) != "<c>"
     errors = int((true == "<c>")[among].sum())
     assert (claim.n, claim.bound) == (among.sum(), bounds.clopper_pearson(errors, among.sum(), 0.05 / 9))
-    assert f"wrongly ruled out at most {bounds.percent(claim.bound)}" in str(model.certificate_)
+    assert f"wrongly ruled out at most {bounds.percent(claim.bound)}" in model.certificate_.details()
     write_report(path, tmp_path / "page.html")
     assert html.escape(claim.subject) in (tmp_path / "page.html").read_text("utf-8")
 

@@ -255,7 +255,7 @@ def test_a_frame_verifies_and_predicts_as_its_files_do(run, predict, cells, writ
 def test_labels_come_back_as_typed(fit, predict, pair):
     out, _ = fit(csv(FRAME.assign(y=np.where(X > 5, *pair))))
     assert [label.strip('"') for label in predict("x,smoker\n8.5,no\n1.5,no\n")[0]] == list(pair)
-    assert all(repr(label) in out for label in pair) and "category (1): 'smoker'" in out
+    assert all(repr(label) in out for label in pair) and "1 category" in out
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_the_file_and_the_certificate_give_a_certificates_page(trained, tmp_path
         sections = set(re.findall('<section id="([a-z]+)"', page))
         assert sections >= {"guarantee", "basis", "assumptions", "data", "check", "bounds", "ledger"}
         assert ("classes" in sections, "parts" in sections) == (one_network, not one_network) and "<b>" not in page
-    assert ("`predict`" in str(c)) != one_network and "this is one run" in str(c)
+    assert ("`predict`" in c.details()) != one_network and "this is one run" in c.details()
 
 
 def test_a_wrong_file_module_or_model_gets_a_message(trained, tmp_path):

@@ -224,7 +224,7 @@ def test_the_text_leads_with_predict_and_each_bound_recomputes_from_it(prior):
     c = GaussianNetClassifier(prior=prior, deploy="network", **QUICK).fit(*blobs(600)).certificate_
     first, basis, *_, gibbs = c.sentences()
     assert (
-        first == f"With 95% confidence, `predict` is wrong on at most {bounds.percent(c.prediction_bound)} of new data."
+        first == f"With 95% confidence, `predict` is wrong on at most {bounds.percent(c.prediction_bound)} of new rows."
     )
     assert (redone(basis), redone(gibbs)) == pytest.approx((c.prediction_bound, c.bound), abs=2e-6)
 

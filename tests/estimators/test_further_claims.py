@@ -34,7 +34,7 @@ def binomial(loss, among, delta):
 
 
 def test_the_class_table_divides_delta_and_a_missed_class_draws_a_warning():
-    with pytest.warns(DataWarning, match=r"misses \d+% of class 'ill'.*max_miss_rate.*spends δ again"):
+    with pytest.warns(DataWarning, match=r"misses \d+% of class 'ill'.*max_miss_rate.*delta/k"):
         model = fit()
     c, true, said = model.certificate_, Y[model.bound_rows_], model.predict(X.iloc[model.bound_rows_])
     for label in ("ill", "well"):
@@ -126,7 +126,7 @@ def test_one_class_against_several():
 
 def test_a_target_out_of_reach_says_what_it_would_take():
     assert math.ceil(math.log(0.05) / math.log(0.95)) == 59
-    with pytest.raises(TargetError, match=r"can show that.*takes 59 bound rows.*spends δ again"):
+    with pytest.raises(TargetError, match=r"can show that.*takes 59 bound rows.*delta/k"):
         fit(X[:400], Y[:400], max_miss_rate={"ill": 0.05})
     with pytest.raises(TargetError, match=r"min_precision.*can show a precision of \d"):
         fit(min_precision={"ill": 0.99})

@@ -42,12 +42,12 @@ def test_the_group_is_the_unit_everywhere(tmp_path, name):
     c, bound = model.certificate_, set(X["patient"].iloc[model.bound_rows_])
     assert X["patient"].isin(bound).sum() == len(model.bound_rows_) and c.n == len(bound) < 151
     assert c.terms in (None, 5 * c.n) and not model.model_.schema.columns[-1].used
-    assert "group" in c.sentences()[0] and "the groups are independent" in str(c)
+    assert "new patient" in c.sentences()[0] and "independent patients" in str(c)
     save(model, path)
     assert verify(path, X, Y).failures == [] and np.array_equal(load(path).bound_rows_, model.bound_rows_)
     assert not verify(path, X, Y, groups=np.arange(len(Y))).ok and (name == "transfer" or refit(path, X, Y).same)
     write_report(path, tmp_path / "page.html")
-    assert "150 groups" in (tmp_path / "page.html").read_text("utf-8")
+    assert "150 patients" in (tmp_path / "page.html").read_text("utf-8")
     pytest.importorskip("onnx")
     assert export_onnx(model, X, Y, tmp_path / "m.onnx").certificate.n == c.n
 

@@ -72,7 +72,7 @@ def test_the_metadata_is_enough_to_build_the_input(table, fit, tmp_path):
     assert [metadata["pbgnet.labels"][i] for i in indices] == exported.predict(X).tolist()
     assert metadata["pbgnet.certificate"] == exported.certificate.to_dict()
     assert metadata["pbgnet.data"]["fingerprint"] == model.model_.fit.fingerprint
-    assert found.get_modelmeta().description == str(exported.certificate)
+    assert found.get_modelmeta().description == exported.certificate.details()
 
 
 @pytest.mark.parametrize(

@@ -144,4 +144,4 @@ def test_near_ties_count_as_errors(table, fit, tmp_path, monkeypatch):
     monkeypatch.setattr(operations, "sum_error", lambda terms: 10.0)
     c = export_onnx(fit(X, y), X, y, tmp_path / "net.onnx").certificate
     assert (c.errors, c.near_ties, c.bound) == (c.n, c.n, 1.0)
-    assert "rounding could flip" in str(c) and "weak" in str(c)
+    assert "rounding could flip" in c.details() and "weak" in str(c)

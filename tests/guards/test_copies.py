@@ -32,7 +32,8 @@ def test_the_bound_is_that_of_the_fresh_rows(container):
     fresh = np.intersect1d(bound, bound - 1200)  # both twins are bound rows
     errors = int((model.predict(rows) != Y)[fresh].sum())
     assert model.certificate_.prediction_bound == clopper_pearson(errors, len(fresh), 0.05)
-    assert f"n = {len(fresh)}" in str(model.certificate_) and model.certificate_.n == len(bound)
+    assert f"n = {len(fresh)}" in model.certificate_.details() and model.certificate_.n == len(bound)
+    assert "allow for copied rows" in str(model.certificate_)
     counted = PBGNetClassifier((), independent=True, **QUICK).fit(rows, Y).certificate_
     assert all(
         ours.bound >= theirs.bound for ours, theirs in zip(model.certificate_.claims, counted.claims, strict=True)

@@ -93,14 +93,14 @@ def test_a_posterior_fitted_to_the_measurements_noise_fails_or_is_called_out():
     as_old = to_model_file(fitted_to_the_noise(model, X, y, 0))
     assert failed(as_old, X, y) == {"empirical risk"}
     as_old.header["fit"]["noise"] = "seed"
-    assert "keyed by the seed alone" in str(verify(as_old, X, y)).splitlines()[1]
+    assert "keyed by the seed alone" in str(verify(as_old, X, y))
 
 
 @pytest.mark.parametrize("name", ["gaussian", "sign"])
 def test_a_released_file_says_that_the_seed_alone_keyed_it_also_after_migration(name):
     for file in (path_of(name), to_model_file(pbgnet.load(path_of(name)))):
         verdict = verify(file, *rows_of(name))
-        assert verdict.ok and "keyed by the seed alone" in "".join(str(verdict).splitlines()[1:3])
+        assert verdict.ok and "keyed by the seed alone" in str(verdict)
     X, y = blobs()
     assert "seed alone" not in str(verify(to_model_file(GaussianNetClassifier((), **QUICK).fit(X, y)), X, y))
 
@@ -166,12 +166,12 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
     )
 
     code, out, _ = command(capsys, "verify", tmp_path / "forged.pbg", tmp_path / "coins.npz")
-    assert code == 0 and "memorised them would pass" in out.splitlines()[1] and "--refit" in out.splitlines()[1]
+    assert code == 0 and "memorised them would pass" in out and "--refit" in out
     code, out, _ = command(capsys, "verify", tmp_path / "forged.pbg", tmp_path / "coins.npz", "--refit", "--json")
     refit = json.loads(out)["refit"]
     assert code == 1 and not refit["same"] and refit["disagreement"] > 0.2 and refit["refitted_bound"] > 0.5
-    code, out, _ = command(capsys, "verify", tmp_path / "honest.pbg", tmp_path / "coins.npz", "--refit")
-    assert code == 0 and "has the same prior" in out.splitlines()[1] and "prior saw the prior rows alone" not in out
+    code, out, _ = command(capsys, "verify", tmp_path / "honest.pbg", tmp_path / "coins.npz", "--refit", "--details")
+    assert code == 0 and "has the same prior" in out and "prior saw the prior rows alone" not in out
 
 
 def test_refit_is_not_disarmed_by_an_edited_file(tmp_path):
@@ -194,7 +194,7 @@ def test_refit_is_not_disarmed_by_an_edited_file(tmp_path):
 
 
 def test_fitted_preprocessing_under_a_random_prior_is_taken_on_trust_too(drawn):
-    assert "--refit" in str(verify(to_model_file(drawn), *blobs())).splitlines()[1]
+    assert "--refit" in str(verify(to_model_file(drawn), *blobs()))
 
 
 def test_a_dropped_id_hides_no_copies():

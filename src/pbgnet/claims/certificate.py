@@ -1,7 +1,7 @@
 """The certificate: a model's claims, and the named fields through which most programs read them."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
-from html import escape
 from operator import attrgetter
 from typing import Annotated, Any, cast
 
@@ -13,6 +13,7 @@ from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, PRIOR, TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, Label
 from pbgnet.claims.sentences import sentences
+from pbgnet.claims.summary import summarise
 from pbgnet.errors import InputError
 from pbgnet.records import NOT_IN_JSON, Probability, Record, Text, parse, to_json
 
@@ -60,6 +61,7 @@ class Certificate(Record):
         rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote" or "prior".
         independent: Whether it rests on the user's word that the rows are independent.
         period: The `start` and the `end` of the bound rows, if they were split by time.
+        threshold: With a target, the lead in log-odds that a class needs over the others, or a row to be answered.
         run: For a user's own module, the record of how it was certified.
 
     The other attributes repeat the `Measurement`.
@@ -70,6 +72,7 @@ class Certificate(Record):
     baseline_risk: Probability = 0.5
     basis: Basis = field(default_factory=Basis)
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    threshold: Annotated[float | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
     bound = _view("main_claim", "bound")
     prediction_bound = _view("prediction_claim", "bound")
@@ -103,6 +106,12 @@ class Certificate(Record):
         """The same bounds, with what the user said about the rows."""
         claims = tuple(replace(claim, timed=basis.period is not None) for claim in self.claims)
         return replace(self, claims=claims, basis=basis)
+
+    def described(self, group_column: str | None, threshold: float | None) -> "Certificate":
+        """The same bounds, with what else a reader is told of their model."""
+        name = re.sub(r"(?i)[_ ]?id$|s$", "", group_column or "")
+        group_name = name if re.fullmatch(r"\w[\w -]{1,29}", name) else None
+        return replace(self, claims=tuple(replace(k, group_name=group_name) for k in self.claims), threshold=threshold)
 
     def claim(
         self,
@@ -181,23 +190,21 @@ class Certificate(Record):
         return promised is None or promised >= min(self.baseline_risk, 1.0)
 
     def sentences(self) -> list[str]:
-        """The certificate in plain words, the deployed predictor first, and with every bound rounded up."""
+        """The lines of `details`."""
         return sentences(self)
+
+    def details(self) -> str:
+        """Every bound with its theorem and its share of δ, and all the assumptions. `print` gives the short form."""
+        return "\n".join(self.sentences())
 
     def __repr__(self) -> str:
         return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in _NAMED_FIELDS)})"
 
     def __str__(self) -> str:
-        return "\n".join(self.sentences())
+        return str(summarise(self))
 
     def _repr_html_(self) -> str:
-        first, *rest = (escape(line).replace("`predict`", "<code>predict</code>") for line in self.sentences())
-        ledger = (self.prediction_claim or self.main_claim).ledger
-        shares = "".join(f"<tr><td>{escape(s.purpose)}</td><td>{s.delta:.3g}</td></tr>" for s in ledger)
-        return (
-            f"<div><p><strong>{first}</strong></p>{''.join(f'<p>{line}</p>' for line in rest)}"
-            f"<table><tr><th>Use of δ</th><th>Share</th></tr>{shares}</table></div>"
-        )
+        return summarise(self).as_html()
 
     def named_fields(self) -> dict[str, Any]:
         """The figures that the attributes give, as JSON values."""

@@ -33,6 +33,7 @@ class Checkup:
         trials: Each of the model's own claims about `predict`, with its lower bound. Those hold jointly.
         confusion: (true, predicted, rows), with classes as indices into `labels`.
         warnings: Those that reading and predicting the rows gave.
+        model_name: What its page calls the model. `data_name` is the rows' file, if they came from one.
     """
 
     certificate: Certificate
@@ -42,6 +43,8 @@ class Checkup:
     rows: int
     fingerprint: str | None
     warnings: tuple[str, ...] = ()
+    model_name: str = ""
+    data_name: str = ""
 
     @property
     def contradicted(self) -> tuple[Claim, ...]:
@@ -49,12 +52,19 @@ class Checkup:
         return tuple(trial.claim for trial in self.trials if trial.contradicted)
 
     def __str__(self) -> str:
+        return self._with(str(self.certificate))
+
+    def details(self) -> str:
+        """The same, with the certificate's theorems."""
+        return self._with(self.certificate.details())
+
+    def _with(self, certificate: str) -> str:
         lines = [f"CONTRADICTED: {trial}." for trial in self.trials if trial.contradicted]
         if lines:
             lines.append(f"That holds with {confidence(self.certificate.delta)} confidence. The data may have changed.")
         elif self.trials:
             lines.append(f"These {self.rows:,} rows contradict none of the model's {len(self.trials):,} claims.")
-        return "\n".join([*lines, "From these rows alone:", str(self.certificate)])
+        return "\n".join([*lines, "From these rows alone:", certificate])
 
     def to_dict(self) -> dict[str, Any]:
         """The fresh certificate's fields, with `contradicted`, `rows`, `fingerprint` and `warnings`."""

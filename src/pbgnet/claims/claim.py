@@ -1,6 +1,6 @@
 """One bound on one risk of one predictor, with all that it takes to recompute it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
@@ -11,7 +11,7 @@ from pbgnet.claims.predictors import TESTED
 from pbgnet.claims.questions import TARGET
 from pbgnet.claims.risks import ERROR, RISKS, Label
 from pbgnet.claims.wording import figure, percent, subgroup_name
-from pbgnet.records import Count, Delta, PositiveCount, Probability, Record, Text, parse, require, to_json
+from pbgnet.records import NOT_IN_JSON, Count, Delta, PositiveCount, Probability, Record, Text, parse, require, to_json
 
 Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
 
@@ -64,11 +64,17 @@ class Claim(Record):
     grouped: StrictBool = False
     timed: StrictBool = False
     fresh: Fresh | None = None
+    group_name: Annotated[str | None, NOT_IN_JSON] = field(default=None, compare=False, repr=False)
 
     @property
     def unit(self) -> str:
         """What `n` counts."""
         return "run" if self.timed else "group" if self.grouped else "row"
+
+    @property
+    def noun(self) -> str:
+        """The `unit` as a reader knows it, such as "patient"."""
+        return self.group_name if self.group_name and self.unit == "group" else self.unit
 
     @property
     def theorem(self) -> str:

@@ -131,7 +131,7 @@ class Counted(Evidence):
     def count(self, claim: "Claim") -> str:
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
         if claim.grouped:
-            return f"a summed mean loss of {figure(self.errors)}{ties} in n = {claim.n:,} {claim.unit}s"
+            return f"a rate of {figure(claim.empirical or 0)}{ties}, on average over n = {claim.n:,} {claim.noun}s"
         return f"{self.errors:,} error{'s' * (self.errors != 1)}{ties} in n = {claim.n:,} rows"
 
 
@@ -158,7 +158,7 @@ class Hoeffding(Counted):
     purpose = HOLDOUT
 
     def working(self, claim: "Claim") -> str:
-        return f"Hoeffding's bound, kl⁻¹(q, ln(1/δ)/n), with q from {self.count(claim)} and δ = {share(claim.delta)}"
+        return f"Hoeffding's bound, kl⁻¹(q, ln(1/δ)/n), where q is {self.count(claim)}, and δ = {share(claim.delta)}"
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,29 @@
-"""A certificate in plain words, with every bound rounded up."""
+"""A certificate in full, with every bound rounded up. `summary.py` has the short form."""
 
+import math
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.predictors import GIBBS, NETWORK, PREDICTORS
+from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PREDICTORS
 from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TABLES, TARGET
-from pbgnet.claims.risks import FALSE_DISCOVERY, MISS, RISKS
+from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS
 from pbgnet.claims.wording import at_least, confidence, percent, share, subgroup_name, these_rows, weakness
 
 if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
 _MOST_CLASS_LINES = 12
+_HIGH_PRICE = 0.5
 
 
 def new_rows(claim: Claim) -> str:
     """What a claim on the error is about."""
-    return {"row": "new data", "group": "a new group's rows, on average over groups", "run": "later rows"}[claim.unit]
+    return {"row": "new rows", "group": f"a new {claim.noun}'s rows, on average", "run": "later rows"}[claim.unit]
 
 
 def promise(claim: Claim) -> str:
     """What a claim about the deployed predictor says, as a clause."""
-    within = f", on average over new {claim.unit}s" if claim.grouped else ""
+    within = f", on average over new {claim.noun}s" if claim.grouped else ""
     if claim.is_overall:
         rows = new_rows(claim)
         return f"`predict` is wrong on at most {percent(claim.bound)} of {rows}"
@@ -32,6 +34,39 @@ def promise(claim: Claim) -> str:
     return f"the {claim.subject} is at most {percent(claim.bound)}{within}"
 
 
+def threshold_in_words(c: "Certificate") -> str | None:
+    """A prediction that is not the class with the highest score looks like a bug without it."""
+    if c.threshold is None or not (targets := c.section(TARGET)):
+        return None
+    label, lead = targets[0].label, min(max(c.threshold, -700), 700)
+    who, does = ("its best class's", "answers") if label is None else ("that class's", f"says {label!r}")
+    if len({claim.label for claim in c.section(CLASSES)}) == 2:
+        return f"The model {does} whenever {who} score is above {1 / (1 + math.exp(-lead)):.4g}."
+    return f"The model {does} whenever {who} score is above {math.exp(lead):.4g} times every other's."
+
+
+def price_warning(c: "Certificate") -> str | None:
+    if any(claim.bound > _HIGH_PRICE for claim in c.section(PRICE)):
+        return "That price is very high. A milder target or better columns would lower it."
+    return None
+
+
+def stated_above(c: "Certificate", claim: Claim) -> str | None:
+    """The target or its price, if a claim of the table of classes bounds the same rate once more, and less tightly."""
+    two = len({each.label for each in c.section(CLASSES)}) == 2
+    for section, name in ((TARGET, "the target"), (PRICE, "the target's price")):
+        for headline in c.section(section) if claim.section == CLASSES else ():
+            # Of two classes, a false alarm of one is a miss of the other.
+            mirrored = two and (headline.risk, claim.risk) == (FALSE_ALARM.name, MISS.name)
+            if (
+                (headline.label != claim.label)
+                if mirrored
+                else (headline.risk, headline.label) == (claim.risk, claim.label)
+            ):
+                return name
+    return None
+
+
 def sentences(c: "Certificate") -> list[str]:
     """The deployed predictor comes first, and of its claims any target."""
     sure, deployed, gibbs, lines = f"With {confidence(c.delta)} confidence", c.prediction_claim, c.gibbs_claim, []
@@ -39,7 +74,7 @@ def sentences(c: "Certificate") -> list[str]:
     for target, price in zip(c.section(TARGET), c.section(PRICE), strict=False):
         lines.append(f"{sure}, {promise(target)}.")
         lines.append(f"The price, {sure.lower()}: {promise(price)}. That is {price.working}.")
-        lines.append(f"The first bound is {target.working}.")
+        lines += filter(None, (price_warning(c), threshold_in_words(c), f"The first bound is {target.working}."))
     if deployed is not None:
         lines.append(f"{sure}, {promise(deployed)}.")
         lines.append(f"`predict` runs {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
@@ -57,11 +92,13 @@ def sentences(c: "Certificate") -> list[str]:
     for section in TABLES:
         if rows := table_rows(c, section):
             lines.append(f"{sure}, all of these hold together, by {'class' if section == CLASSES else 'subgroup'}:")
-            lines += _table_lines(rows, section)
+            lines += _table_lines(c, rows, section)
     each = "Each bound or table" if c.section(CLASSES) else "Each bound"
     lines.append(f"{each} holds on its own, assuming that {'; '.join(c.assumptions)}.")
     if deployed is not None and gibbs is not None:
-        lines.append(f"For researchers: {of_gibbs}")
+        other = "" if c.rule in POSTERIOR_RULES else " That is another predictor than `predict`"
+        other += ", and has no threshold." if c.section(TARGET) else "." * bool(other)
+        lines.append(f"For researchers: {of_gibbs}{other}")
     if c.rule == NETWORK and gibbs is None:  # a user's own module, whose `predict` is another predictor
         lines = [line.replace(f"`predict` runs {PREDICTORS[NETWORK]}", "It is one fixed draw") for line in lines]
         return [line.replace("`predict`", "the network") for line in lines]
@@ -87,15 +124,17 @@ def column_name(claim: Claim) -> str:
 def measured(claim: Claim) -> str:
     """Its count, or with groups its mean."""
     if claim.grouped:
-        return f"{claim.empirical or 0:.2%} over {claim.n:,} {claim.unit}{'s' * (claim.n != 1)}"
+        return f"{claim.empirical or 0:.2%} over {claim.n:,} {claim.noun}{'s' * (claim.n != 1)}"
     return f"{getattr(claim.evidence, 'errors', 0):,} of {claim.n:,}"
 
 
-def _table_lines(rows: dict[str, list[Claim]], section: str) -> list[str]:
+def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str) -> list[str]:
     shares = {share(claim.delta) for row in rows.values() for claim in row}
 
     def cell(claim: Claim) -> str:
         name, own = column_name(claim), f", δ = {share(claim.delta)}" * (len(shares) > 1)
+        if above := stated_above(c, claim):
+            return f"{name[:1].lower()}{name[1:]} is {above}"
         return f"{name[:1].lower()}{name[1:]} at most {percent(claim.bound)} ({measured(claim)}{own})"
 
     shown = list(rows)

@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 _DIGITS = 6
 
-SPENT_AGAIN = "Fitting again on these rows spends δ again: with k tries in all, give each delta/k."
+SPENT_AGAIN = "If you try k fits on these rows and keep the best, give each delta/k."
 
 
 def subgroup_name(subgroup: tuple[str, str | None]) -> str:

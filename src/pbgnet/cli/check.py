@@ -27,6 +27,7 @@ def check(
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
     force: common.Force = False,
+    details: common.Details = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
@@ -44,6 +45,7 @@ def check(
     )
     fit = fitted.model_.fit
     groups, time = groups or fit.group_column, time or (fit.clock.argument if fit.clock else None)
+    group_column = groups
     needed = [
         name for name in (groups, time, *(each.column for each in fit.breakdowns)) if name not in (None, ROW_ORDER)
     ]
@@ -51,11 +53,12 @@ def check(
         rows = read_for_model(data, fitted.model_.schema, labelled=True, target=target, options=options, also=needed)
         groups, time = rows.others.get(groups), rows.others.get(time, time)
         result = checking.check(fitted, rows.X, rows.y, groups, delta, time=time, independent=independent)
-    result = replace(result, warnings=tuple(warnings))
+    fresh = result.certificate.described(group_column, fitted.model_.threshold)
+    result = replace(result, certificate=fresh, warnings=tuple(warnings), model_name=model.name, data_name=data.name)
     if as_json:
         common.print_json(result.to_dict())
     else:
-        print(result)
+        common.show(result, details)
     if out is not None:
         from pbgnet.report import write_report
 

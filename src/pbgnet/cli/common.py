@@ -26,6 +26,7 @@ Independent = Annotated[
     bool, typer.Option("--independent", help="Your word that the rows are independent. The certificate shows it.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Details = Annotated[bool, typer.Option("--details", help="Print the theorems and every figure too.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace whatever file --out names.")]
 Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a table names its columns.")]
@@ -40,6 +41,10 @@ FirstIndex = Annotated[int | None, typer.Option(help="The first feature index of
 def note(message: str) -> None:
     """Tell the user something without touching standard output."""
     print(message, file=sys.stderr, flush=True)
+
+
+def show(result: Any, details: bool) -> None:
+    print(result.details() if details else result)
 
 
 def print_json(value: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ def export(
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
     force: common.Force = False,
+    details: common.Details = False,
     as_json: common.AsJson = False,
     text_categories: Annotated[
         bool, typer.Option("--text-categories", help="Make the file take categories as text, and not as indices.")
@@ -46,5 +47,5 @@ def export(
     if as_json:
         common.print_json(certificate.to_dict() | {"file": str(out)})
     else:
-        print(certificate)
+        common.show(certificate, details)
     common.note(f"Wrote the network to {out}.")

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from time import perf_counter
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -28,10 +27,16 @@ def fit(
     data: common.DataPath,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     target: common.Target = None,
+    self_certified: Annotated[
+        bool,
+        typer.Option("--self-certified", help="Train and certify on the same rows: --prior random --deploy network."),
+    ] = False,
     prior: Annotated[
-        str,
-        typer.Option(help="learned, random, dziugaite-roy, langford-caruana, or a model file to transfer from."),
-    ] = "learned",
+        str | None,
+        typer.Option(
+            help="learned (the default), random, dziugaite-roy, langford-caruana, or a model file to transfer from."
+        ),
+    ] = None,
     family: Annotated[str | None, typer.Option(help="sign (PBGNet, the default) or gaussian.")] = None,
     hidden: Annotated[str, typer.Option(help="Hidden widths such as 100,50; none; or auto to search.")] = "auto",
     activation: Annotated[str | None, typer.Option(help="A Gaussian network's: relu, tanh, sigmoid or sign.")] = None,
@@ -92,6 +97,7 @@ def fit(
         str | None, typer.Option(metavar="C,H,W", help="The shape that image files are brought to.")
     ] = None,
     force: common.Force = False,
+    details: common.Details = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Train on a file, print the certificate, and save the model."""
@@ -100,6 +106,9 @@ def fit(
     from pbgnet.claims.ledger import check_delta
     from pbgnet.tables.files.reading import ReadOptions, read_data
 
+    if self_certified and (prior not in (None, "random") or deploy not in ("auto", "network")):
+        raise InputError("--self-certified means --prior random --deploy network. Leave out --prior and --deploy.")
+    prior, deploy = ("random", "network") if self_certified else (prior or "learned", deploy)
     outputs.check_destination(out, outputs.MODEL, force, data, Path(prior))
     settings: dict[str, Any] = {
         "hidden_layer_sizes": "auto" if hidden == "auto" else _widths("--hidden", hidden),
@@ -154,9 +163,11 @@ def fit(
     model = estimator().fit(rows.X, pd.Categorical(rows.y) if exact_labels else rows.y, groups, time)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
-    _print_certificate(model, as_json, {"model": saved and str(saved)} | _layout(model.model_.schema))
-    if not as_json:
-        print(_describe(model.model_.schema))
+    if as_json:
+        common.print_json(_as_json(model) | {"model": saved and str(saved)} | _layout(model.model_.schema))
+    else:
+        print(f"{_describe(model.model_.schema, details)}\n")
+        common.show(model.certificate_, details)
     if failure is not None:
         kept = f"It is kept in {saved}; move it from there." if saved else "No other folder could take it."
         raise InputError(f"The model could not be saved to {out}: {str(failure).rstrip('.')}. {kept}")
@@ -203,46 +214,61 @@ def _layout(schema: "Schema") -> dict[str, Any]:
     }
 
 
-def _describe(schema: "Schema") -> str:
+def _describe(schema: "Schema", details: bool) -> str:
+    """How the file was read. Only the details name the columns."""
     from pbgnet.tables.names import listing
 
-    lines = [f"\nClasses ({len(schema.classes):,}): {listing(schema.written_labels)}"]
+    lines = [f"Classes ({len(schema.classes):,}): {listing(schema.written_labels)}"]
     by_kind: dict[str, list[str]] = {}
     for column in schema.columns or ():
         by_kind.setdefault(column.kind, []).append(column.name)
-    lines += [f"Columns of kind {kind} ({len(names):,}): {listing(names)}" for kind, names in by_kind.items()]
-    return "\n".join(lines if by_kind else [*lines, f"Rows of numbers: {' × '.join(map(str, schema.row_shape))}"])
-
-
-def _print_certificate(model: Any, as_json: bool, extra: dict[str, Any]) -> None:
-    c = model.certificate_
-    if as_json:
-        described = {
-            "weak": c.weak,
-            "assumptions": c.assumptions,
-            "network": str(model.model_.posterior.architecture),
-            "seed": model.seed_,
-        }
-        common.print_json(c.to_dict() | described | extra)
+    if not by_kind:
+        lines.append(f"Rows of numbers: {' × '.join(map(str, schema.row_shape))}")
+    elif details:
+        lines += [f"Columns of kind {kind} ({len(names):,}): {listing(names)}" for kind, names in by_kind.items()]
     else:
-        print(c)
+        lines.append("Columns: " + ", ".join(f"{len(names):,} {kind}" for kind, names in by_kind.items()))
+    return "\n".join(lines)
 
 
-def demo(seed: Seed = 0, as_json: common.AsJson = False) -> None:
-    """Certify a classifier of breast tumours, on real data that needs no download."""
-    common.note("Loading. The first run also compiles the kernel, once.")
+def _as_json(model: Any) -> dict[str, Any]:
+    c, network = model.certificate_, str(model.model_.posterior.architecture)
+    return c.to_dict() | {"weak": c.weak, "assumptions": c.assumptions, "network": network, "seed": model.seed_}
+
+
+def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson = False) -> None:
+    """Certify a classifier of breast tumours in two ways, on real data that needs no download."""
+    common.note("Fitting two models. The first run also compiles some code, once.")
+    from pbgnet.claims.wording import percent
     from pbgnet.data.datasets import load_task
     from pbgnet.estimators import PBGNetClassifier
 
-    task, start = load_task("breast_cancer", seed=seed or 0), perf_counter()
-    model = PBGNetClassifier(random_state=seed, verbose=True).fit(task.X_train, task.y_train)
-    common.note(f"Fitted on {len(task.y_train)} Wisconsin breast cancer cases in {perf_counter() - start:.1f} s.")
-    gibbs, error = model.gibbs_risk(task.X_test, task.y_test), 1 - model.score(task.X_test, task.y_test)
-    _print_certificate(model, as_json, {"test_gibbs_risk": gibbs, "test_error": error})
-    if not as_json:
-        print(
-            f"On {len(task.y_test)} unseen rows, `predict` is wrong on {error:.2%}, and the Gibbs risk is {gibbs:.2%}."
-        )
+    X, y, X_test, y_test = load_task("breast_cancer", seed=seed or 0)
+    kinds: list[dict[str, Any]] = [{}, {"prior": "random", "deploy": "network"}]
+    models = [PBGNetClassifier(random_state=seed, verbose=True, **kind).fit(X, y) for kind in kinds]
+    tightest, own = (
+        _as_json(each)
+        | {"test_gibbs_risk": each.gibbs_risk(X_test, y_test), "test_error": 1 - each.score(X_test, y_test)}
+        for each in models
+    )
+    if as_json:
+        common.print_json(tightest | {"self_certified": own})
+        return
+    table = [
+        ("", "tightest", "self-certified"),
+        ("Model", "an ensemble", "PBGNet"),
+        ("Rows that train it", len(y) - tightest["n"], f"all {len(y)}"),
+        ("Rows that certify it", f"the other {tightest['n']}", f"{own['n']} of them"),
+        ("Kind of bound", "hold-out", "PAC-Bayes"),
+        ("Wrong on at most", *(percent(each["prediction_bound"]) for each in (tightest, own))),
+        (f"Wrong on {len(y_test)} unseen rows", *(f"{each['test_error']:.2%}" for each in (tightest, own))),
+    ]
+    print(f"Two guarantees on the error of a classifier of breast tumours, from {len(y)} rows, with 95% confidence:\n")
+    print("\n".join(f"{name:26}{first:>14}{second:>17}" for name, first, second in table))
+    print("\nBoth assume independent rows, and new rows like these. On your own file, run `pbgnet fit` for the first,")
+    print("and add --self-certified for the second.")
+    for title, model in zip(table[0][1:], models if details else (), strict=False):
+        print(f"\nThe {title} model:\n{cast(Any, model.certificate_).details()}")
 
 
 def _widths(flag: str, text: str) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ def verify(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
+    details: common.Details = False,
     as_json: common.AsJson = False,
     refit: Annotated[
         bool, typer.Option("--refit", help="Also train again from the seed, to check which rows the prior saw.")
@@ -74,6 +75,6 @@ def verify(
         recorded = certificate.to_dict()
         common.print_json(verdict.to_dict() | {"claims": recorded.pop("claims"), "certificate": recorded} | more)
     else:
-        print(verdict)
+        common.show(verdict, details)
     if not verdict.ok:
         raise typer.Exit(1 if verdict.failures else _NOT_REPRODUCED)

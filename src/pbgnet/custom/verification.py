@@ -15,6 +15,7 @@ from pbgnet.claims.ledger import SAMPLING, THEOREM
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import list_questions
 from pbgnet.claims.risks import Tally
+from pbgnet.claims.summary import headline
 from pbgnet.custom import gibbs, network
 from pbgnet.custom.handover import Saved, conversion_for, load
 from pbgnet.custom.preparation import Prepared, prepare
@@ -57,7 +58,7 @@ def verify(
             checks.append(compare("baseline risk", c.baseline_risk, prepared.baseline_risk, 1e-11, CHANGED))
             checks += _check_gibbs(c, prepared) if run.draw is None else _check_network(saved, prepared)
     unchecked = ("the module's code holds nothing that was learned from these rows", *c.assumptions)
-    return Verdict(tuple(checks), unchecked, (_about_prior(saved, module),), tuple(warnings))
+    return Verdict(tuple(checks), unchecked, (_about_prior(saved, module),), tuple(warnings), claim=headline(c))
 
 
 def _check_run(run: ModuleRun, prepared: Prepared) -> list[Check]:

@@ -83,8 +83,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def certificate_(self) -> Certificate | None:
-        self.model_.refuse_if_void()
-        return self.model_.certificate
+        return self.model_.shown_certificate
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():

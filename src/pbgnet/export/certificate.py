@@ -7,9 +7,9 @@ from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
-from pbgnet.claims.predictors import DRAW, NETWORK, PREDICTORS
+from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import PRICE, TARGET
-from pbgnet.claims.sentences import promise
+from pbgnet.claims.sentences import new_rows, promise
 from pbgnet.claims.wording import confidence, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
@@ -93,24 +93,32 @@ class DrawCertificate:
 
     def sentences(self) -> list[str]:
         """The certificate in plain words, with the bound rounded up."""
+        return [
+            *self._headline(),
+            *(f"That is {claim.working}." for claim in self.claims[:1]),
+            f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",
+        ]
+
+    def _headline(self) -> list[str]:
         sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit if self.claims else "row"
-        data = {"row": "new data", "group": "the average new group", "run": "later rows"}[unit]
-        lines = [f"{sure}, {promise(claim)}." for claim in self.claims[1:]]
-        lines.append(f"{sure}, the error on {data} of {PREDICTORS[DRAW]} is at most {percent(self.bound)}.")
+        data = new_rows(self.claims[0]) if self.claims else "new rows"
+        lines = [f"{sure}, {promise(claim).replace('`predict`', 'this model')}." for claim in self.claims[1:]]
+        lines.append(f"{sure}, the exported network is wrong on at most {percent(self.bound)} of {data}.")
         lines += self.basis.remarks()
         if self.weak:
             lines.append(weakness(self.baseline_risk, unit))
         return [
             *lines,
-            *(f"That is {claim.working}." for claim in self.claims[:1]),
             "This is the network that the model's `predict` runs."
             if self.deployed
             else "The model's own bounds cover other predictors, and do not apply to this network.",
-            f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",
         ]
 
-    def __str__(self) -> str:
+    def details(self) -> str:
         return "\n".join(self.sentences())
+
+    def __str__(self) -> str:
+        return "\n".join([*self._headline(), "For the theorem and the assumptions, use --details or .details()."])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `weak` and `assumptions`."""

@@ -97,7 +97,7 @@ def check_exportable(model: Model) -> None:
             "Fit with backbone='cnn' or 'hog', or on the features of a backbone that never saw these rows."
         )
     if find_spec("onnx") is None:
-        raise InputError("Export needs the onnx package. Install it with: pip install 'pbgnet[onnx]'")
+        raise InputError("Export needs the onnx package. Install it with: pip install onnx")
 
 
 def export_model(
@@ -105,7 +105,7 @@ def export_model(
 ) -> ExportedNetwork:
     check_exportable(model)
     check_writable(path)
-    sample, c, deployed = _training_sample(model, X, y), model.certificate, model.predictor
+    sample, c, deployed = _training_sample(model, X, y), model.shown_certificate, model.predictor
     assert c is not None
     prior, bound = sample.split(model.fit.seed, deployed.prior_rows if deployed else model.fit.prior_rows)
     if bound.unit_count != (c.claim() if deployed else c.gibbs_claim).n:
@@ -228,7 +228,7 @@ def _write(
         predictor.threshold(model.schema.classes.values),
         cells,
         labels,
-        str(certificate),
+        certificate.details(),
         metadata,
         spellings,
     ).SerializeToString()

@@ -9,7 +9,7 @@ from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.questions import CLASSES, TARGET, Target, complement
 from pbgnet.claims.risks import MISS
-from pbgnet.claims.wording import SPENT_AGAIN, percent, these_rows
+from pbgnet.claims.wording import SPENT_AGAIN
 from pbgnet.errors import InputError, WeakCertificateWarning
 from pbgnet.fitting.settings import Settings
 from pbgnet.tables.labels import label_indices
@@ -84,8 +84,8 @@ def _warn_of_missed_classes(c: Certificate) -> None:
         worst = max(missed, key=lambda claim: claim.empirical or 0)
         others = f", and over half of {len(missed) - 1:,} more" if len(missed) > 1 else ""
         notices.warn(
-            f"The model misses {worst.empirical:.0%} of class {worst.label!r}{others}, whatever its overall error. To "
-            f"limit that, set max_miss_rate={{{worst.label!r}: 0.2}} (--max-miss-rate LABEL=0.2). {SPENT_AGAIN}"
+            f"The model misses {worst.empirical:.0%} of class {worst.label!r}{others}. To limit "
+            f"that, set max_miss_rate={{{worst.label!r}: 0.2}} (--max-miss-rate LABEL=0.2). {SPENT_AGAIN}"
         )
 
 
@@ -95,7 +95,6 @@ def warn_if_poor(c: Certificate) -> None:
         unit = c.main_claim.unit
         remedy = f"More {'groups' if unit == 'group' else 'rows'} or better columns"
         notices.warn(
-            "The certificate is weak: it promises no more than always guessing the commonest class, which errs "
-            f"on {percent(c.baseline_risk)} of {these_rows(unit)}. {remedy} would help.",
+            f"The certificate is weak: it promises no more than guessing would. {remedy} would help.",
             WeakCertificateWarning,
         )

@@ -108,6 +108,16 @@ class Model(Record):
         fit = self.fit
         return row_order(fit.rows, fit.row_groups, fit.seed, timed=bool(fit.clock))[fit.prior_rows :]
 
+    @property
+    def shown_certificate(self) -> Certificate | None:
+        """The certificate, which also tells its reader the threshold and what the groups are called."""
+        self.refuse_if_void()
+        return self.certificate and self.certificate.described(self.fit.group_column, self.threshold)
+
+    @property
+    def threshold(self) -> float | None:
+        return self.predictor.walk.threshold if self.predictor and self.predictor.walk else None
+
     def require_posterior(self) -> Posterior:
         if self.posterior is None:
             raise InputError("This model has no posterior. Use a PBGNetClassifier or a GaussianNetClassifier.")

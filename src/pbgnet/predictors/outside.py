@@ -29,7 +29,7 @@ def import_transformers(name: str) -> Any:
         import transformers
     except ImportError as error:
         raise InputError(
-            f"backbone={name!r} needs the transformers extra: pip install 'pbgnet[transformers]'. "
+            f"backbone={name!r} needs the transformers package: pip install transformers. "
             "The built-in backbones are 'cnn' and 'hog'."
         ) from error
     return transformers

@@ -18,7 +18,16 @@ from pbgnet.atomic import atomic_write
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup
 from pbgnet.claims.questions import TABLES
-from pbgnet.claims.sentences import column_name, measured, new_rows, promise, table_rows
+from pbgnet.claims.sentences import (
+    column_name,
+    measured,
+    new_rows,
+    price_warning,
+    promise,
+    stated_above,
+    table_rows,
+    threshold_in_words,
+)
 from pbgnet.claims.wording import confidence, nats, percent, share
 from pbgnet.errors import InputError
 from pbgnet.model.model import Model
@@ -88,6 +97,7 @@ def _template(name: str) -> Template:
         new_rows=new_rows,
         column_name=column_name,
     )
+    environment.globals.update(stated_above=stated_above, threshold=threshold_in_words, price_warning=price_warning)
     return environment.get_template(name)
 
 
@@ -113,7 +123,7 @@ def _shared_values(c: Certificate, fit: Fit | ModuleRun, labels: list[str], name
         "c": c,
         "fit": fit,
         "labels": labels,
-        "units": f"{c.main_claim.unit}s",
+        "units": f"{c.main_claim.noun}s",
         "deployed": c.claim(),
         "tables": claim_tables(c),
         "confusion": confusion_table(fit.confusion, labels),

@@ -9,7 +9,7 @@ from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import ClopperPearson, Hoeffding
 from pbgnet.claims.ledger import SAMPLING
 from pbgnet.claims.predictors import PREDICTORS
-from pbgnet.claims.questions import TABLES
+from pbgnet.claims.questions import TABLES, TARGET
 from pbgnet.claims.risks import ERROR
 from pbgnet.claims.wording import figure, percent
 from pbgnet.errors import VoidCertificateError
@@ -94,7 +94,10 @@ def _name(claim: Claim, c: Certificate) -> str:
 def _covers(claim: Claim, c: Certificate) -> str:
     predictor = PREDICTORS[claim.predictor]
     if claim.predictor != c.rule:
-        return f"{_sentence_case(predictor)}. This model does not predict with it."
+        untuned = " It has no threshold, so it can err less often overall, and miss the target." * bool(
+            c.section(TARGET)
+        )
+        return f"{_sentence_case(predictor)}. This model does not predict with it.{untuned}"
     if claim is c.tandem_claim:
         return "The model's predictions again, by a second theorem."
     return f"The model's predictions: {predictor}."

@@ -35,12 +35,12 @@ def model_of(source: Any) -> Model:
 
 
 def certificate_in(model: Model) -> Certificate:
-    if model.certificate is None:
+    if (certificate := model.shown_certificate) is None:
         raise InputError(
             "This is a tanh network, which has no certificate to report. "
             "Fit a PBGNetClassifier or a GaussianNetClassifier (`pbgnet fit`)."
         )
-    return model.certificate
+    return certificate
 
 
 def certificate_of(source: Any) -> Certificate:

@@ -13,13 +13,10 @@ TRAINED_HERE = (
 """The assumptions that fitting again can bear out."""
 
 NOT_RETRAINED = (
-    "It takes on trust that what the prior rows built (preprocessing, a learned prior or its network) never saw the "
-    "bound rows: anything that memorised them would pass. `pbgnet verify --refit` trains again to check that."
+    "It also trusts that the rows that test the model played no part in building it: anything that memorised them "
+    "would pass. `pbgnet verify --refit` trains again to check that."
 )
-START_NOT_RETRAINED = (
-    "It takes on trust that the prior rows alone set the unit of the thresholds, and the first to be tested: "
-    "a start that the bound rows chose would pass. `pbgnet verify --refit` checks that too."
-)
+START_NOT_RETRAINED = "Likewise for the first threshold that was tried: a start that the bound rows chose would pass."
 
 
 def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
@@ -27,7 +24,7 @@ def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
     by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
     old, found = model.fit.noise == "seed", []
     if c.independent:
-        found.append("It takes on trust that the rows are independent, which is its author's word (--independent).")
+        found.append("Its author switched off the tests for dependent rows (--independent).")
     if model.prior_source != "transfer" and (model.fit.prior_rows > 0 or _has_built_network(model)):
         found.append(NOT_RETRAINED)
     if model.predictor and model.predictor.walk and model.predictor.draw is None:

@@ -10,6 +10,7 @@ import pandas as pd
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import TwiceGibbs
 from pbgnet.claims.predictors import NETWORK, PRIOR
+from pbgnet.claims.summary import headline
 from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.limits import MAX_PASSES
 from pbgnet.model.model import Model
@@ -104,7 +105,13 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
         checks += check_claims(model, c)
     warnings = _doubts(model, X, labels, units) if measurable and labels is not None else ()
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
-    return Verdict(tuple(dict.fromkeys(checks)), unchecked(model, c), caveats(model, c), warnings)
+    return Verdict(
+        tuple(dict.fromkeys(checks)),
+        unchecked(model, c),
+        caveats(model, c),
+        warnings,
+        claim=headline(c.described(model.fit.group_column, None)),
+    )
 
 
 def require_certificate(model: Model) -> Certificate:

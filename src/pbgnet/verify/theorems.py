@@ -34,6 +34,7 @@ from pbgnet.claims.ledger import (
 )
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.claims.questions import OVERALL, TARGET, Question, list_questions
+from pbgnet.claims.wording import subgroup_name
 from pbgnet.model.model import Model
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
 from pbgnet.verify.verdict import Check, compare, no_less
@@ -250,7 +251,8 @@ def claim_name(claim: Claim) -> str:
     name = "prediction" if claim.predictor == NETWORK else "hold-out"
     if claim.is_overall:
         return name
-    of, within = f" of {claim.label!a}" * (claim.label is not None), f" in {claim.subgroup!a}" * bool(claim.subgroup)
+    of = f" of {claim.label!a}" * (claim.label is not None)
+    within = f" where {subgroup_name(claim.subgroup)}" if claim.subgroup else ""
     return f"{claim.section}: {claim.risk}{of}{within}"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 Value = float | str | None
 
+_MOST_FAILURES = 4  # in the short form
 _LAST_DIGITS = 1e-14  # two ways to write one formula differ by this, and every bound has a wider margin
 
 
@@ -56,6 +57,7 @@ class Verdict:
     Attributes:
         caveats: What a reader must know first: the ways in which a false certificate could have passed.
         warnings: Signs that the rows are not independent.
+        claim: The certificate's first sentence.
         unreproduced: If training again gave another model, what that one confirms in place of the file's claim.
     """
 
@@ -64,6 +66,7 @@ class Verdict:
     caveats: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     unreproduced: str | None = None
+    claim: str = ""
 
     @property
     def ok(self) -> bool:
@@ -78,25 +81,30 @@ class Verdict:
         return self.ok
 
     def __str__(self) -> str:
-        if self.failures:
-            return "\n".join(["FAILED: the certificate does not recompute.", *(f"  - {f}" for f in self.failures)])
-        # Of a table's many checks, the bounds are enough to read.
-        tabled = ("classes: ", "subgroups: ")
-        shown = [
-            c
-            for c in self.checks
-            if c.recorded is not None and (c.name.endswith("bound") or not c.name.startswith(tabled))
-        ]
+        return "\n".join([*self._outcome(_MOST_FAILURES), "For every check, use --details or .details()."])
+
+    def details(self) -> str:
+        """The verdict, each value beside its recomputation, and all that could not be checked."""
+        shown = [check for check in self.checks if check.recorded is not None]
         width = max(len(check.name) for check in shown)
-        lines = [
-            f"NOT REPRODUCED: {self.unreproduced}"
-            if self.unreproduced
-            else "Verified: the certificate recomputes from the model file and these rows."
-        ]
-        lines += [*self.caveats, *self.warnings, ""]
-        lines.append(f"  {'':{width}}  {'recorded':20}  recomputed")
+        lines = [*self._outcome(len(self.checks)), "", f"  {'':{width}}  {'recorded':20}  recomputed"]
         lines += [f"  {c.name:{width}}  {_show(c.recorded)[:20]:20}  {_show(c.recomputed)[:20]}" for c in shown]
         return "\n".join([*lines, "", "It cannot check that:", *(f"  - {claim}" for claim in self.unchecked)])
+
+    def _outcome(self, most_failures: int) -> list[str]:
+        lines = [f"The claim: {self.claim}"] * bool(self.claim)
+        if failures := self.failures:
+            more = [f"And {len(failures) - most_failures:,} more."] * (len(failures) > most_failures)
+            listed = [f"  - {each}" for each in (*failures[:most_failures], *more)]
+            return ["FAILED: the certificate does not recompute.", *lines, *listed]
+        verdict = (
+            f"NOT REPRODUCED: {self.unreproduced}" if self.unreproduced else "Verified: the certificate recomputes."
+        )
+        always = (
+            "It takes on trust that the data are independent and like new data, "
+            "and that this is not the best of many fits."
+        )
+        return [verdict, *lines, always, *self.caveats, *self.warnings]
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict as JSON values."""

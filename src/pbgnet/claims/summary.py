@@ -1,0 +1,100 @@
+"""A certificate for someone who has ten seconds: one sentence, one small table and one line of assumptions."""
+
+from html import escape
+from typing import TYPE_CHECKING, NamedTuple
+
+from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Counted, Drawn
+from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, TESTED
+from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TARGET
+from pbgnet.claims.risks import ERROR, MISS
+from pbgnet.claims.sentences import measured, new_rows, price_warning, promise, stated_above, threshold_in_words
+from pbgnet.claims.wording import confidence, percent, subgroup_name, weakness
+
+if TYPE_CHECKING:
+    from pbgnet.claims.certificate import Certificate
+
+_MOST_LINES = 6  # of classes, and of subgroups
+_HEADINGS = ("", "measured", "at most")
+_NAMES = {
+    "error": "All rows wrong",
+    "miss": "Class {} missed",
+    "false_discovery": "Wrongly called {}",
+    "false_alarm": "False alarms for {}",
+    "answered_error": "Answered wrongly",
+    "abstention": "Not answered",
+}
+
+
+class Summary(NamedTuple):
+    headline: str
+    table: list[tuple[str, str, str]]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        rows = [_HEADINGS, *self.table]
+        name, found, bound = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [f"{row[0]:{name}}   {row[1]:>{found}}   {row[2]:>{bound}}" for row in rows]
+        return "\n".join([self.headline, "", *lines, "", *self.notes, "For the theorems, use --details or .details()."])
+
+    def as_html(self) -> str:
+        head = "".join(f"<th>{each}</th>" for each in _HEADINGS)
+        body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in self.table)
+        notes = escape(" ".join([*self.notes, "For the theorems, use .details()."]))
+        table = f"<table><tr>{head}</tr>{body}</table>"
+        return f"<div><p><strong>{escape(self.headline)}</strong></p>{table}<p>{notes}</p></div>"
+
+
+def headline(c: "Certificate") -> str:
+    """Any target; else the PAC-Bayes bound of a model that deploys its posterior; else the bound on the error."""
+    sure, claim = f"With {confidence(c.delta)} confidence", next(iter(c.section(TARGET)), c.prediction_claim)
+    if claim is None or c.rule in POSTERIOR_RULES:
+        return (
+            f"{sure}, this model's networks are wrong on at most {percent(c.bound)} of {new_rows(c.main_claim)}. "
+            "That PAC-Bayes bound is for a network picked at random."
+        )
+    return f"{sure}, {promise(claim).replace('`predict`', 'this model')}."
+
+
+def summarise(c: "Certificate") -> Summary:
+    own, notes = c.prediction_claim, [price_warning(c), threshold_in_words(c)]
+    if own is None or c.rule in POSTERIOR_RULES:
+        table = [("A network picked at random", _measured(c.gibbs_claim), percent(c.bound))]
+        table += [("Their vote, which predict gives", "", percent(own.bound))] if own else []
+    else:
+        misses = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
+        subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
+        table = [_row(claim) for claim in (*c.section(TARGET), *c.section(PRICE), own)]
+        for claims, kind in ((misses, "classes"), (subgroups, "subgroups")):
+            worst = sorted(claims, key=lambda claim: -claim.bound)[:_MOST_LINES]
+            table += [_row(claim) for claim in claims if claim in worst]
+            notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}." * (len(claims) > len(worst)))
+        notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
+    notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
+    notes += [weakness(c.baseline_risk, c.main_claim.unit) * c.weak, _assumptions(c)]
+    return Summary(headline(c), table, [note for note in notes if note])
+
+
+def _row(claim: Claim) -> tuple[str, str, str]:
+    name = _NAMES[claim.risk].format(repr(claim.label))
+    if claim.subgroup is not None:
+        name = f"Wrong where {subgroup_name(claim.subgroup)}"
+    return name + f" ({claim.section})" * (claim.section in (TARGET, PRICE)), _measured(claim), percent(claim.bound)
+
+
+def _measured(claim: Claim) -> str:
+    if isinstance(claim.evidence, Counted) or claim.grouped:
+        return measured(claim)
+    assert claim.predictor == GIBBS
+    return f"{claim.empirical or 0:.2%} of {claim.n:,}"
+
+
+def _assumptions(c: "Certificate") -> str:
+    units, basis = f"{c.main_claim.noun}s", c.basis
+    word = ", which is the user's word (--independent)" * basis.independent
+    line = f"This assumes independent {units}{word}, and new {units} like these."
+    if basis.period is not None:
+        line = f"This assumes that later rows are like those from {basis.period}{word}. Renew it with `pbgnet check`."
+    if basis.pretrained_on == "other data" or (c.rule == TESTED and not basis.recognises_rows):
+        line += " That the model had never seen these rows is the user's word."
+    return line
