@@ -102,3 +102,22 @@ def test_the_commands(tmp_path, monkeypatch, capfd):
         code == 1 and out.startswith("CONTRADICTED") and "Contradicted" in (tmp_path / "page.html").read_text("utf-8")
     )
     assert run("check", "m.pbg", "old.csv")[0] == run("fit", "old.csv", "--out", "x", "--max-miss-rate", "0.1")[0] == 2
+
+
+def test_a_claim_about_rows_is_tested_on_rows_also_when_they_come_in_groups():
+    model = pbgnet.PBGNetClassifier((), **QUICK).fit(X, Y)
+    wrong = model.predict(NEW) != TRUTH
+    # The mean over these groups is near one, although the rate over rows is as certified.
+    uneven = np.where(wrong, 20 + np.arange(1500), np.arange(1500) % 20)
+    assert not pbgnet.check(model, NEW, TRUTH, groups=uneven, independent=True).contradicted
+    all_ill, pairs = np.full(1500, "ill"), np.arange(1500) // 2
+    assert model.certificate_.claim() in pbgnet.check(model, NEW, all_ill, pairs, independent=True).contradicted
+
+
+def test_a_bound_on_runs_of_unequal_size_is_not_stated_for_rows():
+    days = np.repeat(np.arange(400), np.where(np.arange(400) % 20, 5, 1000))
+    busy = days % 20 == 0
+    c = pbgnet.check(
+        lambda rows: np.zeros(len(rows), bool), days[:, None], busy, time=days, independent=True
+    ).certificate
+    assert c.prediction_bound < busy.mean() and "stretch of time, on average" in str(c).splitlines()[0]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from pbgnet.claims.checkup import Checkup, Trial
 from pbgnet.claims.ledger import check_delta
 from pbgnet.claims.predictors import TESTED
 from pbgnet.claims.questions import Question
-from pbgnet.claims.risks import baseline_risk
+from pbgnet.claims.risks import Tally, baseline_risk
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators import load
 from pbgnet.estimators.base import NetClassifier
@@ -88,7 +89,9 @@ def check(
     certificate = certificate.described(
         units.group_column or (own.fit.group_column if own else None), own.threshold if own else None
     )
-    trials = _trials(own.certificate, truth, found, delta) if own and own.certificate else ()
+    trials = (
+        _trials(own.certificate, certificate.main_claim.unit, truth, found, delta) if own and own.certificate else ()
+    )
     return Checkup(certificate, trials, labels, confusion, len(y), digest, tuple(warnings), name)
 
 
@@ -182,11 +185,28 @@ def _run_other(model: Any, X: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return classes, true, Predictions.certain(said), None
 
 
-def _trials(c: Certificate, truth: Truth, found: Predictions, delta: float) -> tuple[Trial, ...]:
+def _trials(c: Certificate, unit: str, truth: Truth, found: Predictions, delta: float) -> tuple[Trial, ...]:
     """A near-tie counts against a claim when it is made, and here in its favour, as the row that it was."""
+    if c.main_claim.unit not in (unit, "row"):
+        return ()  # a mean over runs says nothing of a mean over groups
     sure, claims = np.zeros(len(truth.true), bool), [claim for claim in c.claims if claim.predictor == c.rule]
     questions = [Question(claim.risk, claim.label, claim.subgroup) for claim in claims]
-    tallies = truth.tallies(found._replace(unsure=sure, may_abstain=sure), questions)
+    found = found._replace(unsure=sure, may_abstain=sure)
+    if c.main_claim.unit == unit or truth.groups is None:
+        tallies = truth.tallies(found, questions)
+    else:
+        largest = int(np.bincount(truth.groups).max())
+        tallies = [_in_blocks(tally, largest) for tally in replace(truth, groups=None).tallies(found, questions)]
     return tuple(
         Trial(claim, lower_bound(tally, delta / len(claims))) for claim, tally in zip(claims, tallies, strict=True)
     )
+
+
+def _in_blocks(tally: Tally, largest: int) -> Tally:
+    """A rate over rows in groups of at most `largest` is as sure as a mean of n / `largest` independent terms.
+
+    By Jensen's inequality, Chernoff's bound holds for terms with weights of at most one, with their sum as n.
+    """
+    errors, n = tally.fresh or (tally.errors, tally.n)
+    blocks = n // largest
+    return Tally(tally.risk, errors / max(n, 1) * blocks, blocks, grouped=True)

@@ -35,7 +35,7 @@ def test_fit_and_verify_state_the_claim_in_150_words(clinic, flags):
     assert code == 0 and claim.startswith("With 95% confidence") and "on trust" in verified
     for text in (fitted, verified):
         assert claim in text and len(text.split()) <= 150 and not re.search("δ|KL|Gibbs", text)
-    assert "KL" in clinic("verify", "model.pbg", "clinic.csv", "--details")[1]
+    assert "on its own" in fitted and "KL" in clinic("verify", "model.pbg", "clinic.csv", "--details")[1]
 
 
 def test_a_target_has_one_figure_and_shows_its_threshold(clinic):

@@ -200,7 +200,7 @@ def test_a_start_that_the_prior_rows_did_not_choose_is_named_and_fails_a_refit(t
     file = editable(to_model_file(fit(min_precision={"well": 0.95})))
     file.header["predictor"]["walk"]["first"] += 1
     path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
-    assert "a start that the bound rows chose" in str(verify(path, X, Y)) and not refit(path, X, Y).ok
+    assert "where the search for a threshold began" in str(verify(path, X, Y)) and not refit(path, X, Y).ok
 
 
 def test_a_transfer_needs_its_subgroups_declared():

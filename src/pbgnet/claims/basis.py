@@ -48,32 +48,30 @@ class Basis(Record):
     pretrained_on: Pretraining | None = None
     recognises_rows: StrictBool = False
 
-    def of_draws(self, *, grouped: bool) -> str:
-        """The first assumption of any certificate."""
+    def of_draws(self, noun: str) -> str:
+        """The first assumption of any certificate. `noun` is what its n counts, such as "row" or "patient"."""
         word = " (that is the user's word, and was not tested)" * self.independent
         if self.period is not None:
             return (
                 f"the runs of consecutive rows from {self.period} are independent{word}, and later runs are like them"
             )
-        if grouped:
-            return (
-                f"the groups are independent draws from one distribution{word}, and new groups come from the same one"
-            )
+        if noun != "row":
+            return f"the {noun}s are independent draws from one distribution{word}, and new ones come from the same one"
         return f"the rows are independent draws from one distribution{word}, and new data comes from the same one"
 
-    def of_a_fit(self, *, grouped: bool) -> tuple[str, ...]:
+    def of_a_fit(self, noun: str) -> tuple[str, ...]:
         return (
-            self.of_draws(grouped=grouped),
+            self.of_draws(noun),
             _KNOWN_LABELS,
             _PRETRAINED[self.pretrained_on],
             _KEPT_APART,
             "this is one run (to keep the best of k runs, divide delta by k)",
         )
 
-    def of_a_check(self, *, grouped: bool) -> tuple[str, ...]:
+    def of_a_check(self, noun: str) -> tuple[str, ...]:
         how = "pbgnet's test would notice many such rows, but not a few" if self.recognises_rows else "the user's word"
         unseen = f"the model never saw these rows ({how}), and was not chosen by them"
-        return self.of_draws(grouped=grouped), _KNOWN_LABELS, unseen
+        return self.of_draws(noun), _KNOWN_LABELS, unseen
 
     def remarks(self, *, checked: bool = False) -> list[str]:
         """What a reader must see beside the headline. `checked` is for a certificate from `check`."""

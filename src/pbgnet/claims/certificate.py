@@ -174,7 +174,7 @@ class Certificate(Record):
     @property
     def assumptions(self) -> tuple[str, ...]:
         listed = self.basis.of_a_check if self.rule == TESTED else self.basis.of_a_fit
-        return listed(grouped=self.main_claim.grouped)
+        return listed(self.main_claim.noun)
 
     @property
     def remarks(self) -> list[str]:

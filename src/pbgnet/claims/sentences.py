@@ -18,7 +18,9 @@ _HIGH_PRICE = 0.5
 
 def new_rows(claim: Claim) -> str:
     """What a claim on the error is about."""
-    return {"row": "new rows", "group": f"a new {claim.noun}'s rows, on average", "run": "later rows"}[claim.unit]
+    if claim.timed:
+        return "the rows in a later stretch of time, on average"
+    return f"a new {claim.noun}'s rows, on average" if claim.grouped else "new rows"
 
 
 def promise(claim: Claim) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
-from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, TESTED
+from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, TESTED, VOTE
 from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TARGET
 from pbgnet.claims.risks import ERROR, MISS
 from pbgnet.claims.sentences import measured, new_rows, price_warning, promise, stated_above, threshold_in_words
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MOST_LINES = 6  # of classes, and of subgroups
 _HEADINGS = ("", "measured", "at most")
 _NAMES = {
-    "error": "All rows wrong",
+    "error": "Wrong overall",
     "miss": "Class {} missed",
     "false_discovery": "Wrongly called {}",
     "false_alarm": "False alarms for {}",
@@ -61,6 +61,7 @@ def summarise(c: "Certificate") -> Summary:
     if own is None or c.rule in POSTERIOR_RULES:
         table = [("A network picked at random", _measured(c.gibbs_claim), percent(c.bound))]
         table += [("Their vote, which predict gives", "", percent(own.bound))] if own else []
+        notes.append("The vote is random, and its figure is an average." * (c.rule == VOTE))
     else:
         misses = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
         subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
@@ -70,6 +71,7 @@ def summarise(c: "Certificate") -> Summary:
             table += [_row(claim) for claim in claims if claim in worst]
             notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}." * (len(claims) > len(worst)))
         notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
+    notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
     notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
     notes += [weakness(c.baseline_risk, c.main_claim.unit) * c.weak, _assumptions(c)]
     return Summary(headline(c), table, [note for note in notes if note])
@@ -94,7 +96,10 @@ def _assumptions(c: "Certificate") -> str:
     word = ", which is the user's word (--independent)" * basis.independent
     line = f"This assumes independent {units}{word}, and new {units} like these."
     if basis.period is not None:
-        line = f"This assumes that later rows are like those from {basis.period}{word}. Renew it with `pbgnet check`."
+        line = (
+            f"This assumes that the stretches of time (runs) from {basis.period} are independent{word}, "
+            "and that later ones are like them. Renew it with `pbgnet check`."
+        )
     if basis.pretrained_on == "other data" or (c.rule == TESTED and not basis.recognises_rows):
         line += " That the model had never seen these rows is the user's word."
     return line

@@ -79,7 +79,7 @@ class DrawCertificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        usual = self.basis.of_a_fit(grouped=self.grouped)
+        usual = self.basis.of_a_fit(self.claims[0].noun)
         return usual if self.deployed else (*usual, _ONE_DRAW)
 
     @property

@@ -41,7 +41,7 @@ _NARROWEST_LAYER = 16
 _QUICK_WIDTH = 32
 # Wide sparse rows with a smaller share of non-zeros are like counts of words, and are treated as text is.
 _SPARSE_SHARE = 0.05
-# Rows that lie apart are pushed towards the boundary by up to this part of their length,
+# Rows of well-separated classes are pushed towards the boundary by up to this part of their length,
 _MOST_PUSH = 0.12
 # and not at all where the best member so far errs this often.
 _MOST_PUSHED_ERROR = 0.15

@@ -16,7 +16,7 @@ NOT_RETRAINED = (
     "It also trusts that the rows that test the model played no part in building it: anything that memorised them "
     "would pass. `pbgnet verify --refit` trains again to check that."
 )
-START_NOT_RETRAINED = "Likewise for the first threshold that was tried: a start that the bound rows chose would pass."
+START_NOT_RETRAINED = "It also trusts that those rows did not choose where the search for a threshold began."
 
 
 def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
