@@ -68,7 +68,7 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
 def announced(label: str, seconds: float, verbose: bool | str) -> Iterator[None]:
     """Say how long the block will take, and show its progress."""
     with showing(True if verbose == "auto" and seconds > _LONG_SECONDS else verbose):
-        if (display := _display.get()) is not None:
+        if verbose and (display := _display.get()) is not None:
             display.console.print(f"{label} will take {duration(seconds)}.", markup=False, highlight=False)
         yield
 
