@@ -65,7 +65,7 @@ def test_printing_rounds_against_the_user():
 
 
 def test_the_text_names_predictor_confidence_assumptions_and_weakness():
-    text = str(certify(MEASURED, 0.05, rule="average"))
+    text = certify(MEASURED, 0.05, rule="average").details()
     assert all(part in text for part in ("95%", "Gibbs", "`predict`", "independent", "one run"))
     assert "weak" not in text
     assert "weak" in str(certify(dataclasses.replace(MEASURED, baseline_risk=0.03), 0.05))

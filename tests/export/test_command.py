@@ -34,7 +34,8 @@ def test_the_command_gives_the_functions_certificate(table, fit, tmp_path, capsy
     code, printed, _ = command(capsys, path, data, "--out", out, "--json", "--separator", ";", "--decimal", ",")
     assert (code, json.loads(printed)) == (0, expected.to_dict() | {"file": str(out)})
     assert out.read_bytes() == (tmp_path / "other.onnx").read_bytes()
-    printed = command(capsys, path, data, "--out", out)[1]
+    assert "This assumes independent rows" in command(capsys, path, data, "--out", out)[1]
+    printed = command(capsys, path, data, "--out", out, "--details")[1]
     assert f"at most {percent(expected.bound)}" in printed
     assert all(assumption in printed for assumption in expected.assumptions)
     assert command(capsys, path, data, "--out", out, "--seed", 1)[0] == 2
@@ -85,5 +86,5 @@ def test_a_large_tree_is_refused():
 def test_a_missing_extra_names_the_remedy(table, fit, tmp_path, monkeypatch):
     X, y = table()
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(InputError, match=r"pbgnet\[onnx\]"):
+    with pytest.raises(InputError, match="pip install onnx"):
         export_onnx(fit(X, y), X, y, tmp_path / "net.onnx")

@@ -54,7 +54,7 @@ def test_a_fit_from_the_command(run, tmp_path, header):
     data, model = tmp_path / "rows.csv", tmp_path / "model.pbg"
     pd.read_csv(FOLDER / "table.csv")[["colour", "label", "size"]].to_csv(data, index=False, header=header, sep=";")
     assert run("fit", data, "--target", 2, "--out", model, "--hidden", 3, "--epochs", 2, "--seed", 1)[0] == 0
-    code, out, _ = run("verify", model, data)
+    code, out, _ = run("verify", model, data, "--details")
     assert code == 0 and out.startswith("Verified") and "It cannot check" in out
 
 

@@ -3,6 +3,7 @@
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
+from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, TESTED, VOTE
@@ -73,7 +74,10 @@ def summarise(c: "Certificate") -> Summary:
         notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
     notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
     notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
-    notes += [weakness(c.baseline_risk, c.main_claim.unit) * c.weak, _assumptions(c)]
+    notes += [
+        weakness(c.baseline_risk, c.main_claim.unit) * c.weak,
+        assumed(c.basis, c.main_claim.noun, c.rule == TESTED),
+    ]
     return Summary(headline(c), table, [note for note in notes if note])
 
 
@@ -91,8 +95,9 @@ def _measured(claim: Claim) -> str:
     return f"{claim.empirical or 0:.2%} of {claim.n:,}"
 
 
-def _assumptions(c: "Certificate") -> str:
-    units, basis = f"{c.main_claim.noun}s", c.basis
+def assumed(basis: Basis, noun: str, checked: bool = False) -> str:
+    """The main assumptions. A `checked` model was certified on new rows, after its fit."""
+    units = f"{noun}s"
     word = ", which is the user's word (--independent)" * basis.independent
     line = f"This assumes independent {units}{word}, and new {units} like these."
     if basis.period is not None:
@@ -100,6 +105,6 @@ def _assumptions(c: "Certificate") -> str:
             f"This assumes that the stretches of time (runs) from {basis.period} are independent{word}, "
             "and that later ones are like them. Renew it with `pbgnet check`."
         )
-    if basis.pretrained_on == "other data" or (c.rule == TESTED and not basis.recognises_rows):
-        line += " That the model had never seen these rows is the user's word."
+    if basis.pretrained_on == "other data" or (checked and not basis.recognises_rows):
+        line += " That the model never saw these rows is the user's word."
     return line

@@ -10,6 +10,7 @@ from pbgnet.claims.evidence import Counted, Drawn
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import PRICE, TARGET
 from pbgnet.claims.sentences import new_rows, promise
+from pbgnet.claims.summary import assumed
 from pbgnet.claims.wording import confidence, percent, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
@@ -45,7 +46,7 @@ class DrawCertificate:
     priors: int
     weights: int
     baseline_risk: float
-    claims: tuple[Claim, ...] = field(default=(), repr=False)
+    claims: tuple[Claim, ...] = field(repr=False)
     theorem: str = "single-draw"
     basis: Basis = field(default_factory=Basis)
 
@@ -83,10 +84,6 @@ class DrawCertificate:
         return usual if self.deployed else (*usual, _ONE_DRAW)
 
     @property
-    def grouped(self) -> bool:
-        return any(claim.grouped for claim in self.claims)
-
-    @property
     def weak(self) -> bool:
         """Whether it promises no more than always guessing the commonest class would."""
         return self.bound >= self.baseline_risk and len(self.claims) < 2
@@ -95,13 +92,13 @@ class DrawCertificate:
         """The certificate in plain words, with the bound rounded up."""
         return [
             *self._headline(),
-            *(f"That is {claim.working}." for claim in self.claims[:1]),
+            f"That is {self.claims[0].working}.",
             f"The bound holds on its own, assuming that {'; '.join(self.assumptions)}.",
         ]
 
     def _headline(self) -> list[str]:
-        sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit if self.claims else "row"
-        data = new_rows(self.claims[0]) if self.claims else "new rows"
+        sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit
+        data = new_rows(self.claims[0])
         lines = [f"{sure}, {promise(claim).replace('`predict`', 'this model')}." for claim in self.claims[1:]]
         lines.append(f"{sure}, the exported network is wrong on at most {percent(self.bound)} of {data}.")
         lines += self.basis.remarks()
@@ -118,7 +115,8 @@ class DrawCertificate:
         return "\n".join(self.sentences())
 
     def __str__(self) -> str:
-        return "\n".join([*self._headline(), "For the theorem and the assumptions, use --details or .details()."])
+        assumes = assumed(self.basis, self.claims[0].noun)
+        return "\n".join([*self._headline(), assumes, "For the theorem, use --details or .details()."])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `weak` and `assumptions`."""
