@@ -125,15 +125,15 @@ def _units_for(model: Model, X: Any, groups: Any, time: Any) -> Units:
 
 def _guarded(model: Model | None, X: Any, true: np.ndarray, classes: np.ndarray, units: Units) -> np.ndarray | None:
     """Which rows are copies, unless a guard stops the check. Rows are compared on the columns that a model reads."""
-    unread = {units.group_column, units.time_column}
+    declared = None
     if isinstance(X, pd.DataFrame):
-        names = [str(name) for name in X.columns]
+        names, unread = [str(name) for name in X.columns], {units.group_column, units.time_column}
         if model is not None and model.schema.names and model.schema.columns and has_names(X):
             read = locate([column.name for column in model.schema.columns if column.used], names)
             unread |= {name for j, name in enumerate(names) if j not in read}
-        if len(unread & set(names)) == len(set(names)):
+        if unread.issuperset(names):
             return None
-    declared = {name: "ignored" for name in names if name in unread} if isinstance(X, pd.DataFrame) else None
+        declared = {name: "ignored" for name in names if name in unread}
     each = np.arange(len(true))
     return guard(X, true, classes, units, declared).later(true, each if units.codes is None else units.codes, each)
 

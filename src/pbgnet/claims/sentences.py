@@ -23,16 +23,15 @@ def new_rows(claim: Claim) -> str:
     return f"a new {claim.noun}'s rows, on average" if claim.grouped else "new rows"
 
 
-def promise(claim: Claim) -> str:
-    """What a claim about the deployed predictor says, as a clause."""
+def promise(claim: Claim, who: str = "`predict`") -> str:
+    """What a claim about the deployed predictor, here called `who`, says as a clause."""
     within = f", on average over new {claim.noun}s" if claim.grouped else ""
     if claim.is_overall:
-        rows = new_rows(claim)
-        return f"`predict` is wrong on at most {percent(claim.bound)} of {rows}"
+        return f"{who} is wrong on at most {percent(claim.bound)} of {new_rows(claim)}"
     if claim.risk == FALSE_DISCOVERY.name:
         return f"at least {at_least(claim.bound)} of the predictions {claim.label!r} are right{within}"
     if claim.risk == MISS.name and claim.subgroup is None:
-        return f"`predict` misses at most {percent(claim.bound)} of class {claim.label!r}{within}"
+        return f"{who} misses at most {percent(claim.bound)} of class {claim.label!r}{within}"
     return f"the {claim.subject} is at most {percent(claim.bound)}{within}"
 
 
@@ -42,7 +41,7 @@ def threshold_in_words(c: "Certificate") -> str | None:
         return None
     label, lead = targets[0].label, min(max(c.threshold, -700), 700)
     who, does = ("its best class's", "answers") if label is None else ("that class's", f"says {label!r}")
-    if len({claim.label for claim in c.section(CLASSES)}) == 2:
+    if _has_two_classes(c):
         return f"The model {does} whenever {who} score is above {1 / (1 + math.exp(-lead)):.4g}."
     return f"The model {does} whenever {who} score is above {math.exp(lead):.4g} times every other's."
 
@@ -55,18 +54,20 @@ def price_warning(c: "Certificate") -> str | None:
 
 def stated_above(c: "Certificate", claim: Claim) -> str | None:
     """The target or its price, if a claim of the table of classes bounds the same rate once more, and less tightly."""
-    two = len({each.label for each in c.section(CLASSES)}) == 2
+    if claim.section != CLASSES:
+        return None
     for section, name in ((TARGET, "the target"), (PRICE, "the target's price")):
-        for headline in c.section(section) if claim.section == CLASSES else ():
+        for headline in c.section(section):
+            same = (headline.risk, headline.label) == (claim.risk, claim.label)
             # Of two classes, a false alarm of one is a miss of the other.
-            mirrored = two and (headline.risk, claim.risk) == (FALSE_ALARM.name, MISS.name)
-            if (
-                (headline.label != claim.label)
-                if mirrored
-                else (headline.risk, headline.label) == (claim.risk, claim.label)
-            ):
+            mirrored = (headline.risk, claim.risk) == (FALSE_ALARM.name, MISS.name) and headline.label != claim.label
+            if same or (mirrored and _has_two_classes(c)):
                 return name
     return None
+
+
+def _has_two_classes(c: "Certificate") -> bool:
+    return len({claim.label for claim in c.section(CLASSES)}) == 2
 
 
 def sentences(c: "Certificate") -> list[str]:

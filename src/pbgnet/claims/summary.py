@@ -54,7 +54,7 @@ def headline(c: "Certificate") -> str:
             f"{sure}, this model's networks are wrong on at most {percent(c.bound)} of {new_rows(c.main_claim)}. "
             "That PAC-Bayes bound is for a network picked at random."
         )
-    return f"{sure}, {promise(claim).replace('`predict`', 'this model')}."
+    return f"{sure}, {promise(claim, 'this model')}."
 
 
 def summarise(c: "Certificate") -> Summary:

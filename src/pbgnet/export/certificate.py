@@ -99,7 +99,7 @@ class DrawCertificate:
     def _headline(self) -> list[str]:
         sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit
         data = new_rows(self.claims[0])
-        lines = [f"{sure}, {promise(claim).replace('`predict`', 'this model')}." for claim in self.claims[1:]]
+        lines = [f"{sure}, {promise(claim, 'this model')}." for claim in self.claims[1:]]
         lines.append(f"{sure}, the exported network is wrong on at most {percent(self.bound)} of {data}.")
         lines += self.basis.remarks()
         if self.weak:

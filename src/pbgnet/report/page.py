@@ -92,7 +92,7 @@ def _template(name: str) -> Template:
         nats=nats,
         share=share,
         shown_categories=shown_categories,
-        promise=lambda claim: promise(claim).replace("`predict`", "the model"),
+        promise=lambda claim: promise(claim, "the model"),
         measured=measured,
         new_rows=new_rows,
         column_name=column_name,
