@@ -18,7 +18,7 @@ def sign_predictor(weights, biases, encoder=PLAIN):
 
 
 def classify(predictor, cells):
-    return predictor.predict(cells, (), careful=True)
+    return predictor.predict(cells, (0, 1), careful=True)
 
 
 def keyed_draws(network, count):

@@ -53,3 +53,10 @@ def visits(patients=150, seed=0, signal=1.5):
     X = (rng.normal(size=(patients, 4)) + signal * ill[:, None])[patient] + 0.05 * rng.normal(size=(len(patient), 4))
     X = pd.DataFrame(X.round(3), columns=list("abcd")).assign(patient=[f"P{seed}{k:03}" for k in patient])
     return X, np.where(ill[patient], "ill", "well")
+
+
+def prices(rows=600, seed=0):
+    """A number whose noise is ten times as large for old houses."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"area": rng.uniform(30, 200, rows).round(1), "age": rng.choice(["old", "new"], rows)})
+    return X, (2 * X["area"] + np.where(X["age"] == "old", 30, 3) * rng.normal(size=rows)).round(2).to_numpy()

@@ -41,7 +41,19 @@ def test_the_example_of_an_own_model_is_short_and_certifies(capsys):
 
 def test_the_manual_names_every_command_and_flag(capsys):
     manual = (ROOT / "docs/commands.md").read_text()
-    for command in ("demo", "fit", "predict", "verify", "check", "report", "export", "reproduce", "validate"):
+    for command in [
+        "demo",
+        "fit",
+        "certify",
+        "plan",
+        "predict",
+        "verify",
+        "check",
+        "report",
+        "export",
+        "reproduce",
+        "validate",
+    ]:
         with pytest.raises(SystemExit):
             main([command, "--help"])
         flags = set(re.findall(r"^ +(--[a-z-]+)", capsys.readouterr().out, re.MULTILINE)) - {"--help"}

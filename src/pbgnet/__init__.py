@@ -6,22 +6,44 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
+    from pbgnet.certify.planning import rows_needed
     from pbgnet.checking import check
     from pbgnet.claims.certificate import Certificate
-    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier, load, refit, save
+    from pbgnet.estimators import (
+        CertifiedClassifier,
+        CertifiedRegressor,
+        GaussianNetClassifier,
+        PBGNetClassifier,
+        TanhMLPClassifier,
+        load,
+        refit,
+        save,
+    )
+    from pbgnet.given.arrays import certify_predictions, compare
 
 __all__ = [
     "Certificate",
+    "CertifiedClassifier",
+    "CertifiedRegressor",
     "GaussianNetClassifier",
     "PBGNetClassifier",
     "TanhMLPClassifier",
+    "certify_predictions",
     "check",
+    "compare",
     "load",
     "refit",
+    "rows_needed",
     "save",
 ]
 
-_HOMES = {"Certificate": "bounds", "check": "checking"}
+_HOMES = {
+    "Certificate": "bounds",
+    "certify_predictions": "given.arrays",
+    "check": "checking",
+    "compare": "given.arrays",
+    "rows_needed": "certify.planning",
+}
 _SUBMODULES = ("bounds", "custom", "data", "errors", "export", "nn", "report", "verify")
 
 

@@ -18,7 +18,7 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds, load, save
 from pbgnet.claims.evidence import VoteOf51
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.fitting import fit
+from pbgnet.fitting import posteriors
 from pbgnet.learners.cnn import SmallCNN
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.pacbayes.gaussian import VOTES
@@ -115,7 +115,7 @@ def test_the_best_draw_pays_for_every_draw_and_prior():
     draws, rows = draw_predictors(m.posterior, derive_key(seed, "deployment"), 1000, 0), model.bound_rows_
 
     def bound(drawn, log_ratio):
-        q = np.mean(drawn.predict(X[rows], ()).classes != y[rows])
+        q = np.mean(drawn.predict(X[rows], (0, 1)).predicted != y[rows])
         budget = (log_ratio + math.log(2 * math.sqrt(c.n) * 1000 * c.priors / 0.05)) / c.n
         return optimize.brentq(lambda p: special.rel_entr([q, 1 - q], [p, 1 - p]).sum() - budget, q, 1 - 1e-15)
 
@@ -130,7 +130,7 @@ def test_a_draw_pays_for_its_priors_place_in_the_grid():
 
 def test_a_tree_that_is_too_large_to_draw(monkeypatch):
     source = PBGNetClassifier((4, 3), **QUICK).fit(*blobs(seed=1))
-    for module in (families, fit):
+    for module in (families, posteriors):
         monkeypatch.setattr(module, "MAX_DRAWN_WEIGHTS", 50)
     assert PBGNetClassifier(prior=source, **QUICK).fit(*blobs()).certificate_.rule == "average"
     with pytest.raises(InputError, match="the limit is 50"):

@@ -54,7 +54,7 @@ def test_a_drawn_network_pays_its_density_ratio_for_each_class_and_has_no_precis
         c.claim("false_discovery", label="ill")
 
 
-def test_subgroups_are_the_prior_rows_values_and_none_is_hidden():
+def test_subgroups_are_the_prior_rows_values():
     rare = X.assign(ward=np.where(X["w"] > 2.2, None, "a"))
     rows = fit(rare).bound_rows_
     rare.loc[rows[:3], "ward"] = "new"
@@ -66,9 +66,13 @@ def test_subgroups_are_the_prior_rows_values_and_none_is_hidden():
         X["sex"].to_numpy()[rows],
     )
     among = (true == "ill") & (sex == "F")
-    assert c.claim("miss", label="ill", subgroup=("sex", "f")).bound == binomial(said != true, among, 0.05 / 18)
-    assert c.claim(subgroup=("ward", None)).n == 3 and c.claim(subgroup=("sex", None)).bound == 1
-    assert "ward is any other value" in str(c) and "ward is missing" in str(c) and "'new'" not in str(c)
+    assert c.claim("miss", label="ill", subgroup=("sex", "f")).bound == binomial(said != true, among, 0.05 / 12)
+    assert {k.subgroup[1] for k in c.section("subgroups")} == {"F", "M", "a", ""}  # no δ goes to an empty subgroup
+    assert "ward is missing" in str(c) and "'new'" not in str(c)
+    seen_once = rare.copy()
+    seen_once.loc[np.setdiff1d(np.arange(len(X)), rows)[0], "ward"] = "rare"
+    c = fit(seen_once, report_by=["ward"]).certificate_
+    assert c.claim(subgroup=("ward", None)).n == 3 and "ward is any other value" in str(c)
     assert fit(rare, report_by={"ward": ["new"]}).certificate_.claim(subgroup=("ward", "new")).n == 3
 
 

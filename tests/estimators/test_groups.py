@@ -121,7 +121,7 @@ def test_groups_apart_from_the_columns_must_be_given_again(tmp_path):
     array, ids = X[list("abcd")].to_numpy(), pd.factorize(X["patient"])[0]
     save(PBGNetClassifier((), **QUICK).fit(array, Y, groups=ids), tmp_path / "m.pbg")
     assert verify(tmp_path / "m.pbg", array, Y, groups=X["patient"]).ok
-    with pytest.raises(InputError, match="Pass them again"):
+    with pytest.raises(InputError, match="Pass them: groups="):
         verify(tmp_path / "m.pbg", array, Y)
     assert PBGNetClassifier((), **QUICK).fit(np.c_[array, ids], Y, groups=ids).model_.posterior.architecture.sizes == (
         4,

@@ -1,8 +1,9 @@
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
+from pbgnet import CertifiedClassifier, CertifiedRegressor, GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 
 
 @pytest.mark.filterwarnings("ignore::pbgnet.errors.WeakCertificateWarning", "ignore::pbgnet.errors.DataWarning")
@@ -12,6 +13,9 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
         PBGNetClassifier((), prior="random", epochs=30, passes=3),
         GaussianNetClassifier((8,), epochs=10, prior_epochs=40, passes=3),
         TanhMLPClassifier((8,), epochs=200),
+        CertifiedClassifier(LogisticRegression()),
+        CertifiedRegressor(Ridge(), coverage=None),  # the checks have too few rows for a coverage
+        CertifiedRegressor(coverage=None),
     ]
 )
 def test_scikit_learns_checks_all_pass(estimator, check):

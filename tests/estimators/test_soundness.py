@@ -17,8 +17,8 @@ from torch import nn
 from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds
 from pbgnet.claims.ledger import SAMPLING, THEOREM
 from pbgnet.errors import VoidCertificateError
-from pbgnet.estimators import base
-from pbgnet.fitting import fit as fitting
+from pbgnet.estimators import classifiers
+from pbgnet.fitting import posteriors
 from pbgnet.fitting.preparation import Preparer
 from pbgnet.pacbayes import search
 from pbgnet.pacbayes.objectives import Bound
@@ -60,7 +60,7 @@ FAMILIES = {
 def everything_but_posteriors(monkeypatch, model, X, y):
     """Every competing prior, with its preprocessing and backbone, and the network that they deploy, as arrays."""
     found = []
-    build, listed = fitting.build_prior, base.list_candidates
+    build, listed = posteriors.build_prior, classifiers.list_candidates
 
     def record_prior(*arguments):
         prior = build(*arguments)
@@ -80,8 +80,8 @@ def everything_but_posteriors(monkeypatch, model, X, y):
         return candidates
 
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "build_prior", record_prior)
-        patch.setattr(base, "list_candidates", record_features)
+        patch.setattr(posteriors, "build_prior", record_prior)
+        patch.setattr(classifiers, "list_candidates", record_features)
         model.fit(X, y)
     if (predictor := model.model_.predictor) and predictor.draw is None:
         found.extend([*stored_arrays(predictor).values(), np.array(predictor.log_odds_scale)])
@@ -279,7 +279,7 @@ def test_a_grown_file_is_refused_but_rows_that_repeat_by_chance_are_not():
 
 
 def test_a_transformer_that_mixes_rows_is_refused():
-    with pytest.raises(VoidCertificateError, match="preprocessor gives a row other features"):
+    with pytest.raises(VoidCertificateError, match="preprocessor gives a row other outputs"):
         PBGNetClassifier(preprocessor=FunctionTransformer(lambda X: X - X.mean(0))).fit(*blobs())
 
 

@@ -40,6 +40,7 @@ def test_no_kind_of_claim_fails_more_often_than_delta_allows():
     assert sum(row["stopped"] for row in rows) < 10
     assert not any(each["alarm"] for each in [*rows, *totals.values()])
     assert totals.keys() >= {"gibbs", "error", "prior", "tandem", "classes", "subgroups", "target", "price"}
+    assert totals.keys() >= {"coverage", "tolerance", "comparison"}
 
 
 def test_prediction_and_holdout_bounds_that_fail_in_some_fits_are_caught(monkeypatch):
@@ -60,7 +61,9 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
 
 @pytest.mark.parametrize("fault", scenarios.PLANTED)
 def test_a_planted_fault_is_caught(fault):
-    repeats = 5 if fault in ("leak", "no-kl", "groups-as-rows") else 20  # these spoil every fit, and the others half
+    repeats = (
+        5 if fault.startswith(("leak", "no-kl", "groups", "seen", "pooled")) else 20
+    )  # these spoil every fit, and the others half
     assert validity.simulate({fault: scenarios.PLANTED[fault]}, repeats)[0]["alarm"]
 
 

@@ -66,7 +66,7 @@ def test_models_that_cannot_be_exported(fit, tmp_path, capsys):
     code, _, message = command(capsys, tmp_path / "own.pbg", tmp_path / "never read.csv", "--out", out)
     assert code == 2 and "backbone (module)" in message
     savable = {"tanh network": TanhMLPClassifier((2,), epochs=1, random_state=0).fit(flat, y)}
-    others = {"through a PCA": fit(flat, y, preprocessor=PCA(2)), "fitted PBGNetClassifier": PBGNetClassifier()}
+    others = {"through a PCA": fit(flat, y, preprocessor=PCA(2)), "fitted pbgnet classifier": PBGNetClassifier()}
     for reason, model in (savable | others).items():
         with pytest.raises(InputError, match=reason):
             export_onnx(model, flat, y, out)

@@ -53,7 +53,7 @@ def test_each_unit_reads_its_own_copy():
     for layer, weight in zip(network.stack, (0.5, 100.0, 100.0), strict=True):
         layer.weight.mean.data.fill_(weight)
     x = np.ones((1, 1))
-    share = np.mean([classify(drawn, x).classes for drawn, _ in keyed_draws(network, 1500)])
+    share = np.mean([classify(drawn, x).predicted for drawn, _ in keyed_draws(network, 1500)])
     # A majority of three independent signs. With one shared copy it would be p, five standard errors less.
     p = stats.norm.cdf(0.5 / math.sqrt(2))
     majority = stats.binom.sf(1, 3, p)
@@ -65,7 +65,7 @@ def test_many_trees_average_to_the_exact_output_and_kl():
     network = posterior([2, 4, 3, 1]).double().eval()
     x = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
     draws, ratios = zip(*keyed_draws(network, 1000), strict=True)
-    mean = np.mean([2 * classify(drawn, x).classes - 1 for drawn in draws], 0)
+    mean = np.mean([2 * classify(drawn, x).predicted - 1 for drawn in draws], 0)
     with torch.no_grad():
         exact, kl = network(torch.tensor(x).double())[:, 0].numpy(), float(network.kl())
     assert np.ptp(exact) > 0.2

@@ -82,7 +82,7 @@ def test_verify_needs_the_same_times_and_period(tmp_path):
     file = to_model_file(model)
     assert verify(file, rows, Y, time=X["when"]).ok and pbgnet.refit(tmp_path / "m.pbg", rows, Y).same
     assert not verify(file, rows, Y, time=X["when"].to_numpy()[::-1]).ok
-    with pytest.raises(InputError, match="Pass them again"):
+    with pytest.raises(InputError, match="Pass them: time="):
         verify(file, rows, Y)
     file.header["certificate"]["basis"]["period"]["end"] = "2030-01-01"
     assert "period" in verify(file, rows, Y, time=X["when"]).failures[0]

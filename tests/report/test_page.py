@@ -138,7 +138,7 @@ def test_refusals(models, tmp_path, capsys):
         assert reason in capsys.readouterr().err
     with pytest.raises(InputError, match="model file itself"):
         write_report(path, path)
-    with pytest.raises(InputError, match="no fitted pbgnet classifier"):
+    with pytest.raises(InputError, match="no fitted pbgnet model"):
         write_report(PBGNetClassifier(), out)
     impossible, c = copy.copy(models["weak"]), models["weak"].certificate_
     impossible.model_ = replace(

@@ -22,7 +22,7 @@ from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.scenarios import _leaking
 from pbgnet.export import export_onnx, exporting
-from pbgnet.fitting import fit as fitting
+from pbgnet.fitting.run import Run
 from pbgnet.learners.rows import Rows
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.pacbayes.measurement import measure
@@ -267,12 +267,12 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
 
 
 def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
-    def on_all_rows(options, run):
+    def on_all_rows(run, options):
         ((predictor, _, theorem, _),) = options
         found = predictor.predict(run.sample.X, (0, 1))
         return replace(predictor, prior_rows=0), make_claims(found, Truth(run.sample.labels, (0, 1)), theorem)
 
-    monkeypatch.setattr(fitting, "_certify_best", on_all_rows)
+    monkeypatch.setattr(Run, "certify_best", on_all_rows)
     assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
 
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pbgnet.claims.questions import Target
+from pbgnet.claims.questions import Coverage, Target
 from pbgnet.claims.risks import Label
+
+R = TypeVar("R", "Predictions", "Outputs")
 
 
 def sum_error(terms: int) -> float:
@@ -17,30 +19,27 @@ def sum_error(terms: int) -> float:
 
 
 class Predictions(NamedTuple):
-    """For each row: its class's index, whether rounding could change that, and a score in [0, 1] for each class.
+    """For each row: its class's index or its number, whether rounding could change that, and each class's score.
 
     Attributes:
         unshifted: The scores without a class's threshold, if there is one.
         abstains: Which rows get no answer, if the predictor abstains.
         may_abstain: For which rows rounding could change that.
+        sets: With a coverage, which classes each row's set holds, or the two ends of its interval.
     """
 
-    classes: np.ndarray
+    predicted: np.ndarray
     unsure: np.ndarray
     scores: np.ndarray
     unshifted: np.ndarray | None = None
     abstains: np.ndarray | None = None
     may_abstain: np.ndarray | None = None
+    sets: np.ndarray | None = None
 
     @classmethod
-    def certain(cls, classes: np.ndarray) -> "Predictions":
-        """Of a predictor that gives nothing but its classes."""
-        return cls(classes, np.zeros(len(classes), bool), np.empty((len(classes), 0)))
-
-    @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        fields: Any = (None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True))
-        return cls(*fields)
+    def certain(cls, predicted: np.ndarray) -> "Predictions":
+        """Of a predictor that gives no scores."""
+        return cls(predicted, np.zeros(len(predicted), bool), np.empty((len(predicted), 0)))
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -49,10 +48,16 @@ class Predictions(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """(rows, classes), and how far another runtime's can be from them if that was asked for."""
+    """(rows, classes), and how far another runtime's can be from them if that was asked for.
+
+    For a number, the three columns are the prediction, and its spread below and above. A model with a rule of its
+    own has `said` a class for each row, of which some may be `unsure`. Only a class's threshold overrules that.
+    """
 
     values: np.ndarray
     doubt: np.ndarray | None
+    said: np.ndarray | None = None
+    unsure: np.ndarray | None = None
 
     @classmethod
     def of(cls, values: np.ndarray, doubt: np.ndarray | None) -> "Outputs":
@@ -60,6 +65,12 @@ class Outputs(NamedTuple):
         if values.shape[1] > 1:
             return cls(values, doubt)
         return cls(np.pad(values, [(0, 0), (1, 0)]), None if doubt is None else np.pad(doubt, [(0, 0), (1, 0)]))
+
+
+def joined(parts: Sequence[R]) -> R:
+    """Predictions or outputs of consecutive batches, as one."""
+    fields: Any = (None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True))
+    return type(parts[0])(*fields)
 
 
 @dataclass(frozen=True)
@@ -88,20 +99,38 @@ def decide(outputs: Outputs, log_odds_scale: float, threshold: Threshold | None,
     """Unless it is `scored`, the scores are left as the outputs."""
 
     def scores(values: np.ndarray) -> np.ndarray:
-        return _softmax(values, log_odds_scale) if scored else values
+        return _softmax(values, log_odds_scale) if scored and values.size else values
 
-    values, doubt = outputs
-    if threshold is None:
-        return Predictions(*_best(values, doubt), scores(values))
-    if threshold.label is not None:
+    values, doubt, said, unsure = outputs
+    if threshold is not None and threshold.label is not None:
         shifted = values - threshold.offsets(values.shape[1], log_odds_scale)
         doubt = None if doubt is None else doubt + sum_error(0) * np.abs(shifted)
         return Predictions(*_best(shifted, doubt), scores(shifted), unshifted=scores(values))
+    own = _best(values, doubt) if said is None else (said, np.zeros(len(said), bool) if unsure is None else unsure)
+    if threshold is None:
+        return Predictions(*own, scores(values))
     second, first = np.partition(values, -2, axis=1)[:, -2:].T
     excess, close = first - second - threshold.lead / log_odds_scale, np.zeros(len(values), bool)
     if doubt is not None:
         close = ~(np.abs(excess) > 2 * doubt.max(1) + sum_error(0) * (np.abs(first) + np.abs(second)))
-    return Predictions(*_best(values, doubt), scores(values), abstains=~(excess > 0), may_abstain=close)
+    return Predictions(*own, scores(values), abstains=~(excess > 0), may_abstain=close)
+
+
+@np.errstate(all="ignore")
+def surprises(outputs: Outputs, log_odds_scale: float) -> np.ndarray:
+    """Each class's −ln(probability)."""
+    logs = (outputs.values - outputs.values.max(1, keepdims=True)) * log_odds_scale
+    return np.log(np.exp(logs).sum(1, keepdims=True)) - logs
+
+
+def intervals(outputs: Outputs, coverage: Coverage) -> np.ndarray:
+    """(rows, 2). Whole ends are rounded inwards, but keep the whole number that is nearest to the prediction."""
+    predicted = outputs.values[:, :1]
+    ends = predicted + coverage.cutoffs[0] * outputs.values[:, 1:] * (-1, 1)
+    if not coverage.whole:
+        return ends
+    nearest = predicted.round()
+    return np.hstack([np.minimum(np.ceil(ends[:, :1]), nearest), np.maximum(np.floor(ends[:, 1:]), nearest)])
 
 
 def _best(values: np.ndarray, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

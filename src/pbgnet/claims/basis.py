@@ -19,6 +19,7 @@ _KEPT_APART = (
     "what was built from the rows set aside (the prior, the preprocessing, a tested network) never saw the others"
 )
 _KNOWN_LABELS = "the set of labels was known beforehand"
+_ONE_RUN = "this is one run (to keep the best of k runs, divide delta by k)"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Basis(Record):
         independent: Whether the user gave their word that the rows are independent, so that no guard ran.
         period: Of the bound rows, if the rows were split by time.
         pretrained_on: What a frozen preprocessor, a backbone or a user's own module had been trained on.
+        trained_elsewhere: Whether the model is from outside pbgnet, and was given none of the rows to learn from.
         recognises_rows: For `check`, whether the model could be tested for having seen the rows.
     """
 
@@ -47,6 +49,7 @@ class Basis(Record):
     period: Period | None = None
     pretrained_on: Pretraining | None = None
     recognises_rows: StrictBool = False
+    trained_elsewhere: StrictBool = False
 
     def of_draws(self, noun: str) -> str:
         """The first assumption of any certificate. `noun` is what its n counts, such as "row" or "patient"."""
@@ -59,22 +62,15 @@ class Basis(Record):
             return f"the {noun}s are independent draws from one distribution{word}, and new ones come from the same one"
         return f"the rows are independent draws from one distribution{word}, and new data comes from the same one"
 
-    def of_a_fit(self, noun: str) -> tuple[str, ...]:
-        return (
-            self.of_draws(noun),
-            _KNOWN_LABELS,
-            _PRETRAINED[self.pretrained_on],
-            _KEPT_APART,
-            "this is one run (to keep the best of k runs, divide delta by k)",
-        )
-
-    def of_a_check(self, noun: str) -> tuple[str, ...]:
+    def assumptions(self, noun: str, *, checked: bool = False, of_numbers: bool = False) -> tuple[str, ...]:
+        """All of them. A `checked` model was fitted elsewhere, or earlier, and is certified on new rows."""
         how = "pbgnet's test would notice many such rows, but not a few" if self.recognises_rows else "the user's word"
-        unseen = f"the model never saw these rows ({how}), and was not chosen by them"
-        return self.of_draws(noun), _KNOWN_LABELS, unseen
+        unseen = [f"the model never saw these rows ({how}), and was not chosen by them"]
+        fitted = [_PRETRAINED[self.pretrained_on], _KEPT_APART, _ONE_RUN]
+        return self.of_draws(noun), *[_KNOWN_LABELS] * (not of_numbers), *(unseen if checked else fitted)
 
     def remarks(self, *, checked: bool = False) -> list[str]:
-        """What a reader must see beside the headline. `checked` is for a certificate from `check`."""
+        """What a reader must see beside the headline. `checked` is as in `assumptions`."""
         said = []
         if self.period is not None:
             said.append(

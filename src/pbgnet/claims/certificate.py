@@ -7,15 +7,16 @@ from typing import Annotated, Any, cast
 
 from pbgnet.claims.basis import Basis, Period
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.comparison import Comparison
 from pbgnet.claims.evidence import Gibbs, Tandem
 from pbgnet.claims.ledger import Ledger
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, PRIOR, TESTED
-from pbgnet.claims.questions import TARGET
+from pbgnet.claims.questions import WALKED, Coverage
 from pbgnet.claims.risks import ERROR, Label
-from pbgnet.claims.sentences import sentences
+from pbgnet.claims.sentences import findings, sentences
 from pbgnet.claims.summary import summarise
 from pbgnet.errors import InputError
-from pbgnet.records import NOT_IN_JSON, Probability, Record, Text, parse, to_json
+from pbgnet.records import NOT_IN_JSON, Count, Probability, Record, Text, parse, to_json
 
 _NAMED_FIELDS = (
     *("bound", "prediction_bound", "holdout_bound", "tandem_bound", "empirical_risk", "risk_ceiling", "kl", "n"),
@@ -58,11 +59,15 @@ class Certificate(Record):
         ledger: How `delta` was divided for `bound`.
         priors: How many priors competed for `bound`.
         scale_index: The place of the prior's scale in its grid, if it was chosen from one.
-        rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote" or "prior".
+        rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote", "prior" or "given".
         independent: Whether it rests on the user's word that the rows are independent.
         period: The `start` and the `end` of the bound rows, if they were split by time.
-        threshold: With a target, the lead in log-odds that a class needs over the others, or a row to be answered.
-        run: For a user's own module, the record of how it was certified.
+        threshold: With a target, the score above which the class is predicted, or a row is answered. With more than
+            two classes, it is how many times every other class's score that one must be.
+        coverage: With sets or intervals, their `level`, their `cutoffs` and their mean `size`.
+        comparison: With a second model's predictions, how the two errors differ.
+        no_class: How many of a file's answers were no class. They count as wrong.
+        run: For a user's own module or predictions, the record of how they were certified.
 
     The other attributes repeat the `Measurement`.
     """
@@ -71,8 +76,12 @@ class Certificate(Record):
     rule: Text | None = None
     baseline_risk: Probability = 0.5
     basis: Basis = field(default_factory=Basis)
+    comparison: Comparison | None = None
+    no_class: Count = 0
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold: Annotated[float | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    threshold_unit: Annotated[str, NOT_IN_JSON] = field(default="", repr=False, compare=False)
+    coverage: Annotated[Coverage | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
     bound = _view("main_claim", "bound")
     prediction_bound = _view("prediction_claim", "bound")
@@ -107,11 +116,11 @@ class Certificate(Record):
         claims = tuple(replace(claim, timed=basis.period is not None) for claim in self.claims)
         return replace(self, claims=claims, basis=basis)
 
-    def described(self, group_column: str | None, threshold: float | None) -> "Certificate":
-        """The same bounds, with what else a reader is told of their model."""
+    def described(self, group_column: str | None, **decisions: Any) -> "Certificate":
+        """The same bounds, with what else a reader is told of their model: its groups, threshold and coverage."""
         name = re.sub(r"(?i)[_ ]?id$|s$", "", group_column or "")
         group_name = name if re.fullmatch(r"\w[\w -]{1,29}", name) else None
-        return replace(self, claims=tuple(replace(k, group_name=group_name) for k in self.claims), threshold=threshold)
+        return replace(self, claims=tuple(replace(k, group_name=group_name) for k in self.claims), **decisions)
 
     def claim(
         self,
@@ -139,7 +148,7 @@ class Certificate(Record):
         )
 
     def section(self, name: str) -> list[Claim]:
-        """The claims of the table "classes" or "subgroups", or the one that is the "target" or its "price"."""
+        """The claims of the table "classes" or "subgroups", of the "target" or its "price", or of the "coverage"."""
         return [claim for claim in self.claims if claim.section == name]
 
     def check_ledgers(self) -> None:
@@ -161,7 +170,19 @@ class Certificate(Record):
 
     @property
     def prediction_claim(self) -> Claim | None:
-        return next((claim for claim in self._on_error(object) if claim.predictor == self.rule), None)
+        """On the error of `predict`. Numbers without a tolerance have none, so their intervals' claim stands in."""
+        own = (claim for claim in self._on_error(object) if claim.predictor == self.rule)
+        return next(own, self.claims[0] if self.claims[0].of_numbers else None)
+
+    @property
+    def promises(self) -> list[Claim]:
+        """The claims that were asked for by their level: any target, and then any coverage."""
+        return [claim for section in WALKED for claim in self.section(section)[:1]]
+
+    @property
+    def checked(self) -> bool:
+        """Whether the model was fitted elsewhere or earlier, so that none of these rows was its to learn from."""
+        return self.rule == TESTED or self.basis.trained_elsewhere
 
     @property
     def tandem_claim(self) -> Claim | None:
@@ -173,18 +194,18 @@ class Certificate(Record):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        listed = self.basis.of_a_check if self.rule == TESTED else self.basis.of_a_fit
-        return listed(self.main_claim.noun)
+        claim = self.main_claim
+        return self.basis.assumptions(claim.noun, checked=self.checked, of_numbers=claim.of_numbers)
 
     @property
     def remarks(self) -> list[str]:
         """What a reader must see beside the headline."""
-        return self.basis.remarks(checked=self.rule == TESTED)
+        return [*findings(self), *self.basis.remarks(checked=self.checked)]
 
     @property
     def weak(self) -> bool:
         """Whether it promises no more than always guessing the commonest class would. A target that is met is not."""
-        if self.section(TARGET):
+        if self.promises or self.main_claim.of_numbers:
             return False
         promised = self.bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
         return promised is None or promised >= min(self.baseline_risk, 1.0)
@@ -213,10 +234,14 @@ class Certificate(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
-        return {**self.named_fields(), **to_json(self.basis), "claims": [claim.to_dict() for claim in self.claims]}
+        more = {name: to_json(getattr(self, name)) for name in ("threshold", "coverage", "comparison", "no_class")}
+        claims = [claim.to_dict() for claim in self.claims]
+        return {**self.named_fields(), **to_json(self.basis), **more, "claims": claims}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Certificate":
         """The inverse of `to_dict`. It recomputes nothing."""
         basis = parse(Basis, {name: fields[name] for name in asdict(Basis()) if name in fields}, "certificate")
-        return cls(tuple(map(Claim.from_dict, fields["claims"])), fields["rule"], fields["baseline_risk"], basis)
+        claims, comparison = tuple(map(Claim.from_dict, fields["claims"])), fields.get("comparison")
+        comparison = comparison and parse(Comparison, comparison, "comparison")
+        return cls(claims, fields["rule"], fields["baseline_risk"], basis, comparison, fields.get("no_class", 0))

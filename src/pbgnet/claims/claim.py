@@ -8,10 +8,22 @@ from pydantic import Field, StrictBool
 from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Drawn
 from pbgnet.claims.ledger import Ledger, Share
 from pbgnet.claims.predictors import TESTED
-from pbgnet.claims.questions import TARGET
-from pbgnet.claims.risks import ERROR, RISKS, Label
+from pbgnet.claims.questions import COVERAGE, TARGET
+from pbgnet.claims.risks import ERROR, RISKS, UNCOVERED, Label
 from pbgnet.claims.wording import figure, percent, subgroup_name
-from pbgnet.records import NOT_IN_JSON, Count, Delta, PositiveCount, Probability, Record, Text, parse, require, to_json
+from pbgnet.records import (
+    NOT_IN_JSON,
+    Count,
+    Delta,
+    Positive,
+    PositiveCount,
+    Probability,
+    Record,
+    Text,
+    parse,
+    require,
+    to_json,
+)
 
 Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
 
@@ -43,10 +55,11 @@ class Claim(Record):
         priors: How many priors competed.
         label: The class, for a risk that is claimed by class.
         subgroup: The column and the value that its rows have, or None for any other value.
-        section: "classes" or "subgroups", whose claims hold jointly; "target" or "price"; or "".
+        section: "classes", "subgroups", "target" or "coverage", whose claims hold jointly; "price"; or "".
         grouped: Whether `n` counts groups, and the risk is a new group's mean.
         timed: Whether those groups are runs of consecutive rows.
         fresh: Where rows were copied, the bound without the copies. `bound` is then the larger of the two.
+        of_numbers: Whether the predictor gives numbers. A row is then an error if it is off by over the `tolerance`.
     """
 
     predictor: Text
@@ -60,10 +73,12 @@ class Claim(Record):
     priors: PositiveCount
     label: Label | None = None
     subgroup: tuple[Text, Text | None] | None = None
-    section: Literal["", "target", "price", "classes", "subgroups"] = ""
+    section: Literal["", "target", "price", "coverage", "classes", "subgroups"] = ""
     grouped: StrictBool = False
     timed: StrictBool = False
     fresh: Fresh | None = None
+    of_numbers: StrictBool = False
+    tolerance: Positive | None = None
     group_name: Annotated[str | None, NOT_IN_JSON] = field(default=None, compare=False, repr=False)
 
     @property
@@ -99,7 +114,16 @@ class Claim(Record):
     def subject(self) -> str:
         """The risk, in words."""
         risk = RISKS[self.risk].words.format(label=self.label)
+        if self.tolerance is not None:
+            risk = f"share of the rows that are {self.wrong}"
+        if self.risk == UNCOVERED.name and self.label is not None:
+            risk += f" in class {self.label!r}"
         return risk if self.subgroup is None else f"{risk}, where {subgroup_name(self.subgroup)}"
+
+    @property
+    def wrong(self) -> str:
+        """What a row that counts as an error is."""
+        return "wrong" if self.tolerance is None else f"off by more than {self.tolerance:,.15g}"
 
     @property
     def working(self) -> str:
@@ -115,6 +139,8 @@ class Claim(Record):
                 "the target itself, which every threshold from the first that was tried to the deployed one met. "
                 f"At that one, the test was {working}"
             )
+        if self.section == COVERAGE and self.predictor != TESTED:
+            return f"the level that was asked for. The cutoff is the least that meets it, and its test was {working}"
         return working
 
     def check(self) -> None:
@@ -124,7 +150,7 @@ class Claim(Record):
         if isinstance(self.evidence, ClopperPearson):
             covered &= not self.grouped and isinstance(self.evidence.errors, int)
         require(covered, f"the theorem {self.theorem!r} does not cover the {self.risk} of {self.predictor!r}")
-        require((self.label is not None) == RISKS[self.risk].by_class, "a claim's label does not fit its risk")
+        require(RISKS[self.risk].by_class in (None, self.label is not None), "a claim's label does not fit its risk")
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `theorem` and `delta`."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from pbgnet.claims.ledger import HOLDOUT, THEOREM
-from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
+from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
 from pbgnet.claims.wording import figure, share
 from pbgnet.limits import MAX_DRAWS, MAX_PASSES
 from pbgnet.records import MAX_COUNT, Count, Magnitude, Number, PositiveCount, Probability, Record
@@ -141,7 +141,7 @@ class ClopperPearson(Counted):
 
     theorem: Literal["clopper-pearson"] = "clopper-pearson"
 
-    covers = (PRIOR, NETWORK, TESTED)
+    covers = (PRIOR, NETWORK, TESTED, GIVEN)
     purpose = HOLDOUT
 
     def working(self, claim: "Claim") -> str:
@@ -154,7 +154,7 @@ class Hoeffding(Counted):
 
     theorem: Literal["hoeffding"] = "hoeffding"
 
-    covers = (PRIOR, NETWORK, TESTED)
+    covers = (PRIOR, NETWORK, TESTED, GIVEN)
     purpose = HOLDOUT
 
     def working(self, claim: "Claim") -> str:

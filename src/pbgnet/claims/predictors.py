@@ -10,6 +10,7 @@ VOTE = "vote"
 PRIOR = "prior"
 DRAW = "draw"
 TESTED = "tested"
+GIVEN = "given"
 
 PREDICTORS = {
     NETWORK: "one fixed network",
@@ -20,10 +21,11 @@ PREDICTORS = {
     PRIOR: "the prior's own predictor",
     DRAW: "this one exported network",
     TESTED: "the predictor that was tested",
+    GIVEN: "a model from outside pbgnet, of which only the predictions were read",
 }
 
 POSTERIOR_RULES = (AVERAGE, PAIRWISE, VOTE)
 """These run the whole posterior, and get their bounds from the Gibbs predictor's."""
 
-Rule = Literal["network", "average", "pairwise", "vote", "prior"]
+Rule = Literal["network", "average", "pairwise", "vote", "prior", "given"]
 """The predictors that a model can deploy."""

@@ -1,12 +1,13 @@
 """Which claims a deployed predictor gets, and what each must pay for. No bound row has a say in either."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from pbgnet.claims.risks import (
     ABSTENTION,
@@ -17,12 +18,14 @@ from pbgnet.claims.risks import (
     MISS,
     OF_ANSWERS,
     RISKS,
+    UNCOVERED,
     Label,
     Outcomes,
     Subgroup,
     Tally,
 )
-from pbgnet.records import Count, Delta, Probability, Record, require
+from pbgnet.limits import MAX_CLASSES
+from pbgnet.records import Count, Delta, Magnitude, Number, Probability, Record, require
 
 # Part of the file's format. They are leads in log-odds: dense where most decisions fall, and never zero, where ties do.
 _LEADS = np.round(0.6 * np.sinh(np.linspace(-5, 5, 400)), 6)
@@ -34,16 +37,25 @@ _THRESHOLDS = {
     ANSWERED_ERROR.name: np.append(_LEADS[_LEADS > 0][::-1], -1.0),
 }
 _PRICES = {MISS.name: FALSE_ALARM.name, FALSE_DISCOVERY.name: MISS.name, ANSWERED_ERROR.name: ABSTENTION.name}
+# Leads at which a walk may start, where no prior rows say which is likeliest to pass.
+_STARTS = (7.0, 4.5, 3.0, 2.0, 1.0, 0.0, -2.0)
 _PARAMETERS = {MISS.name: "max_miss_rate", FALSE_DISCOVERY.name: "min_precision", ANSWERED_ERROR.name: "max_error"}
 
 
 @dataclass(frozen=True)
 class Target(Record):
-    """The `risk`, of the class `label` if it has one, is to be at most `level`."""
+    """The `risk`, of the class `label` if it has one, is to be at most `level`.
+
+    Attributes:
+        in_subgroups: Whether that must also hold within each subgroup.
+        several_starts: Whether its walk may start at any of `starts`, which then divide δ.
+    """
 
     risk: Literal["miss", "false_discovery", "answered_error"]
     level: Delta
     label: Label | None = None
+    in_subgroups: StrictBool = False
+    several_starts: StrictBool = False
 
     @property
     def abstains(self) -> bool:
@@ -60,8 +72,19 @@ class Target(Record):
         return _PRICES[self.risk]
 
     @property
-    def questions(self) -> list["Question"]:
-        return [Question(self.risk, self.label, section=TARGET), Question(self.price, self.label, section=PRICE)]
+    def starts(self) -> list[int]:
+        if not self.several_starts:
+            return [0]
+        return sorted({int(np.argmax(self.thresholds <= max(lead, self.thresholds[-1]))) for lead in _STARTS})
+
+    def tests(self, subgroups: Sequence[Subgroup] = ()) -> list["Question"]:
+        """A threshold must pass all of these. It is wrongly kept only if a false one passes, so they divide no δ."""
+        places = _everywhere(subgroups if self.in_subgroups else ())
+        return [Question(self.risk, self.label, each, TARGET, thresholds=len(self.starts)) for each in places]
+
+    @property
+    def price_question(self) -> "Question":
+        return Question(self.price, self.label, section=PRICE)
 
     @property
     def parameter(self) -> str:
@@ -70,6 +93,12 @@ class Target(Record):
 
     def check(self) -> None:
         require((self.label is None) == self.abstains, "its target's label does not fit its risk")
+        require(not (self.in_subgroups if self.risk != MISS.name else self.several_starts), "its target has no theorem")
+
+
+def _everywhere(subgroups: Sequence[Subgroup]) -> list[Subgroup | None]:
+    """All the rows, and then each subgroup that has a value of its own."""
+    return [None, *(each for each in subgroups if each[1] is not None)]
 
 
 def complement(share: float) -> float:
@@ -95,15 +124,47 @@ class Walk(Record):
 
     def check(self) -> None:
         require(self.first <= self.last < len(self.target.thresholds), "its threshold is not on the list")
-        require(self.first == 0 or self.target.risk != MISS.name, "its walk does not start at the safest threshold")
+        chosen_by_prior_rows = self.target.risk != MISS.name and not self.target.several_starts
+        require(chosen_by_prior_rows or self.first in self.target.starts, "its walk does not start where it must")
+
+
+@dataclass(frozen=True)
+class Coverage(Record):
+    """Sets of classes, or intervals, that are to hold the truth for a share `level` of the rows.
+
+    A set holds each class whose −ln(probability) is at most its cutoff. An interval reaches the cutoff times the row's
+    own spread to each side of the prediction. The last two fields are estimates, and no claims.
+
+    Attributes:
+        for_each: Whether that must hold for each "class", which then has a cutoff of its own, or in each "subgroup".
+        whole: Whether the prior rows' numbers were all whole, as ratings are. An interval then ends at whole numbers.
+        size: The mean size of a set, or width of an interval, on the bound rows.
+        profile: For the bound rows in bins by prediction, the mean prediction, low end, high end and truth.
+    """
+
+    level: Delta
+    for_each: Literal["class", "subgroup"] | None = None
+    whole: StrictBool = False
+    cutoffs: Annotated[tuple[Magnitude, ...], Field(max_length=MAX_CLASSES)] = ()
+    size: Magnitude = 0.0
+    profile: Annotated[tuple[tuple[Number, Number, Number, Number], ...], Field(max_length=100)] = ()
+
+    def tests(self, labels: Sequence[Label], subgroups: Sequence[Subgroup] = ()) -> list[list["Question"]]:
+        """For each cutoff, the tests that it must all pass. The cutoffs divide δ."""
+        if self.for_each == "class":
+            return [[Question(UNCOVERED.name, label, None, COVERAGE, len(labels))] for label in labels]
+        places = _everywhere(subgroups if self.for_each else ())
+        return [[Question(UNCOVERED.name, None, each, COVERAGE) for each in places]]
 
 
 TARGET = "target"
 PRICE = "price"
+COVERAGE = "coverage"
 CLASSES = "classes"
 SUBGROUPS = "subgroups"
 TABLES = (CLASSES, SUBGROUPS)
-"""The claims of one of these sections hold jointly. Any other claim holds on its own."""
+WALKED = (TARGET, COVERAGE)
+"""The claims of any one of those sections hold jointly. In a walked one, each bound is the level that was asked for."""
 
 
 class Question(NamedTuple):
@@ -138,18 +199,21 @@ def list_questions(
     *,
     drawn: bool = False,
     grouped: bool = False,
+    by_column: bool = True,
 ) -> list[Question]:
-    """The overall error first. A `drawn` network gets no claim whose condition depends on it."""
+    """The overall error first. A `drawn` network gets no claim whose condition depends on it.
+
+    The table of subgroups divides its δ `by_column` first, so that one column's values cost another's nothing.
+    """
     tabled = [risk for risk in RISKS.values() if risk.heading and not (drawn and risk.conditions_on_prediction)]
-    of_classes = [Question(risk.name, label) for label in labels for risk in tabled]
-    of_subgroups = [
-        Question(risk, label, subgroup)
-        for subgroup in subgroups
-        for risk, label in [(ERROR.name, None), *((MISS.name, label) for label in labels)]
-    ]
-    questions = [OVERALL, *(target.questions if target else ())]
-    for section, table in ((CLASSES, of_classes), (SUBGROUPS, of_subgroups)):
-        questions += [question._replace(section=section, table=len(table)) for question in table]
+    questions = [OVERALL, *([*target.tests(subgroups), target.price_question] if target else ())]
+    questions += [Question(k.name, label, None, CLASSES, len(labels) * len(tabled)) for label in labels for k in tabled]
+    targeted = [target.label] if target and target.in_subgroups else []
+    risks = [(ERROR.name, None), *((MISS.name, label) for label in labels if label not in targeted)]
+    sizes = Counter(column for column, _ in subgroups)
+    for subgroup in subgroups:
+        table = len(risks) * (len(sizes) * sizes[subgroup[0]] if by_column else len(subgroups))
+        questions += [Question(risk, label, subgroup, SUBGROUPS, table) for risk, label in risks]
     if target is None:
         return questions
     free = not drawn and not grouped

@@ -26,6 +26,7 @@ class Outcomes(NamedTuple):
         groups: Each row's group, where groups and not rows are the independent draws.
         subgroups: Which rows are in each subgroup.
         copies: Which rows copy an earlier one, if chance does not explain that. The others are *fresh*.
+        repeats: How many ungrouped rows each entry stands for, if not one.
     """
 
     true: np.ndarray
@@ -34,6 +35,7 @@ class Outcomes(NamedTuple):
     groups: np.ndarray | None = None
     subgroups: Mapping[Subgroup, np.ndarray] = MappingProxyType({})
     copies: np.ndarray | None = None
+    repeats: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Risk:
         words: What a reader is told that it is. "{label}" stands for the class.
         loss: Which rows are a loss.
         among: Which rows count; by default, all.
-        by_class: Whether it is about one class.
+        by_class: Whether it is about one class, or None if it may be.
         heading: If it has one, it is a column of the table of classes that every deployed network gets.
 
     >>> MISS.count(Outcomes(np.array([0, 1, 1]), np.array([0, 0, 1]), np.zeros(3, bool)), classes=2, c=1)
@@ -56,7 +58,7 @@ class Risk:
     words: str
     loss: Event
     among: Event = lambda true, predicted, c: True
-    by_class: bool = False
+    by_class: bool | None = False
     heading: str = ""
 
     @property
@@ -75,12 +77,15 @@ class Risk:
         """
         true, predicted, unsure = outcomes[:3]
         counted = np.broadcast_to(self.among(true, predicted, c), true.shape).copy()
-        if unsure.any():
+        if unsure.any() and classes:
             # Another runtime could predict any class for an unsure row, so it is a loss wherever it could count.
             could = self.among(true[unsure, None], np.arange(classes), c)
             counted[unsure] = np.broadcast_to(could, (int(unsure.sum()), classes)).any(1)
         counted &= within
         losses, ties = (self.loss(true, predicted, c) | unsure)[counted], int(unsure[counted].sum())
+        if outcomes.repeats is not None:
+            repeats = outcomes.repeats[counted]
+            return int(repeats @ losses), int(repeats.sum()), int(repeats @ unsure[counted])
         if outcomes.groups is None:
             return int(losses.sum()), len(losses), ties
         rows, lost = (np.bincount(outcomes.groups[counted], weights) for weights in (None, losses))
@@ -120,8 +125,15 @@ ANSWERED_ERROR = Risk(
 ABSTENTION = Risk(
     "abstention", "share of the rows that get no answer", lambda true, predicted, c: predicted == ABSTAINS
 )
+UNCOVERED = Risk(
+    "uncovered",
+    "share of the rows whose truth is not covered",
+    loss=lambda true, predicted, c: predicted != true,  # a set or an interval that holds the truth has predicted it
+    among=lambda true, predicted, c: c is None or true == c,
+    by_class=None,
+)
 
-RISKS = {risk.name: risk for risk in (ERROR, MISS, FALSE_DISCOVERY, FALSE_ALARM, ANSWERED_ERROR, ABSTENTION)}
+RISKS = {risk.name: risk for risk in (ERROR, MISS, FALSE_DISCOVERY, FALSE_ALARM, ANSWERED_ERROR, ABSTENTION, UNCOVERED)}
 OF_ANSWERS = (ANSWERED_ERROR.name, ABSTENTION.name)
 """These count an abstention as one. The others are about `predict`, which gives every row a class."""
 
@@ -155,6 +167,11 @@ def confusion(outcomes: Outcomes) -> tuple[tuple[int, int, int], ...]:
     width = int(outcomes.predicted.max()) + 1
     pairs, rows = np.unique(outcomes.true * width + outcomes.predicted, return_counts=True)
     return tuple(zip((pairs // width).tolist(), (pairs % width).tolist(), rows.tolist(), strict=True))
+
+
+def hits(outcomes: Outcomes, hit: np.ndarray, surely: np.ndarray) -> Outcomes:
+    """For a set, an interval or a tolerance: the rows that it `hit` are right, and unsure unless it `surely` did."""
+    return outcomes._replace(predicted=np.where(hit, outcomes.true, ABSTAINS), unsure=hit & ~surely)
 
 
 def group_shares(groups: np.ndarray) -> np.ndarray:

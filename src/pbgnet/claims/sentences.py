@@ -1,13 +1,14 @@
 """A certificate in full, with every bound rounded up. `summary.py` has the short form."""
 
 import math
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.predictors import GIBBS, NETWORK, POSTERIOR_RULES, PREDICTORS
-from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TABLES, TARGET
-from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS
-from pbgnet.claims.wording import at_least, confidence, percent, share, subgroup_name, these_rows, weakness
+from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
+from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TABLES, TARGET, WALKED
+from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS, UNCOVERED
+from pbgnet.claims.wording import at_least, confidence, number, percent, share, subgroup_name, these_rows, weakness
 
 if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
@@ -27,7 +28,11 @@ def promise(claim: Claim, who: str = "`predict`") -> str:
     """What a claim about the deployed predictor, here called `who`, says as a clause."""
     within = f", on average over new {claim.noun}s" if claim.grouped else ""
     if claim.is_overall:
-        return f"{who} is wrong on at most {percent(claim.bound)} of {new_rows(claim)}"
+        return f"{who} is {claim.wrong} on at most {percent(claim.bound)} of {new_rows(claim)}"
+    if claim.risk == UNCOVERED.name and claim.subgroup is None:
+        held = "interval holds the true value" if claim.of_numbers else "predicted set holds the true class"
+        rows = "new rows" if claim.label is None else f"the new rows of class {claim.label!r}"
+        return f"the {held} for at least {at_least(claim.bound)} of {rows}{within}"
     if claim.risk == FALSE_DISCOVERY.name:
         return f"at least {at_least(claim.bound)} of the predictions {claim.label!r} are right{within}"
     if claim.risk == MISS.name and claim.subgroup is None:
@@ -35,15 +40,39 @@ def promise(claim: Claim, who: str = "`predict`") -> str:
     return f"the {claim.subject} is at most {percent(claim.bound)}{within}"
 
 
+def whole_promise(c: "Certificate", claim: Claim, who: str = "`predict`") -> str:
+    """The same for the first claim of a target or a coverage, with the others of its section."""
+    others = c.section(claim.section)[1:] if claim.section in WALKED else []
+    if not others or any(each.bound != claim.bound for each in others):
+        return promise(claim, who)
+    return (
+        f"{promise(claim, who)}, and likewise {'in each subgroup' if others[0].subgroup else 'for every other class'}"
+    )
+
+
 def threshold_in_words(c: "Certificate") -> str | None:
     """A prediction that is not the class with the highest score looks like a bug without it."""
     if c.threshold is None or not (targets := c.section(TARGET)):
         return None
-    label, lead = targets[0].label, min(max(c.threshold, -700), 700)
+    label = targets[0].label
     who, does = ("its best class's", "answers") if label is None else ("that class's", f"says {label!r}")
-    if _has_two_classes(c):
-        return f"The model {does} whenever {who} score is above {1 / (1 + math.exp(-lead)):.4g}."
-    return f"The model {does} whenever {who} score is above {math.exp(lead):.4g} times every other's."
+    return f"The model {does} whenever {who} score is above {c.threshold:.15g}{c.threshold_unit}."
+
+
+def findings(c: "Certificate") -> list[str]:
+    """What a certificate says beside its claims."""
+    said = [str(c.comparison)] if c.comparison else []
+    if c.no_class:
+        said.append(f"Answers that are no class count as wrong. There were {c.no_class:,}.")
+    if c.coverage is None:
+        return said
+    cutoff, size = c.coverage.cutoffs[0], number(c.coverage.size)
+    if c.main_claim.of_numbers:
+        same = math.isclose(c.coverage.size, 2 * cutoff)
+        reach = f" Each reaches {number(cutoff, ROUND_CEILING)} to either side." * same
+        return [*said, f"The intervals were {size} wide on average.{reach}"]
+    least = "its own cutoff" if c.coverage.for_each == "class" else number(math.exp(-cutoff), ROUND_FLOOR)
+    return [*said, f"A set holds each class whose probability is at least {least}. That was {size} classes on average."]
 
 
 def price_warning(c: "Certificate") -> str | None:
@@ -73,38 +102,42 @@ def _has_two_classes(c: "Certificate") -> bool:
 def sentences(c: "Certificate") -> list[str]:
     """The deployed predictor comes first, and of its claims any target."""
     sure, deployed, gibbs, lines = f"With {confidence(c.delta)} confidence", c.prediction_claim, c.gibbs_claim, []
-    unit = c.main_claim.unit
+    # A user's own module has a `predict` too, which is another predictor than its one drawn network.
+    who = "the model" if c.rule == GIVEN else "the network" if c.run and c.rule == NETWORK else "`predict`"
     for target, price in zip(c.section(TARGET), c.section(PRICE), strict=False):
-        lines.append(f"{sure}, {promise(target)}.")
-        lines.append(f"The price, {sure.lower()}: {promise(price)}. That is {price.working}.")
+        lines.append(f"{sure}, {whole_promise(c, target, who)}.")
+        lines.append(f"The price, {sure.lower()}: {promise(price, who)}. That is {price.working}.")
         lines += filter(None, (price_warning(c), threshold_in_words(c), f"The first bound is {target.working}."))
-    if deployed is not None:
-        lines.append(f"{sure}, {promise(deployed)}.")
-        lines.append(f"`predict` runs {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
+    for claim in c.section(COVERAGE)[:1]:
+        lines.append(f"{sure}, {whole_promise(c, claim)}. That is {claim.working}.")
+    for section in (section for section in WALKED if len(c.section(section)) > 1):
+        lines.append(f"The other claims of the {section}, which hold together with the first:")
+        lines += [f"  The {k.subject}: at most {percent(k.bound)} ({measured(k)})." for k in c.section(section)[1:]]
+    if deployed is not None and deployed.is_overall:
+        lines.append(f"{sure}, {promise(deployed, who)}.")
+        runs = "`predict` runs" if who == "`predict`" else "It is"
+        lines.append(f"{runs} {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
     of_gibbs = gibbs and f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(c.bound)}: {gibbs.working}."
     if deployed is None:
         lines.append(f"{sure}, {of_gibbs}")
     lines += c.remarks
     if c.weak:
-        lines.append(weakness(c.baseline_risk, unit))
-    elif deployed is not None and deployed.bound >= c.baseline_risk and not c.section(TARGET):
+        lines.append(weakness(c.baseline_risk, c.main_claim.unit))
+    elif deployed is not None and deployed.bound >= c.baseline_risk and not (c.promises or deployed.of_numbers):
         lines.append(
-            "The bound on `predict` is no better than always guessing the commonest class, which errs on "
-            f"{percent(c.baseline_risk)} of {these_rows(unit)}."
+            f"The bound on {who} is no better than always guessing the commonest class, which errs on "
+            f"{percent(c.baseline_risk)} of {these_rows(c.main_claim.unit)}."
         )
     for section in TABLES:
         if rows := table_rows(c, section):
             lines.append(f"{sure}, all of these hold together, by {'class' if section == CLASSES else 'subgroup'}:")
-            lines += _table_lines(c, rows, section)
+            lines += _table_lines(c, rows, section, who)
     each = "Each bound or table" if c.section(CLASSES) else "Each bound"
     lines.append(f"{each} holds on its own, assuming that {'; '.join(c.assumptions)}.")
     if deployed is not None and gibbs is not None:
         other = "" if c.rule in POSTERIOR_RULES else " That is another predictor than `predict`"
         other += ", and has no threshold." if c.section(TARGET) else "." * bool(other)
         lines.append(f"For researchers: {of_gibbs}{other}")
-    if c.rule == NETWORK and gibbs is None:  # a user's own module, whose `predict` is another predictor
-        lines = [line.replace(f"`predict` runs {PREDICTORS[NETWORK]}", "It is one fixed draw") for line in lines]
-        return [line.replace("`predict`", "the network") for line in lines]
     return lines
 
 
@@ -120,7 +153,8 @@ def table_rows(c: "Certificate", section: str) -> dict[str, list[Claim]]:
 
 def column_name(claim: Claim) -> str:
     if claim.section == SUBGROUPS:
-        return "Error" if claim.label is None else f"Missed {claim.label!r}"
+        overall = claim.wrong.capitalize() if claim.of_numbers else "Error"
+        return overall if claim.label is None else f"Missed {claim.label!r}"
     return RISKS[claim.risk].heading
 
 
@@ -131,7 +165,7 @@ def measured(claim: Claim) -> str:
     return f"{getattr(claim.evidence, 'errors', 0):,} of {claim.n:,}"
 
 
-def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str) -> list[str]:
+def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str, who: str) -> list[str]:
     shares = {share(claim.delta) for row in rows.values() for claim in row}
 
     def cell(claim: Claim) -> str:
@@ -148,4 +182,4 @@ def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str) -
     hidden = len(shown) < len(rows) or len(rows[shown[0]]) > 1 + _MOST_CLASS_LINES
     more = " The other classes are in `claims` and in the report." * hidden
     at = "its own share of δ" if len(shares) > 1 else f"δ = {share(first.delta)}"
-    return [*lines, f"  Each is by the same theorem as the bound on `predict`, at {at}.{more}"]
+    return [*lines, f"  Each is by the same theorem as the bound on {who}, at {at}.{more}"]

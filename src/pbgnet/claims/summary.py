@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, NamedTuple
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
-from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, TESTED, VOTE
-from pbgnet.claims.questions import CLASSES, PRICE, SUBGROUPS, TARGET
+from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
+from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TARGET
 from pbgnet.claims.risks import ERROR, MISS
-from pbgnet.claims.sentences import measured, new_rows, price_warning, promise, stated_above, threshold_in_words
+from pbgnet.claims.sentences import (
+    findings,
+    measured,
+    new_rows,
+    price_warning,
+    stated_above,
+    threshold_in_words,
+    whole_promise,
+)
 from pbgnet.claims.wording import confidence, percent, subgroup_name, weakness
 
 if TYPE_CHECKING:
@@ -24,6 +32,7 @@ _NAMES = {
     "false_alarm": "False alarms for {}",
     "answered_error": "Answered wrongly",
     "abstention": "Not answered",
+    "uncovered": "Not covered",
 }
 
 
@@ -47,18 +56,18 @@ class Summary(NamedTuple):
 
 
 def headline(c: "Certificate") -> str:
-    """Any target; else the PAC-Bayes bound of a model that deploys its posterior; else the bound on the error."""
-    sure, claim = f"With {confidence(c.delta)} confidence", next(iter(c.section(TARGET)), c.prediction_claim)
+    """Any target or coverage; else the PAC-Bayes bound, if the posterior is deployed; else the bound on the error."""
+    sure, claim = f"With {confidence(c.delta)} confidence", next(iter(c.promises), c.prediction_claim)
     if claim is None or c.rule in POSTERIOR_RULES:
         return (
             f"{sure}, this model's networks are wrong on at most {percent(c.bound)} of {new_rows(c.main_claim)}. "
             "That PAC-Bayes bound is for a network picked at random."
         )
-    return f"{sure}, {promise(claim, 'this model')}."
+    return f"{sure}, {whole_promise(c, claim, 'this model')}."
 
 
 def summarise(c: "Certificate") -> Summary:
-    own, notes = c.prediction_claim, [price_warning(c), threshold_in_words(c)]
+    own, notes = c.prediction_claim, [price_warning(c), threshold_in_words(c), *findings(c)]
     if own is None or c.rule in POSTERIOR_RULES:
         table = [("A network picked at random", _measured(c.gibbs_claim), percent(c.bound))]
         table += [("Their vote, which predict gives", "", percent(own.bound))] if own else []
@@ -66,25 +75,31 @@ def summarise(c: "Certificate") -> Summary:
     else:
         misses = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
         subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
-        table = [_row(claim) for claim in (*c.section(TARGET), *c.section(PRICE), own)]
-        for claims, kind in ((misses, "classes"), (subgroups, "subgroups")):
-            worst = sorted(claims, key=lambda claim: -claim.bound)[:_MOST_LINES]
+        table, asked = [], [c.section(each) for each in (TARGET, PRICE, COVERAGE)]
+        for claims in (*asked, [own] * own.is_overall, misses, subgroups):
+            worst = sorted(claims, key=lambda claim: (-claim.bound, -(claim.empirical or 0)))[:_MOST_LINES]
             table += [_row(claim) for claim in claims if claim in worst]
-            notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}." * (len(claims) > len(worst)))
+            if len(claims) > len(worst):
+                kind = "subgroups" if claims[-1].subgroup else "classes"
+                notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}.")
         notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
     notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
     notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
     notes += [
         weakness(c.baseline_risk, c.main_claim.unit) * c.weak,
-        assumed(c.basis, c.main_claim.noun, c.rule == TESTED),
+        assumed(c.basis, c.main_claim.noun, c.checked),
     ]
-    return Summary(headline(c), table, [note for note in notes if note])
+    return Summary(headline(c), table, [note for note in dict.fromkeys(notes) if note])
 
 
 def _row(claim: Claim) -> tuple[str, str, str]:
     name = _NAMES[claim.risk].format(repr(claim.label))
+    if claim.risk == ERROR.name and (claim.subgroup or claim.of_numbers):
+        name = claim.wrong.capitalize()
+    if claim.section == COVERAGE and claim.label is not None:
+        name += f" in class {claim.label!r}"
     if claim.subgroup is not None:
-        name = f"Wrong where {subgroup_name(claim.subgroup)}"
+        name += f" where {subgroup_name(claim.subgroup)}"
     return name + f" ({claim.section})" * (claim.section in (TARGET, PRICE)), _measured(claim), percent(claim.bound)
 
 

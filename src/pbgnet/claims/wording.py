@@ -1,7 +1,7 @@
 """How bounds are printed. Rounding is always against the user."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 _DIGITS = 6
 
@@ -27,6 +27,11 @@ def confidence(delta: float) -> str:
     """1 − δ as a percentage, rounded down."""
     value = (100 - 100 * Decimal(repr(float(delta)))).quantize(Decimal("1e-10"), ROUND_FLOOR)
     return f"{min(value, Decimal('99.9999999999')).normalize():f}%"
+
+
+def number(value: float, rounding: str = ROUND_HALF_EVEN) -> str:
+    """To four digits."""
+    return f"{float(Context(4, rounding).create_decimal(repr(float(value)))):,.10g}"
 
 
 def nats(value: float) -> str:

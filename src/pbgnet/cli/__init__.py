@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from pbgnet import __version__
-from pbgnet.cli import check, export, fit, predict, report, reproduce, verify
+from pbgnet.cli import certify, check, export, fit, predict, report, reproduce, verify
 from pbgnet.cli.streams import forgiving_streams
 from pbgnet.errors import InputError
 
@@ -36,6 +36,8 @@ for command in (
     fit.demo,
     fit.fit,
     predict.predict,
+    certify.certify,
+    certify.plan,
     verify.verify,
     check.check,
     report.report,

@@ -32,7 +32,7 @@ def check(
 ) -> None:
     """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
     from pbgnet import checking
-    from pbgnet.estimators import load
+    from pbgnet.estimators.persistence import load_estimator
     from pbgnet.tables.files.fitted import read_for_model
     from pbgnet.tables.files.options import ReadOptions
     from pbgnet.tables.units import ROW_ORDER
@@ -40,7 +40,7 @@ def check(
     if out is not None:
         outputs.check_destination(out, outputs.PAGE, force, model, data)
     fitted, options = (
-        load(model).set_params(verbose=True),
+        load_estimator(model).set_params(verbose=True),
         ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote),
     )
     fit = fitted.model_.fit
@@ -53,7 +53,7 @@ def check(
         rows = read_for_model(data, fitted.model_.schema, labelled=True, target=target, options=options, also=needed)
         groups, time = rows.others.get(groups), rows.others.get(time, time)
         result = checking.check(fitted, rows.X, rows.y, groups, delta, time=time, independent=independent)
-    fresh = result.certificate.described(group_column, fitted.model_.threshold)
+    fresh = fitted.model_.describe(result.certificate, group_column)
     result = replace(result, certificate=fresh, warnings=tuple(warnings), model_name=model.name, data_name=data.name)
     if as_json:
         common.print_json(result.to_dict())

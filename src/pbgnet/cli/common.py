@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from pbgnet.errors import InputError
+
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `pbgnet fit`.")]
 DataPath = Annotated[
     Path,
@@ -24,6 +26,35 @@ Time = Annotated[
 ]
 Independent = Annotated[
     bool, typer.Option("--independent", help="Your word that the rows are independent. The certificate shows it.")
+]
+Delta = Annotated[float, typer.Option(help="The certificate holds with probability 1 - delta.")]
+MaxMissRate = Annotated[
+    str | None, typer.Option(metavar="LABEL=R", help="Set the threshold so that at most R of a class is missed.")
+]
+MinPrecision = Annotated[
+    str | None, typer.Option(metavar="LABEL=R", help="Set it so that at least R of those predictions are right.")
+]
+MaxError = Annotated[
+    float | None, typer.Option(metavar="R", help="Abstain on the least sure rows, so that the rest err at most R.")
+]
+Coverage = Annotated[
+    float | None,
+    typer.Option(metavar="R", help="Give sets of classes, or intervals, that hold the truth for R of the rows."),
+]
+ForEach = Annotated[
+    str | None, typer.Option(help="class or subgroup: the coverage, or a miss rate in subgroups, must hold for each.")
+]
+Regression = Annotated[bool, typer.Option("--regression", help="The truth is a number, and not a class.")]
+Tolerance = Annotated[float | None, typer.Option(help="How far off a number may be, and not count as an error.")]
+ReportBy = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN[=A,B]", help="A column whose values get claims. Repeatable.")
+]
+ExactLabels = Annotated[
+    bool | None,
+    typer.Option(
+        "--exact-labels/--merge-labels",
+        help="Take labels as they are written, NA and numbers too; or merge such spellings as 1.1 and 1.10.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Details = Annotated[bool, typer.Option("--details", help="Print the theorems and every figure too.")]
@@ -49,3 +80,39 @@ def show(result: Any, details: bool) -> None:
 
 def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def request(given: dict[str, Any]) -> dict[str, Any]:
+    """The parameters that say what to certify, from a command's arguments. Those that were left out are absent."""
+    from pbgnet.claims.ledger import check_delta
+
+    asked = {name: given[name] for name in ("max_error", "coverage", "for_each", "tolerance", "independent")}
+    asked |= {name: _rate(f"--{name.replace('_', '-')}", given[name]) for name in ("max_miss_rate", "min_precision")}
+    asked |= {"report_by": _report_by(given["report_by"] or []), "delta": check_delta(given["delta"])}
+    return {name: value for name, value in asked.items() if value is not None}
+
+
+def certificate_json(certificate: Any) -> dict[str, Any]:
+    return dict(certificate.to_dict()) | {"weak": certificate.weak, "assumptions": certificate.assumptions}
+
+
+def _rate(flag: str, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    label, _, rate = text.rpartition("=")
+    try:
+        if label:
+            return {label: float(rate)}
+    except ValueError:
+        pass
+    raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
+
+
+def _report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
+    """A column that is named again gains those values too."""
+    columns: dict[str, list[str] | None] = {}
+    for name, equals, values in (declaration.partition("=") for declaration in declarations):
+        if name in columns and (columns[name] is None) == bool(equals):
+            raise InputError(f"--report-by names {name!r} both with and without its values. Keep one of them.")
+        columns[name] = [*(columns.get(name) or ()), *values.split(",")] if equals else None
+    return columns or None

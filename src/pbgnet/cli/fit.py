@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
 _NAMED_PRIORS = ("learned", "random", "dziugaite-roy", "langford-caruana")
+_MODELS = ("--regression",)
+_FLAGS = {"hidden_layer_sizes": "--hidden", "n_jobs": "--jobs"}
 
 
 def fit(
@@ -47,19 +49,15 @@ def fit(
     deploy: Annotated[
         str, typer.Option(help="What predict runs: network, posterior or prior. auto is posterior for a random prior.")
     ] = "auto",
-    delta: Annotated[float, typer.Option(help="The certificate holds with probability 1 - delta.")] = 0.05,
-    max_miss_rate: Annotated[
-        str | None, typer.Option(metavar="LABEL=R", help="Set the threshold so that at most R of a class is missed.")
-    ] = None,
-    min_precision: Annotated[
-        str | None, typer.Option(metavar="LABEL=R", help="Set it so that at least R of those predictions are right.")
-    ] = None,
-    max_error: Annotated[
-        float | None, typer.Option(metavar="R", help="Abstain on the least sure rows, so that the rest err at most R.")
-    ] = None,
-    report_by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN[=A,B]", help="A column whose values get claims. Repeatable.")
-    ] = None,
+    delta: common.Delta = 0.05,
+    max_miss_rate: common.MaxMissRate = None,
+    min_precision: common.MinPrecision = None,
+    max_error: common.MaxError = None,
+    coverage: common.Coverage = None,
+    for_each: common.ForEach = None,
+    regression: common.Regression = False,
+    tolerance: common.Tolerance = None,
+    report_by: common.ReportBy = None,
     groups: common.Groups = None,
     time: common.Time = None,
     independent: common.Independent = False,
@@ -85,13 +83,7 @@ def fit(
     sheet: common.Sheet = None,
     first_index: common.FirstIndex = None,
     quote: common.Quote = None,
-    exact_labels: Annotated[
-        bool | None,
-        typer.Option(
-            "--exact-labels/--merge-labels",
-            help="Take labels as they are written, NA and numbers too; or merge such spellings as 1.1 and 1.10.",
-        ),
-    ] = None,
+    exact_labels: common.ExactLabels = None,
     features: Annotated[int | None, typer.Option(help="The number of features of a LIBSVM file.")] = None,
     image_shape: Annotated[
         str | None, typer.Option(metavar="C,H,W", help="The shape that image files are brought to.")
@@ -101,9 +93,10 @@ def fit(
     as_json: common.AsJson = False,
 ) -> None:
     """Train on a file, print the certificate, and save the model."""
+    asked = common.request(locals())
+
     import pandas as pd
 
-    from pbgnet.claims.ledger import check_delta
     from pbgnet.tables.files.reading import ReadOptions, read_data
 
     if self_certified and (prior not in (None, "random") or deploy not in ("auto", "network")):
@@ -115,12 +108,7 @@ def fit(
         "prior": prior,
         "backbone": backbone,
         "deploy": deploy,
-        "delta": check_delta(delta),
-        "max_miss_rate": _rate("--max-miss-rate", max_miss_rate),
-        "min_precision": _rate("--min-precision", min_precision),
-        "max_error": max_error,
-        "report_by": _report_by(report_by or []),
-        "independent": independent,
+        **asked,
         "prior_fraction": prior_fraction,
         "epochs": epochs,
         "quick": quick or None,
@@ -147,8 +135,12 @@ def fit(
         exact_labels,
         features,
         _image_shape(image_shape),
+        regression,
     )
     kind = "gaussian" if implied else family
+    if regression and kind:
+        raise InputError("--regression trains an ensemble. Leave out --family, and the flags of a Gaussian network.")
+    kind = "--regression" if regression else kind
     estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch
     if prior not in _NAMED_PRIORS:
         options = _shaped_as(estimator().prior.model_.schema.row_shape, options)
@@ -160,7 +152,7 @@ def fit(
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
     common.note(f"Fitting on {len(rows.y):,} rows.")
-    model = estimator().fit(rows.X, pd.Categorical(rows.y) if exact_labels else rows.y, groups, time)
+    model = estimator().fit(rows.X, pd.Categorical(rows.y) if exact_labels and not regression else rows.y, groups, time)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
     if as_json:
@@ -175,13 +167,22 @@ def fit(
 
 
 def _estimator(family: str | None, settings: dict[str, Any]) -> Any:
-    from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, load
+    """`family` may also be the flag that names another kind of model."""
+    from pbgnet import estimators
+    from pbgnet.estimators.persistence import load_estimator
 
     if settings["prior"] not in _NAMED_PRIORS:
-        settings = settings | {"prior": load(settings["prior"], device=settings["device"])}
-        family = family or settings["prior"].family
-    kind: Any = GaussianNetClassifier if family == "gaussian" else PBGNetClassifier
-    return kind(verbose=True, **settings)
+        settings = settings | {"prior": load_estimator(settings["prior"], device=settings["device"])}
+        family = family or settings["prior"].model_.require_posterior().architecture.family
+    kinds = {"gaussian": estimators.GaussianNetClassifier, "--regression": estimators.CertifiedRegressor}
+    estimator = kinds.get(family or "", estimators.PBGNetClassifier)(verbose=True)
+    known, defaults = estimator.get_params(), estimators.PBGNetClassifier().get_params()
+    for name in (name for name, value in settings.items() if name not in known and value != defaults.get(name)):
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        raise InputError(
+            f"{flag} cannot go with {family if family in _MODELS else 'a classifier'}. Leave one of them out."
+        )
+    return estimator.set_params(**{name: value for name, value in settings.items() if name in known})
 
 
 def _shaped_as(row_shape: tuple[int, ...], options: "ReadOptions") -> "ReadOptions":
@@ -218,7 +219,7 @@ def _describe(schema: "Schema", details: bool) -> str:
     """How the file was read. Only the details name the columns."""
     from pbgnet.tables.names import listing
 
-    lines = [f"Classes ({len(schema.classes):,}): {listing(schema.written_labels)}"]
+    lines = [] if schema.number else [f"Classes ({len(schema.classes):,}): {listing(schema.written_labels)}"]
     by_kind: dict[str, list[str]] = {}
     for column in schema.columns or ():
         by_kind.setdefault(column.kind, []).append(column.name)
@@ -232,8 +233,8 @@ def _describe(schema: "Schema", details: bool) -> str:
 
 
 def _as_json(model: Any) -> dict[str, Any]:
-    c, network = model.certificate_, str(model.model_.posterior.architecture)
-    return c.to_dict() | {"weak": c.weak, "assumptions": c.assumptions, "network": network, "seed": model.seed_}
+    network = (model.model_.posterior or model.model_.predictor.network).architecture
+    return common.certificate_json(model.certificate_) | {"network": str(network), "seed": model.seed_}
 
 
 def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson = False) -> None:
@@ -287,28 +288,6 @@ def _column_types(declared: list[str], dropped: list[str]) -> dict[str, str] | N
         if types.setdefault(name, kind) != kind:
             raise InputError(f"--type and --drop make {name!r} both {types[name]} and {kind}. Keep one of them.")
     return types or None
-
-
-def _rate(flag: str, text: str | None) -> dict[str, float] | None:
-    if text is None:
-        return None
-    label, _, rate = text.rpartition("=")
-    try:
-        if label:
-            return {label: float(rate)}
-    except ValueError:
-        pass
-    raise InputError(f"{flag} {text!r} is not a class and a rate. Write it as LABEL=RATE, such as died=0.1.")
-
-
-def _report_by(declarations: list[str]) -> dict[str, list[str] | None] | None:
-    """A column that is named again gains those values too."""
-    columns: dict[str, list[str] | None] = {}
-    for name, equals, values in (declaration.partition("=") for declaration in declarations):
-        if name in columns and (columns[name] is None) == bool(equals):
-            raise InputError(f"--report-by names {name!r} both with and without its values. Keep one of them.")
-        columns[name] = [*(columns.get(name) or ()), *values.split(",")] if equals else None
-    return columns or None
 
 
 def _image_shape(text: str | None) -> tuple[int, ...] | None:

@@ -49,7 +49,7 @@ def predictions(kept: Sequence[str]) -> Kind:
         with suppress(InputError), notices.muted():
             names = list(getattr(read_data(path, options=ReadOptions(header=True)).X, "columns", ()))
             at = names.index("prediction") if "prediction" in names else None
-            if at is not None and all(re.fullmatch("abstain|score_.*", name) for name in names[at + 1 :]):
+            if at is not None and all(re.fullmatch("abstain|set|low|high|score_.*", name) for name in names[at + 1 :]):
                 return at <= 1 or set(names[:at]) <= set(kept)
         return False
 

@@ -47,9 +47,13 @@ def predict(
 
     if out is not None:
         outputs.check_destination(out, outputs.predictions(keep or ()), force, model, data)
-    fitted = open_model(read_model_file(model))
+    fitted = open_model(read_model_file(model)).require_own()
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     added = ["prediction", *["abstain"] * bool(fitted.target and fitted.target.abstains)]
+    if fitted.predictor and fitted.predictor.coverage:
+        added += ["low", "high"] if fitted.schema.number else ["set"]
+    if scores and fitted.schema.number:
+        raise InputError("--scores gives each class's probability, and this model predicts numbers. Leave it out.")
     if clash := [name for name in keep or () if name in added or (scores and name.startswith("score_"))]:
         raise InputError(f"--keep {clash[0]} would clash with a column of the output. Rename that column.")
     rows = read_for_model(data, fitted.schema, labelled=False, target=target, options=options)
@@ -66,9 +70,13 @@ def predict(
         common.note(f"{threshold} That meets its target.")
     labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
-    parts += [*kept, pd.DataFrame({"prediction": labels[found.classes]})]
+    parts += [*kept, pd.DataFrame({"prediction": found.predicted if fitted.schema.number else labels[found.predicted]})]
     if found.abstains is not None:
         parts.append(pd.DataFrame({"abstain": found.abstains}))
+    if found.sets is not None and fitted.schema.number:
+        parts.append(pd.DataFrame(found.sets, columns=["low", "high"]))
+    elif found.sets is not None:
+        parts.append(pd.DataFrame({"set": [" | ".join(map(str, labels[each])) for each in found.sets]}))
     if scores:
         parts.append(pd.DataFrame(found.probabilities, columns=[f"score_{label}" for label in labels]))
     table = pd.concat(parts, axis=1)

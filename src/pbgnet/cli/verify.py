@@ -1,5 +1,6 @@
 """`pbgnet verify`."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -35,7 +36,7 @@ def verify(
     """
     from pbgnet import progress
     from pbgnet.storage import read_model_file
-    from pbgnet.tables.files.fitted import read_for_model
+    from pbgnet.tables.files.fitted import kept_columns, read_for_model
     from pbgnet.tables.files.options import ReadOptions
     from pbgnet.tables.units import ROW_ORDER
     from pbgnet.verify import checker
@@ -52,6 +53,9 @@ def verify(
     named = [name for name in (groups, time) if name not in (None, ROW_ORDER)]
     rows = read_for_model(data, described.schema, labelled=True, target=target, options=options, also=named)
     units = {"groups": rows.others.get(groups), "time": rows.others.get(time, time)}
+    if described.given and rows.typed is not None and not described.schema.number:  # answers are read as labels are
+        answers = filter(None, (described.given.prediction, described.given.versus))
+        rows = replace(rows, X=rows.X.assign(**{name: kept_columns(data, rows, [name]).iloc[:, 0] for name in answers}))
     if rows.dialect.target is not None:
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")

@@ -122,7 +122,7 @@ class Sampling:
 
     def _losses(self, scores: Tensor, positions: np.ndarray, caution: float) -> np.ndarray:
         found = self.runner.decide(scores, caution)
-        return (found.classes != self.prepared.survey.labels[positions]) | found.unsure
+        return (found.predicted != self.prepared.survey.labels[positions]) | found.unsure
 
     def _by_row(self, caution: float) -> float:
         """Fresh weights for each row make every row, or group, of every pass a term (Biggs 2022)."""

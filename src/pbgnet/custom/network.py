@@ -72,7 +72,7 @@ def certify_network(
     fresh = Runner(model, device)  # the one that was run may have kept something of the rows
     fresh.load(best.key)
     run = prepared.run(warnings, KeptDraw(best.number, best.key), confusion)
-    return fresh.network, bounds.Certificate(claims, NETWORK, prepared.baseline_risk, basis, run)
+    return fresh.network, bounds.Certificate(claims, NETWORK, prepared.baseline_risk, basis, run=run)
 
 
 class Draw(NamedTuple):

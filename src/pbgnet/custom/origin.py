@@ -98,7 +98,7 @@ def _refuse_if_skilled(runner: Runner, prior: nn.Module, rows: BoundRows, labels
     probe, take, generator = probed_rows(rows.n, _PROBED_ROWS), rows.cached(), torch.Generator().manual_seed(0)
 
     def error() -> float:
-        return float(np.mean(runner.decide(runner.scores(take, probe, prior), 0.0).classes != labels[probe]))
+        return float(np.mean(runner.decide(runner.scores(take, probe, prior), 0.0).predicted != labels[probe]))
 
     own, guessing = error(), 1 - np.bincount(labels[probe]).max() / len(probe)
     if own >= 0.75 * guessing:

@@ -149,7 +149,7 @@ class Runner:
         if self.call.reading != "either":
             return found
         other = decide(scores - 0.5, caution)
-        return found._replace(unsure=found.unsure | other.unsure | (found.classes != other.classes))
+        return found._replace(unsure=found.unsure | other.unsure | (found.predicted != other.predicted))
 
 
 def at_least_two(positions: np.ndarray) -> np.ndarray:

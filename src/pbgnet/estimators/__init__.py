@@ -1,7 +1,17 @@
 """The scikit-learn classes, and their model files."""
 
+from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.estimators.persistence import load, save
 from pbgnet.estimators.refitting import refit
 
-__all__ = ["GaussianNetClassifier", "PBGNetClassifier", "TanhMLPClassifier", "load", "refit", "save"]
+__all__ = [
+    "CertifiedClassifier",
+    "CertifiedRegressor",
+    "GaussianNetClassifier",
+    "PBGNetClassifier",
+    "TanhMLPClassifier",
+    "load",
+    "refit",
+    "save",
+]

@@ -1,9 +1,8 @@
-"""What makes a `Model` a scikit-learn classifier."""
+"""What makes a `Model` a scikit-learn estimator."""
 
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from numbers import Integral
 from operator import attrgetter
 from typing import Any, ClassVar, Self
@@ -13,30 +12,29 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from pbgnet import progress
+from pbgnet import notices, progress
 from pbgnet.certify.decisions import Predictions
 from pbgnet.claims.certificate import Certificate
 from pbgnet.errors import InputError
-from pbgnet.estimators.inputs import check_labels, check_rows, find_classes
-from pbgnet.fitting.candidates import list_candidates, prior_row_count
+from pbgnet.estimators.inputs import check_labels, check_rows
+from pbgnet.fitting.candidates import prior_row_count
 from pbgnet.fitting.fit import fit_model
+from pbgnet.fitting.run import Learned, Run
 from pbgnet.fitting.settings import Settings, candidate_settings
 from pbgnet.fitting.surroundings import Surroundings, refuse_lost_groups, surroundings_of
 from pbgnet.learners.runtime import check_device, plain_torch
 from pbgnet.model.model import Model
-from pbgnet.model.record import Checkpoint
-from pbgnet.pacbayes.network import Network
-from pbgnet.pacbayes.search import Candidate
-from pbgnet.predictors.architectures import FAMILIES
 from pbgnet.tables.sample import shuffled
-from pbgnet.tables.schema import Classes
+from pbgnet.tables.schema import Classes, Truths
 from pbgnet.tables.units import cut_into_runs
 
+_NO_SETTINGS = ("candidates", "estimator", "random_state", "verbose")
 
-def _of_model(path: str, read: Callable[[Any], Any] = lambda x: x) -> Any:
+
+def of_model(path: str, read: Callable[[Any], Any] = lambda x: x) -> Any:
     """A fitted attribute that is a view of `path` in the estimator's model."""
 
-    def get(estimator: "NetClassifier") -> Any:
+    def get(estimator: "ModelEstimator") -> Any:
         if "model_" not in vars(estimator):
             raise AttributeError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
         return read(attrgetter(path)(estimator.model_))
@@ -44,7 +42,7 @@ def _of_model(path: str, read: Callable[[Any], Any] = lambda x: x) -> Any:
     return property(get)
 
 
-def _rename_classes(estimator: "NetClassifier", labels: Any) -> None:
+def _rename_classes(estimator: "ModelEstimator", labels: Any) -> None:
     """Some of scikit-learn's wrappers fit on class indices, and then set `classes_`."""
     estimator.model_ = estimator.model_.with_classes(Classes.of(np.asarray(labels)))
 
@@ -55,28 +53,24 @@ def _names(names: tuple[str, ...] | None) -> np.ndarray:
     return np.array(names, object)
 
 
-def _curves(history: tuple[Checkpoint, ...]) -> list[dict[str, float]]:
-    return [{name: value for name, value in asdict(row).items() if value is not None} for row in history]
+class ModelEstimator(BaseEstimator):
+    """A fit sets `model_`, and the other fitted attributes are views of it.
 
+    Attributes:
+        fixed: The settings that are the class's, and no parameters.
+    """
 
-class NetClassifier(ClassifierMixin, BaseEstimator):
-    """What the three classifiers share. A fit sets `model_`, and the other fitted attributes are views of it."""
-
-    family: ClassVar[str]
+    fixed: ClassVar[dict[str, Any]] = {}
 
     model_: Model
     random_state: Any
-    device: Any
-    verbose: bool | str
+    device: Any = "cpu"
+    verbose: bool | str = "auto"
 
-    classes_: np.ndarray = _of_model("schema.classes.labels").setter(_rename_classes)
-    n_features_in_: int = _of_model("schema.width")
-    feature_names_in_: np.ndarray = _of_model("schema.names", _names)
-    network_: Network = _of_model("posterior.network")
-    bound_rows_: np.ndarray = _of_model("bound_rows")
-    seed_: int = _of_model("fit.seed")
-    search_results_: list[dict[str, Any]] = _of_model("fit.search", lambda rows: [asdict(row) for row in rows])
-    history_: list[dict[str, float]] = _of_model("fit.history", _curves)
+    n_features_in_: int = of_model("schema.width")
+    feature_names_in_: np.ndarray = of_model("schema.names", _names)
+    bound_rows_: np.ndarray = of_model("bound_rows")
+    seed_: int = of_model("fit.seed")
 
     # With metadata routing switched on, cross-validation and searches then pass these without being asked.
     __metadata_request__fit: ClassVar = {"groups": True, "time": True}
@@ -104,56 +98,49 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return self._fit_within(surroundings_of(self), X, y, groups, time)
 
     def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
-        candidates, seed = self._candidates(), _seed(self.random_state)
-        X = check_rows(X)
-        declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-        classes, labels = find_classes(check_labels(y, X, groups=groups, time=time), declared=declared)
+        candidates, seed, X = self._candidates(), read_seed(self.random_state), check_rows(X)
+        truths = self._read_truths(y, check_labels(y, X, groups=groups, time=time))
         with self._working():
-            self.model_ = fit_model(X, labels, classes, candidates, seed, groups, time, surroundings, self._list_priors)
+            self.model_ = fit_model(X, truths, candidates, seed, groups, time, surroundings, self._learn)
         return self
 
+    def _read_truths(self, y: Any, checked: np.ndarray) -> Truths:
+        raise NotImplementedError
+
+    def _learn(self, run: Run) -> Learned:
+        raise NotImplementedError
+
     def _candidates(self) -> list[Settings]:
-        parameters = self.get_params(deep=False)
-        listed, *_ = (parameters.pop(name) for name in ("candidates", "random_state", "verbose"))
-        return candidate_settings(parameters, listed, FAMILIES[self.family])
+        parameters = {name: value for name, value in self.get_params(deep=False).items() if name not in _NO_SETTINGS}
+        return candidate_settings(parameters | self.fixed, getattr(self, "candidates", None))
 
     def _prior_rows(self, rows: int, *, timed: bool = False) -> np.ndarray:
         """Which rows of an array every candidate of a fit will keep from its bound, if the seed is fixed."""
         runs = cut_into_runs(np.arange(rows)) if timed else None
         units = rows if runs is None else int(runs[-1]) + 1
         count = min(0 if s.source else prior_row_count(s, units, table=False) for s in self._candidates())
-        return shuffled(rows, _seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
+        return shuffled(rows, read_seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
 
-    def _list_priors(self, *arguments: Any) -> list[Candidate]:
-        """A method, so that `pbgnet validate` can plant a leak here."""
-        return list_candidates(*arguments)
+    def _read(self, X: Any) -> Any:
+        """The rows that `model_` takes."""
+        return check_rows(X)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's class, by the rule that `certificate_.prediction_bound` covers."""
-        found = self._predict(X, scored=False)
-        return self.classes_[found.classes]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability.
-
-        For the network of a learned prior it is calibrated on held-out prior rows. For a drawn network it is a
-        score to rank by, and for the other predictors a share of their vote.
-        """
-        return self._predict(X).probabilities
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """A score in [−1, 1] for two classes, whose sign is `predict`, and otherwise one for each class.
-
-        With deploy="posterior" and two classes, a sign network's is its average output F(x).
-        """
-        scores = self._predict(X).scores
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
+    def _recognisable(self, X: Any, labels: np.ndarray) -> tuple[list[Any], str | None]:
+        """The rows as the model's filter of seen rows knows them, and their fingerprint."""
+        with notices.muted():  # predicting gives the same warnings
+            rows, reader = self.model_.schema.align(check_rows(X)), self.model_.reader
+            return reader.views(rows, reader.read(rows)), self.model_.schema.fingerprint(rows, labels)
 
     def _predict(self, X: Any, rule: str | None = None, *, careful: bool = False, scored: bool = True) -> Predictions:
         check_is_fitted(self)
-        X, device = check_rows(X), check_device(self.device)
+        X, device = self._read(X), check_device(self.device)
         with self._working():
             return self.model_.predict(X, rule, device, careful=careful, scored=scored)
+
+    def _sets(self, X: Any) -> np.ndarray:
+        if (sets := self._predict(X).sets) is None:
+            raise InputError("This model was fitted without a coverage. Fit it again with one, such as coverage=0.9.")
+        return sets
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -180,7 +167,53 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _seed(random_state: Any) -> int:
+class ModelClassifier(ClassifierMixin, ModelEstimator):
+    classes_: np.ndarray = of_model("schema.classes.labels").setter(_rename_classes)
+
+    def _read_truths(self, y: Any, checked: np.ndarray) -> Truths:
+        truths = Truths.of_classes(checked, declared=isinstance(getattr(y, "dtype", None), pd.CategoricalDtype))
+        if len(classes := truths.classes) < 2:
+            raise InputError(
+                f"Every row has the label {classes.tolist()[0]!r}, so there is only one class. A classifier needs two."
+            )
+        return truths
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's class, by the rule that `certificate_.prediction_bound` covers."""
+        found = self._predict(X, scored=False)
+        return self.classes_[found.predicted]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability.
+
+        For the network of a learned prior it is calibrated on held-out prior rows. For a drawn network it is a
+        score to rank by, and for the other predictors a share of their vote.
+        """
+        return self._predict(X).probabilities
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score in [−1, 1] for two classes, whose sign is `predict`, and otherwise one for each class.
+
+        With deploy="posterior" and two classes, a sign network's is its average output F(x).
+        """
+        scores = self._predict(X).scores
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
+
+
+class WithTargets(ModelClassifier):
+    """A classifier that takes `max_error` and `coverage`."""
+
+    def abstains(self, X: Any) -> np.ndarray:
+        """Which rows are too close a call for `max_error`. `predict` gives them a class all the same."""
+        found = self._predict(X)
+        return np.zeros(len(found.predicted), bool) if found.abstains is None else found.abstains
+
+    def predict_set(self, X: Any) -> np.ndarray:
+        """(rows, classes): which classes are in each row's set, which holds the truth as often as `coverage` says."""
+        return self._sets(X)
+
+
+def read_seed(random_state: Any) -> int:
     if random_state is None:
         return secrets.randbits(48)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):

@@ -1,20 +1,47 @@
 """The scikit-learn classifiers."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from pbgnet.claims.predictors import PRIOR
-from pbgnet.estimators.base import NetClassifier
+from pbgnet.estimators.base import ModelClassifier, WithTargets, of_model
 from pbgnet.estimators.inputs import check_labels, check_rows
+from pbgnet.fitting.candidates import list_candidates
+from pbgnet.fitting.posteriors import learn_posterior
+from pbgnet.fitting.run import Learned, Run
 from pbgnet.learners.runtime import check_device
+from pbgnet.model.record import Checkpoint
 from pbgnet.pacbayes.measurement import gibbs_risk
+from pbgnet.pacbayes.network import Network
+from pbgnet.pacbayes.search import Candidate
+from pbgnet.predictors.architectures import GaussianArchitecture, SignArchitecture, TanhArchitecture
 from pbgnet.tables.labels import label_indices
 
 
-class _WithPosterior(NetClassifier):
+def _curves(history: tuple[Checkpoint, ...]) -> list[dict[str, float]]:
+    return [{name: value for name, value in asdict(row).items() if value is not None} for row in history]
+
+
+class NetClassifier(ModelClassifier):
+    """A classifier whose networks compete, and train on the bound rows."""
+
+    network_: Network = of_model("posterior.network")
+    search_results_: list[dict[str, Any]] = of_model("fit.search", lambda rows: [asdict(row) for row in rows])
+    history_: list[dict[str, float]] = of_model("fit.history", _curves)
+
+    def _learn(self, run: Run) -> Learned:
+        return learn_posterior(run, self._list_priors)
+
+    def _list_priors(self, *arguments: Any) -> list[Candidate]:
+        """A method, so that `pbgnet validate` can plant a leak here."""
+        return list_candidates(*arguments)
+
+
+class _WithPosterior(NetClassifier, WithTargets):
     """A classifier whose `certificate_` bounds its Gibbs risk."""
 
     def gibbs_risk(self, X: Any, y: Any) -> float:
@@ -25,15 +52,10 @@ class _WithPosterior(NetClassifier):
         with self._working():
             return gibbs_risk(self.model_, X, labels, check_device(self.device))
 
-    def abstains(self, X: Any) -> np.ndarray:
-        """Which rows are too close a call for `max_error`. `predict` gives them a class all the same."""
-        found = self._predict(X)
-        return np.zeros(len(found.classes), bool) if found.abstains is None else found.abstains
-
     def predict_prior(self, X: Any) -> np.ndarray:
         """Each row's class by the prior's own predictor, whose error `certificate_.holdout_bound` bounds."""
         found = self._predict(X, PRIOR)
-        return self.classes_[found.classes]
+        return self.classes_[found.predicted]
 
 
 class PBGNetClassifier(_WithPosterior):
@@ -73,6 +95,9 @@ class PBGNetClassifier(_WithPosterior):
         min_precision: Such as {"spam": 0.99}: likewise, so that at least this share of those predictions is right.
         max_error: The model `abstains` on the least sure rows, so that the rest have at most this error.
         report_by: Columns whose values each get claims of their own, or a dict from columns to those values.
+        coverage: Such as 0.9: `predict_set` gives sets of classes that hold the truth for at least this share of rows.
+        for_each: "class" makes the coverage hold for each class. "subgroup" makes it, and `max_miss_rate`, hold
+            within each subgroup of `report_by`.
         independent: Your word that the rows are independent, which the certificate shows. Otherwise `fit` stops at
             rows that belong together and at an oversampled class, and allows for copied rows.
         pretrained_on: "other data" is your word that a fitted preprocessor, or a backbone that you trained, never saw
@@ -96,7 +121,7 @@ class PBGNetClassifier(_WithPosterior):
         seed_ (int): The seed that was used.
     """
 
-    family = "sign"
+    fixed: ClassVar = {"family": SignArchitecture}
 
     def __init__(
         self,
@@ -128,6 +153,8 @@ class PBGNetClassifier(_WithPosterior):
         min_precision: Mapping[Any, float] | None = None,
         max_error: float | None = None,
         report_by: Any = None,
+        coverage: float | None = None,
+        for_each: str | None = None,
         independent: bool = False,
         pretrained_on: str | None = None,
         quick: bool | None = None,
@@ -150,7 +177,7 @@ class GaussianNetClassifier(_WithPosterior):
         prior: Also "dziugaite-roy" or "langford-caruana", for those papers' priors and methods.
     """
 
-    family = "gaussian"
+    fixed: ClassVar = {"family": GaussianArchitecture}
 
     def __init__(
         self,
@@ -182,6 +209,8 @@ class GaussianNetClassifier(_WithPosterior):
         min_precision: Mapping[Any, float] | None = None,
         max_error: float | None = None,
         report_by: Any = None,
+        coverage: float | None = None,
+        for_each: str | None = None,
         independent: bool = False,
         pretrained_on: str | None = None,
         quick: bool | None = None,
@@ -199,7 +228,7 @@ class TanhMLPClassifier(NetClassifier):
     Its `certificate_` is None. Its parameters mean what they do in `PBGNetClassifier`.
     """
 
-    family = "tanh"
+    fixed: ClassVar = {"family": TanhArchitecture}
 
     def __init__(
         self,

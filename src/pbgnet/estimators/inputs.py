@@ -9,8 +9,6 @@ import torch
 from sklearn.utils import check_array, column_or_1d
 
 from pbgnet.errors import InputError
-from pbgnet.limits import MAX_CLASSES
-from pbgnet.tables.labels import MAX_FRACTIONAL_CLASSES, looks_continuous
 from pbgnet.tables.rows import as_native, as_rows, from_arrow, refuse_infinite, require_same_index
 
 
@@ -65,25 +63,9 @@ def check_labels(y: Any, X: Any, **others: Any) -> np.ndarray:
     return y
 
 
-def find_classes(y: np.ndarray, *, declared: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's index among them. The user may have `declared` that they are classes."""
+def as_table(X: Any) -> Any:
+    """Another model may read what pbgnet cannot. Such rows have no columns here."""
     try:
-        classes, indices = np.unique(y, return_inverse=True)
-    except TypeError as error:
-        raise InputError("Unknown label type: the labels mix text and numbers. Convert them to one type.") from error
-    count = len(classes)
-    if count < 2:
-        raise InputError(
-            f"Every row has the label {classes.tolist()[0]!r}, so there is only one class. A classifier needs two."
-        )
-    fractional = y.dtype.kind == "f" and bool((classes != np.floor(classes)).any())
-    mostly_unique = count > len(y) / 2 and count > (2 if fractional else MAX_FRACTIONAL_CLASSES)
-    continuous = (fractional and count > MAX_FRACTIONAL_CLASSES) or looks_continuous(classes, np.bincount(indices))
-    if count > MAX_CLASSES or mostly_unique or (continuous and not declared):
-        raise InputError(
-            f"Unknown label type: {count:,} different labels in {len(y):,} rows look like a continuous target "
-            f"or an id (the limit is {MAX_CLASSES:,} classes). Choose a column of classes, or bin this one."
-            + " If they are classes, give --exact-labels, or pass y as a pandas Categorical."
-            * (count <= min(MAX_CLASSES, len(y) / 2))
-        )
-    return classes, indices.astype(np.int64)
+        return as_rows(_as_array(X))
+    except InputError:
+        return pd.DataFrame(index=X.index if isinstance(X, pd.Series) else range(len(X)))

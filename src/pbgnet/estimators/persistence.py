@@ -9,28 +9,34 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.questions import complement
 from pbgnet.errors import InputError, ModelFileError
-from pbgnet.estimators.base import NetClassifier
+from pbgnet.estimators.base import ModelEstimator
+from pbgnet.estimators.certified import CertifiedRegressor
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.learners.recipes import SCALERS
 from pbgnet.learners.runtime import check_device, plain_torch
+from pbgnet.model.model import Model
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, write_model_file
 from pbgnet.storage.opening import open_model
 
-_CLASSES: dict[str, Any] = {cls.family: cls for cls in (PBGNetClassifier, GaussianNetClassifier, TanhMLPClassifier)}
+_CLASSES: dict[str, Any] = {"sign": PBGNetClassifier, "gaussian": GaussianNetClassifier, "tanh": TanhMLPClassifier}
 # These say where a fit ran, which is no part of the model.
 _NOT_SAVED = ("device", "n_jobs", "verbose")
 
 
-def save(model: NetClassifier, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model to one file, atomically. The file holds JSON and arrays, and no code."""
+def save(model: ModelEstimator | Certificate, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to one file, atomically. The file holds JSON and arrays, and no code.
+
+    For a model from outside pbgnet, give its certificate, which is then saved alone.
+    """
     write_model_file(to_model_file(model), path)
 
 
 def load(path: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
-    """Read a model that `save` wrote.
+    """Read a model, or a certificate without one, that `save` wrote.
 
     Args:
         backbone: The user's own backbone module, if the model was fitted with one.
@@ -40,17 +46,31 @@ def load(path: str | os.PathLike[str], *, backbone: nn.Module | None = None, dev
         return from_model_file(read_model_file(path), backbone, device)
 
 
-def to_model_file(model: NetClassifier) -> ModelFile:
-    if not isinstance(model, NetClassifier):
-        raise InputError(f"save takes a fitted pbgnet classifier and then a path, but got {type(model).__name__}.")
+def to_model_file(model: ModelEstimator | Certificate) -> ModelFile:
+    if isinstance(model, Certificate) and isinstance(model.run, Model):
+        return ModelFile.of(model.run)
+    if not isinstance(model, ModelEstimator):
+        raise InputError(
+            "save takes a fitted pbgnet classifier or regressor, or the certificate of a model from outside, and then "
+            f"a path, but got {type(model).__name__}."
+        )
     check_is_fitted(model)
+    if model.model_.given is not None:
+        raise InputError(
+            "A model file holds no code, so it cannot hold your own estimator. Store it as you usually do, such as "
+            "with joblib.dump(model, …), and save its certificate with pbgnet.save(model.certificate_, …)."
+        )
     parameters = {name: value for name, value in model.get_params(deep=False).items() if name not in _NOT_SAVED}
     return ModelFile.of(replace(model.model_, parameters=_to_json(parameters | {"random_state": model.seed_})))
 
 
 def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
     model = open_model(file, backbone)
-    estimator = _CLASSES[model.require_posterior().architecture.family](device=device)
+    if model.given is not None:
+        return model.shown_certificate
+    estimator = (_CLASSES[model.posterior.architecture.family] if model.posterior else CertifiedRegressor)(
+        device=device
+    )
     known = estimator.get_params(deep=False).keys() - set(_NOT_SAVED)
     estimator.set_params(**{name: value for name, value in _restored(model.parameters).items() if name in known})
     # A transferred model got the module through its source, and not as a parameter.
@@ -65,6 +85,14 @@ def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: 
     estimator.model_ = model
     check_device(device)
     return estimator
+
+
+def load_estimator(path: str | os.PathLike[str], **options: Any) -> Any:
+    """`load`, where a certificate alone will not do."""
+    loaded = load(path, **options)
+    if isinstance(loaded, Certificate):
+        loaded.run.require_own()
+    return loaded
 
 
 def load_backbone(file: ModelFile, module: nn.Module | None = None) -> Any:

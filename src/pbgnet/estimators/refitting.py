@@ -12,11 +12,10 @@ from torch import nn
 
 from pbgnet.claims.wording import percent
 from pbgnet.errors import InputError, TargetError
-from pbgnet.estimators.persistence import load
+from pbgnet.estimators.persistence import load_estimator
 from pbgnet.fitting.surroundings import Surroundings
 from pbgnet.model.model import Model
 from pbgnet.records import stored_arrays
-from pbgnet.tables.labels import label_indices
 from pbgnet.verify.assumptions import NOT_RETRAINED, START_NOT_RETRAINED, TRAINED_HERE
 from pbgnet.verify.verdict import Check, Verdict, compare
 
@@ -105,14 +104,14 @@ def refit(
         backbone: The user's own backbone module, if the model was fitted with one.
         groups: With `time`, what `fit` was given, if it was given both and no column of X holds them.
     """
-    saved = load(path, backbone=backbone).set_params(verbose=verbose)
+    saved = load_estimator(path, backbone=backbone).set_params(verbose=verbose)
     model: Model = saved.model_
     if model.certificate is None or model.prior_source == "transfer":
         kind = (
             "has no certificate" if model.certificate is None else "has a transferred prior, whose source no file holds"
         )
         raise InputError(f"This model {kind}, so training it again would check nothing. Verify it without --refit.")
-    X, classes = model.schema.align(X, training=True), model.schema.classes.labels
+    X, y = model.schema.align(X, training=True), model.schema.named(model.schema.read_labels(y))
     if isinstance(X, pd.DataFrame) and model.schema.columns is None:  # a table that stands for an array
         X = model.read(X)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
@@ -120,10 +119,8 @@ def refit(
             # The guards have had their say, and those of an earlier release let more through.
             again = clone(saved).set_params(random_state=model.fit.seed, independent=not model.fit.copies)
             again.set_params(quick=model.fit.quick)
-            surroundings, labels = (
-                Surroundings(None, model.fit.searched),
-                pd.Categorical(classes[label_indices(y, classes)]),
-            )
+            surroundings = Surroundings(None, model.fit.searched)
+            labels = y if model.schema.number else pd.Categorical(y)
             again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))
         except TargetError:
             note, bound = "Honest training does not meet the file's target.", model.certificate.claim().bound
@@ -169,7 +166,8 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     }
     shapes = {name: array.shape for name, array in arrays.items()}
     kinds = [part and part.kind for part in (model.text, model.backbone)]
-    splits = (model.fit.prior_rows, built and built.prior_rows)
+    splits: Any = (model.fit.prior_rows, built and built.prior_rows)
+    splits += (built.tolerance, built.coverage and built.coverage.whole) if built else ()
     networks = model.posterior and model.posterior.architecture, built and built.network.architecture
     return (shapes, kinds, splits, model.schema.columns, networks), arrays
 

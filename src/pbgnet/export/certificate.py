@@ -8,10 +8,10 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Counted, Drawn
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.questions import PRICE, TARGET
-from pbgnet.claims.sentences import new_rows, promise
+from pbgnet.claims.questions import COVERAGE, PRICE, TARGET
+from pbgnet.claims.sentences import promise
 from pbgnet.claims.summary import assumed
-from pbgnet.claims.wording import confidence, percent, weakness
+from pbgnet.claims.wording import confidence, weakness
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
@@ -31,7 +31,7 @@ class DrawCertificate:
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
         basis: What the user said about the rows, as in the model's certificate.
-        claims: The claim that the other fields repeat, with its ledger; and then any target and its price.
+        claims: The claim that the other fields repeat, and then any target, its price and any coverage.
     """
 
     bound: float
@@ -68,7 +68,7 @@ class DrawCertificate:
             priors=claim.priors,
             weights=weights,
             baseline_risk=of_model.baseline_risk,
-            claims=(claim, *of_model.section(TARGET), *of_model.section(PRICE)),
+            claims=(claim, *of_model.section(TARGET), *of_model.section(PRICE), *of_model.section(COVERAGE)),
             theorem=claim.theorem,
             basis=of_model.basis,
         )
@@ -80,13 +80,13 @@ class DrawCertificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        usual = self.basis.of_a_fit(self.claims[0].noun)
+        usual = self.basis.assumptions(self.claims[0].noun, of_numbers=self.claims[0].of_numbers)
         return usual if self.deployed else (*usual, _ONE_DRAW)
 
     @property
     def weak(self) -> bool:
         """Whether it promises no more than always guessing the commonest class would."""
-        return self.bound >= self.baseline_risk and len(self.claims) < 2
+        return self.bound >= self.baseline_risk and len(self.claims) < 2 and not self.claims[0].of_numbers
 
     def sentences(self) -> list[str]:
         """The certificate in plain words, with the bound rounded up."""
@@ -98,9 +98,8 @@ class DrawCertificate:
 
     def _headline(self) -> list[str]:
         sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit
-        data = new_rows(self.claims[0])
         lines = [f"{sure}, {promise(claim, 'this model')}." for claim in self.claims[1:]]
-        lines.append(f"{sure}, the exported network is wrong on at most {percent(self.bound)} of {data}.")
+        lines.append(f"{sure}, {promise(self.claims[0], 'the exported network')}.")
         lines += self.basis.remarks()
         if self.weak:
             lines.append(weakness(self.baseline_risk, unit))

@@ -10,7 +10,7 @@ import numpy as np
 
 from pbgnet import notices, progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.certify.decisions import Predictions
+from pbgnet.certify.decisions import joined
 from pbgnet.certify.outputs import Theorem, Truth
 from pbgnet.certify.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.certificate import Certificate
@@ -18,7 +18,7 @@ from pbgnet.claims.evidence import CatoniDraw, Drawn
 from pbgnet.claims.predictors import DRAW, NETWORK
 from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.estimators.base import NetClassifier
+from pbgnet.estimators.base import ModelEstimator
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
@@ -27,7 +27,6 @@ from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.predictors.predictor import Predictor
 from pbgnet.predictors.readers import Sentences
 from pbgnet.tables.keys import derive_key
-from pbgnet.tables.labels import label_indices
 from pbgnet.tables.rows import dense, flat
 from pbgnet.tables.sample import BoundSample, Sample
 
@@ -43,8 +42,8 @@ class ExportedNetwork:
     _takes_text: bool = field(default=False, repr=False)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's label, computed without ONNX."""
-        return self._model.schema.classes.labels[self._model.predict(check_rows(X), NETWORK).classes]
+        """Each row's label or number, computed without ONNX."""
+        return self._model.schema.named(self._model.predict(check_rows(X), NETWORK).predicted)
 
     def cells(self, X: Any) -> np.ndarray:
         """These rows as numbers, days since 1970 and category indices, or NaN. An image's pixels are flattened.
@@ -61,16 +60,16 @@ class ExportedNetwork:
 
 
 def export_onnx(
-    model: NetClassifier, X: Any, y: Any, path: str | os.PathLike[str], *, text_categories: bool = False
+    model: ModelEstimator, X: Any, y: Any, path: str | os.PathLike[str], *, text_categories: bool = False
 ) -> ExportedNetwork:
     """Write the model's deployed network as ONNX, or else one network drawn from its posterior and certified here.
 
     X and y are the training data. The model fixes any draw: a bound on the best of several would be false, so
     there is no way to ask for another. With `text_categories`, the file takes categories as text.
     """
-    if not isinstance(model, NetClassifier) or not hasattr(model, "model_"):
+    if not isinstance(model, ModelEstimator) or not hasattr(model, "model_"):
         raise InputError(
-            f"export_onnx takes a fitted PBGNetClassifier or GaussianNetClassifier, and this {type(model).__name__} "
+            f"export_onnx takes a fitted pbgnet classifier or regressor, and this {type(model).__name__} "
             "is not one. Fit one, or read one with pbgnet.load."
         )
     with progress.showing(model.verbose):
@@ -78,7 +77,7 @@ def export_onnx(
 
 
 def check_exportable(model: Model) -> None:
-    model.refuse_if_void()
+    model.require_own().refuse_if_void()
     if model.predictor is None:
         model.require_posterior().architecture.check_drawable()
     if model.transformer is not None:
@@ -113,9 +112,9 @@ def export_model(
     predictor, theorem = (deployed, _same_theorem(c)) if deployed else _draw(model, c)
     model = replace(model, predictor=predictor)
     misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
-    if misread.any() and model.target is not None:
+    if misread.any() and (c.promises or model.posterior is None):
         raise InputError(
-            "Some bound rows spell a category in a way that no prior row does, so the target's test does not cover a "
+            "Some bound rows spell a category in a way that no prior row does, so this model's claims do not cover a "
             "file that takes text. Export without text categories, or tidy the column's spellings and fit again."
         )
     claim = c.claim() if deployed and not misread.any() else theorem(_tally(model, predictor, bound, misread))
@@ -149,9 +148,7 @@ def _same_theorem(c: Certificate) -> Theorem:
 
 def _tally(model: Model, predictor: Predictor, bound: BoundSample, misread: np.ndarray) -> Tally:
     labels, batches = model.schema.classes.values, progress.track(bound.batches(), "Measuring")
-    found = Predictions.joined(
-        [predictor.predict(model.read(bound.take(part)), labels, careful=True) for part in batches]
-    )
+    found = joined([predictor.predict(model.read(bound.take(part)), labels, careful=True) for part in batches])
     tally = Truth(bound.labels, labels, bound.groups, bound.copies).overall(
         found._replace(unsure=found.unsure | misread)
     )
@@ -170,7 +167,7 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             f"This is not the training data: it has {X.shape[0]:,} rows, and not {model.fit.rows:,}. "
             f"{_USE_THE_TRAINING_DATA}"
         )
-    labels = label_indices(check_labels(y, X), classes)
+    labels = model.schema.read_labels(check_labels(y, X))
     if model.schema.fingerprint(X, labels) != model.fit.fingerprint:
         raise VoidCertificateError(
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "

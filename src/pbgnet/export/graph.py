@@ -1,6 +1,7 @@
 """A predictor's layers as an ONNX graph: operation for operation, and in float64."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,6 +17,9 @@ LABEL = "label"
 CLASS_INDEX = "class_index"
 SCORES = "scores"
 ABSTAIN = "abstain"
+SET = "set"
+PREDICTION = "prediction"
+INTERVAL = "interval"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.
 OPSET = 17
 _ML_OPSET = 2
@@ -59,6 +63,49 @@ def _abstain(graph: Graph, outputs: str, lead: float) -> None:
     graph.add("Not", graph.add("Greater", excess, 0.0), name=ABSTAIN)
 
 
+def _classes(
+    graph: Graph, outputs: str, predictor: Predictor, threshold: Threshold | None, labels: np.ndarray
+) -> list[Any]:
+    shifted = outputs
+    if threshold is not None and threshold.label is not None:
+        shifted = graph.apply("Sub", outputs, threshold.offsets(len(labels), predictor.log_odds_scale))
+    graph.add("ArgMax", shifted, axis=1, keepdims=0, name=CLASS_INDEX)
+    graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
+    log_odds = graph.apply("Mul", outputs, predictor.log_odds_scale)
+    graph.add("Softmax", log_odds, axis=1, name=SCORES)
+    results = [
+        helper.make_tensor_value_info(LABEL, helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]),
+        helper.make_tensor_value_info(CLASS_INDEX, TensorProto.INT64, ["rows"]),
+        helper.make_tensor_value_info(SCORES, TensorProto.DOUBLE, ["rows", len(labels)]),
+    ]
+    if threshold is not None and threshold.label is None:
+        _abstain(graph, outputs, threshold.lead / predictor.log_odds_scale)
+        results.append(helper.make_tensor_value_info(ABSTAIN, TensorProto.BOOL, ["rows"]))
+    if predictor.coverage is not None:
+        graph.add(
+            "GreaterOrEqual", graph.add("LogSoftmax", log_odds, axis=1), -np.array(predictor.coverage.cutoffs), name=SET
+        )
+        results.append(helper.make_tensor_value_info(SET, TensorProto.BOOL, ["rows", len(labels)]))
+    return results
+
+
+def _numbers(graph: Graph, outputs: str, predictor: Predictor) -> list[Any]:
+    graph.add("Gather", outputs, np.int64(0), axis=1, name=PREDICTION)
+    results = [helper.make_tensor_value_info(PREDICTION, TensorProto.DOUBLE, ["rows"])]
+    if predictor.coverage is not None:
+        (cutoff,) = predictor.coverage.cutoffs
+        # With the low end's sign turned, both ends are rounded in the same way.
+        ends = graph.add("Gemm", outputs, np.array([[-1, 1], [cutoff, 0], [0, cutoff]], np.float64))
+        if predictor.coverage.whole:
+            rounded = graph.add("Round", ends)  # older runtimes have no Floor for float64
+            floors = graph.add("Where", graph.add("Greater", rounded, ends), graph.apply("Sub", rounded, 1.0), rounded)
+            nearest = graph.add("Round", graph.add("Gemm", outputs, np.array([[-1, 1], [0, 0], [0, 0]], np.float64)))
+            ends = graph.add("Max", floors, nearest)
+        graph.add("Mul", ends, np.array([-1.0, 1.0]), name=INTERVAL)
+        results.append(helper.make_tensor_value_info(INTERVAL, TensorProto.DOUBLE, ["rows", 2]))
+    return results
+
+
 def build_model(
     predictor: Predictor,
     threshold: Threshold | None,
@@ -70,26 +117,16 @@ def build_model(
 ) -> onnx.ModelProto:
     """The graph from (rows, `cells`) numbers to each row's entry of `labels`, that entry's index, and the scores.
 
+    Without labels, it gives a number and its interval.
     With `spellings` for each cell, those that are categories come as text, in an input of their own.
     """
     graph, texts = Graph(), sum(each is not None for each in spellings)
     outputs = _outputs(graph, predictor, _from_text(graph, spellings, cells) if texts else CELLS)
-    shifted = outputs
-    if threshold is not None and threshold.label is not None:
-        shifted = graph.apply("Sub", outputs, threshold.offsets(len(labels), predictor.log_odds_scale))
-    graph.add("ArgMax", shifted, axis=1, keepdims=0, name=CLASS_INDEX)
-    graph.add("Gather", labels, CLASS_INDEX, name=LABEL)
-    graph.add("Softmax", graph.apply("Mul", outputs, predictor.log_odds_scale), axis=1, name=SCORES)
+    results = (
+        _classes(graph, outputs, predictor, threshold, labels) if len(labels) else _numbers(graph, outputs, predictor)
+    )
     widths = {(CELLS, TensorProto.DOUBLE): cells - texts, (CATEGORIES, TensorProto.STRING): texts}
     inputs = [helper.make_tensor_value_info(*named, ["rows", width]) for named, width in widths.items() if width]
-    results = [
-        helper.make_tensor_value_info(LABEL, helper.np_dtype_to_tensor_dtype(labels.dtype), ["rows"]),
-        helper.make_tensor_value_info(CLASS_INDEX, TensorProto.INT64, ["rows"]),
-        helper.make_tensor_value_info(SCORES, TensorProto.DOUBLE, ["rows", len(labels)]),
-    ]
-    if threshold is not None and threshold.label is None:
-        _abstain(graph, outputs, threshold.lead / predictor.log_odds_scale)
-        results.append(helper.make_tensor_value_info(ABSTAIN, TensorProto.BOOL, ["rows"]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET), *[helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] * bool(texts)],

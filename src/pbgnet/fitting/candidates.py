@@ -41,7 +41,7 @@ _LEARNED_FRACTION = 0.4
 # Convolutions gain more from each further row.
 _CNN_FRACTION = 0.55
 # So does an ensemble,
-_ENSEMBLE_FRACTION = 0.6
+ENSEMBLE_FRACTION = 0.6
 # up to about as many rows as it can train on.
 _MOST_ENSEMBLE_ROWS = 300_000
 # A random prior's preprocessing needs at least this many rows to tell a column's kind.
@@ -92,8 +92,8 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
     """How many of n rows, or of n groups, are kept from the bound. At least one stays."""
     if s.prior_fraction is not None:
         count = round(s.prior_fraction * n)
-    elif s.backbone == TREES or s.blends(table, _ENSEMBLE_FRACTION * n):
-        count = min(round(_ENSEMBLE_FRACTION * n), _MOST_ENSEMBLE_ROWS)
+    elif s.learner == "regression" or s.backbone == TREES or s.blends(table, ENSEMBLE_FRACTION * n):
+        count = min(round(ENSEMBLE_FRACTION * n), _MOST_ENSEMBLE_ROWS)
     elif s.trains_cnn or s.prior == "learned":
         count = round((_CNN_FRACTION if s.trains_cnn else _LEARNED_FRACTION) * n)
     elif s.preprocessor is None:

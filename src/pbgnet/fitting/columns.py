@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.errors import InputError
-from pbgnet.fitting.goals import Goals
 from pbgnet.fitting.settings import TREES, Settings
 from pbgnet.learners.recipes import is_affine
 from pbgnet.learners.rows import PreparedRows
+from pbgnet.model.goals import Goals
 from pbgnet.model.model import Model
 from pbgnet.predictors.ensemble import Ensemble
 from pbgnet.predictors.readers import Transformer

@@ -31,6 +31,10 @@ from pbgnet.predictors.readers import Outside, Reader, Transformer
 from pbgnet.tables.rows import dense, take_rows
 from pbgnet.tables.sample import PriorSample, Sample
 
+ALL_COPIES = (
+    "Every row that was set apart for the bound is a copy of another row, so none can test the model. "
+    "Remove the copies. If identical rows are real, separate cases, give --independent (independent=True)."
+)
 _FIXED_HIDDEN = "principal components of fixed hidden units"
 _PROBED_ROWS = 8
 _PROBE_TOLERANCE = 1e-3  # of a feature's size; float32's rounding varies far less with the batch
@@ -56,10 +60,7 @@ class Cells:
         if held_out is not None:  # on rows that it was fitted to, a backbone is too sure for a head to learn from
             prior = prior.with_rows(np.concatenate([held_out, prior.take(slice(len(held_out), None))]))
         if bound.copies is not None and bound.copies.all():
-            raise DependentRowsError(
-                "Every row that was set apart for the bound is a copy of another row, so none can test the model. "
-                "Remove the copies. If identical rows are real, separate cases, give --independent (independent=True)."
-            )
+            raise DependentRowsError(ALL_COPIES)
         views = partial(self.reader.views, self.rows, self.read.X)
 
         def through(encoder: Encoder, encoding: str) -> PreparedRows:
@@ -102,10 +103,14 @@ class Preparer:
             self._prepared[below, last] = merged or through(encoder, _describe(encoder, last, below[2]))
         return self._prepared[below, last]
 
+    def read(self, s: Settings, prior_rows: int) -> Cells:
+        """For a learner that needs no backbone, and makes encoders of its own."""
+        return self._read(prior_rows, _recipes(s, self.sample.X, self.seed, prior_rows)[0])
+
     def _read_cells(self, prior_rows: int, recipe: Any) -> Cells:
         reader, rows = recipe.fit(self.sample.split(self.seed, prior_rows)[0]), self.sample.X
         if isinstance(reader, Transformer):
-            _check_row_by_row(reader.read, rows, "preprocessor")
+            check_row_by_row(reader.read, rows, "preprocessor")
         read = replace(self.sample, X=reader.read(rows, self.device), categories=reader.categories)
         return Cells(rows, reader, None, read, read)
 
@@ -116,7 +121,7 @@ class Preparer:
         if recipe is not None:
             backbone, held_out = recipe.fit(cells.read.split(self.seed, prior_rows)[0])
             if isinstance(backbone, Outside) and backbone.users_own:
-                _check_row_by_row(partial(backbone.features, device=self.device), cells.read.X, "backbone")
+                check_row_by_row(partial(backbone.features, device=self.device), cells.read.X, "backbone")
             above = replace(cells.read, X=backbone_features(backbone, cells.read.X, self.device), categories=None)
             cells = replace(cells, backbone=backbone, sample=above)
         return cells.split(self.seed, prior_rows, self.device, held_out)
@@ -142,8 +147,8 @@ def _recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Any, Any]
         return FitTransformer(s.preprocessor), None
     declared = tuple((str(name), str(kind)) for name, kind in (s.column_types or {}).items())
     blends = s.backbone == TREES or s.blends(table, prior_rows)
-    columns = InferColumns(declared, str(s.backbone) if embeds else None, choosy=not (blends or embeds))
-    ensemble = TrainEnsemble(s.backbone == TREES, s.prior_epochs, s.prior_learning_rate, seed, s.device, s.quick)
+    columns = InferColumns(declared, str(s.backbone) if embeds else None, choosy=not (blends or embeds or s.learner))
+    ensemble = TrainEnsemble(seed, s.device, s.quick, s.backbone == TREES, s.prior_epochs, s.prior_learning_rate)
     return columns if infers else ReadNumbers(), ensemble if blends else None
 
 
@@ -171,7 +176,7 @@ def _describe(encoder: Encoder, recipe: Style | FitScaler, backbone: Any) -> str
     return "binned " * binned + ("columns" if encoder.basis is None else "principal components")
 
 
-def _check_row_by_row(run: Callable[[Any], Any], X: Any, name: str) -> None:
+def check_row_by_row(run: Callable[[Any], Any], X: Any, name: str) -> None:
     """Refuse the user's code if it is random, or lets one row affect another."""
 
     def output(rows: Any) -> np.ndarray:
@@ -187,6 +192,6 @@ def _check_row_by_row(run: Callable[[Any], Any], X: Any, name: str) -> None:
         together - alone
     ).max() > _PROBE_TOLERANCE * sizes.max():
         raise VoidCertificateError(
-            f"The {name} gives a row other features in a batch than alone. "
+            f"The {name} gives a row other outputs in a batch than alone. "
             "Remove whatever is random or mixes rows, such as a mean over the batch."
         )

@@ -5,22 +5,21 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictBool, StrictInt
 from pydantic_core import PydanticKnownError
 
-from pbgnet.claims.ledger import check_delta
+from pbgnet.claims.basis import Pretraining
 from pbgnet.errors import InputError
 from pbgnet.learners.runtime import check_device
 from pbgnet.limits import MAX_HIDDEN_LAYERS, MAX_PASSES, MAX_WIDTH
+from pbgnet.model.goals import AboveZero, Amount, Fraction, Request, plain
 from pbgnet.model.model import Model
 from pbgnet.model.record import PriorRecipe
-from pbgnet.predictors.architectures import Activation, Architecture, Width
-from pbgnet.records import Record, must_be, parse, require
+from pbgnet.predictors.architectures import Activation, Architecture, GaussianArchitecture, Width
+from pbgnet.records import must_be, require
 from pbgnet.tables.names import listing
 
 SEARCHABLE = (
@@ -50,19 +49,10 @@ _FEWEST_ROWS_TO_BLEND = 20
 _UNSAVED = re.compile(r"<\w+>")  # what a model file holds in place of an object
 
 
-def _plain(value: Any) -> Any:
-    """Any type of number as Python's own."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, bool):
-        return value
-    return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
-
-
 def _as_widths(value: Any) -> Any:
     if isinstance(value, str):
         return value
-    return tuple(map(_plain, value)) if hasattr(value, "__iter__") else (value,)
+    return tuple(map(plain, value)) if hasattr(value, "__iter__") else (value,)
 
 
 def _quick(value: Any) -> Any:
@@ -80,17 +70,6 @@ def _having(method: str) -> AfterValidator:
 
 _WIDTHS = must_be(f"a tuple of at most {MAX_HIDDEN_LAYERS} widths, each from 1 to {MAX_WIDTH:,}")
 Widths = Annotated[tuple[Width, ...], Field(max_length=MAX_HIDDEN_LAYERS)]
-Amount = StrictInt | StrictFloat
-AboveZero = Annotated[Annotated[Amount, Field(gt=0, lt=math.inf)] | None, must_be("above zero")]
-Fraction = Annotated[Annotated[Amount, Field(gt=0, lt=1)] | None, must_be("between 0 and 1")]
-OneRate = Annotated[
-    Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=1)] | None,
-    must_be("a dict from one class to a rate between 0 and 1, such as {'died': 0.1}"),
-]
-ReportBy = Annotated[
-    InstanceOf[str] | InstanceOf[Mapping] | Annotated[Any, _having("__len__")] | None,
-    must_be("a list of columns' names"),
-]
 Draws = Annotated[Annotated[StrictInt, Field(ge=1, le=10**7)] | None, must_be("a whole number from 1 to 10,000,000")]
 BatchSize = Annotated[Annotated[StrictInt, Field(ge=1, le=10**9)] | None, must_be("a whole number from 1 to 10⁹")]
 Passes = Annotated[
@@ -107,11 +86,12 @@ Backbone = Annotated[
 
 
 @dataclass(frozen=True)
-class Settings(Record):
+class Settings(Request):
     """The fields are the estimators' parameters. A default is what a family that lacks that parameter behaves as."""
 
-    family: type[Architecture]
-    hidden_layer_sizes: Annotated[Literal["auto"] | Widths, BeforeValidator(_as_widths), _WIDTHS]
+    family: type[Architecture] = GaussianArchitecture
+    learner: Literal["regression", "picking"] | None = None  # in place of a posterior
+    hidden_layer_sizes: Annotated[Literal["auto"] | Widths, BeforeValidator(_as_widths), _WIDTHS] = "auto"
     activation: Activation | None = None
     conv_channels: Annotated[Widths, BeforeValidator(_as_widths), _WIDTHS] = ()
     prior: Any = "random"  # a name that the family knows, or the `Model` to transfer from
@@ -120,7 +100,6 @@ class Settings(Record):
     method: Literal["exact", "enumerate", "sample"] = "exact"
     draws: Draws = 100
     backbone: Backbone = None
-    delta: Annotated[float, BeforeValidator(check_delta)] = 0.05
     deploy: Literal["auto", "network", "posterior", "prior"] = "posterior"
     prior_fraction: Fraction = None
     prior_scale: AboveZero = None
@@ -135,12 +114,7 @@ class Settings(Record):
     epochs: AboveZero = None
     batch_size: BatchSize = None
     weight_decay: Annotated[Amount, Field(ge=0, lt=math.inf), must_be("zero or more")] = 0.0
-    max_miss_rate: OneRate = None
-    min_precision: OneRate = None
-    max_error: Fraction = None
-    report_by: ReportBy = None
     quick: Annotated[StrictBool, BeforeValidator(_quick), must_be("True, False or None")] = False
-    independent: Annotated[StrictBool, must_be("True or False")] = False
     pretrained_on: Literal["other data"] | None = None
     n_jobs: Any = None
     device: Annotated[str, BeforeValidator(check_device)] = "cpu"
@@ -149,6 +123,11 @@ class Settings(Record):
     def source(self) -> Model | None:
         """The model that the prior is transferred from."""
         return self.prior if isinstance(self.prior, Model) else None
+
+    @property
+    def origin(self) -> Pretraining | None:
+        """What the user said that anything which was trained beforehand had seen."""
+        return self.pretrained_on
 
     @property
     def recipe(self) -> PriorRecipe | None:
@@ -178,10 +157,7 @@ class Settings(Record):
             self.source or (isinstance(self.prior, str) and self.prior in named),
             f"prior is {self.prior!r}, but must be {listing(named)} or a model already fitted on another task",
         )
-        require(
-            sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
-            "max_miss_rate, min_precision and max_error each set the one threshold. Choose one of them",
-        )
+        super().check()
         require(
             self.sampling_delta is None or self.sampling_delta < self.delta,
             f"sampling_delta is {self.sampling_delta!r}, but must be below delta, of which it is a part",
@@ -200,26 +176,23 @@ class Settings(Record):
         )
 
 
-def _settings(parameters: dict[str, Any], family: type[Architecture]) -> Settings:
+def _settings(parameters: dict[str, Any]) -> Settings:
     for name, value in parameters.items():
         if isinstance(value, str) and _UNSAVED.fullmatch(value):
             raise InputError(
                 f"{name} was a {value[1:-1]}, which a model file does not hold. To fit a loaded model again, "
                 f"pass it once more: model.set_params({name}=...)."
             )
-    fields = {name: _plain(value) for name, value in parameters.items()} | {"family": family}
+    fields = dict(parameters)
     if "prior" in fields:
         fields["prior"] = getattr(fields["prior"], "model_", fields["prior"])
-    try:
-        return parse(Settings, fields)
-    except InputError as error:
-        raise InputError(f"{str(error).rstrip('.')}.") from None
+    return Settings.of(fields)
 
 
-def candidate_settings(parameters: dict[str, Any], listed: Any, family: type[Architecture]) -> list[Settings]:
+def candidate_settings(parameters: dict[str, Any], listed: Any) -> list[Settings]:
     """The settings of each candidate that the user `listed`, or of the estimator alone."""
     if listed is None:
-        return [_settings(parameters, family)]
+        return [_settings(parameters)]
     if not (hasattr(listed, "__len__") and len(listed) > 0 and all(isinstance(c, Mapping) for c in listed)):
         raise InputError(
             f"candidates is {listed!r}, but must be a list of dicts, such as [{{'hidden_layer_sizes': (8,)}}], "
@@ -230,4 +203,4 @@ def candidate_settings(parameters: dict[str, Any], listed: Any, family: type[Arc
         raise InputError(f"A candidate's key is {name!r}, but must be one of {', '.join(allowed)}.")
     if any(not isinstance(candidate.get("prior", ""), str) for candidate in listed):
         raise InputError("A fitted model cannot be a candidate's prior. Pass it as the estimator's own `prior`.")
-    return [_settings({**parameters, **candidate}, family) for candidate in listed]
+    return [_settings({**parameters, **candidate}) for candidate in listed]

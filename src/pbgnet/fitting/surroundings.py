@@ -50,12 +50,12 @@ def surroundings_of(estimator: Any) -> Surroundings:
             return Surroundings(f"This model has no certificate. {reason}")
         in_a_fold |= frame.f_code.co_name == "_fit_and_score"
         # Only a search's last fit is the chosen one. It lists a candidate again for each round that it survived.
-        if not in_a_fold and _is_search(owner) and (tried := frame.f_locals.get("all_candidate_params")):
+        if not in_a_fold and is_search(owner) and (tried := frame.f_locals.get("all_candidate_params")):
             candidates *= len({id(each) for each in tried})
     return Surroundings(None, candidates)
 
 
-def _is_search(owner: Any) -> bool:
+def is_search(owner: Any) -> bool:
     return any(kind.__name__.endswith("SearchCV") for kind in type(owner).__mro__)
 
 
@@ -67,11 +67,14 @@ def _voided_by(owner: Any, estimator: Any) -> str | None:
     ):
         return (
             f"The step {type(step).__name__} before it in the Pipeline learned from all the rows, also from those that "
-            "were to test the model. Pass the steps as the classifier's preprocessor=, which is fitted without those "
-            "rows. In place of resampling, set max_miss_rate."
+            "were to test the model. Use CertifiedClassifier(pipeline), or pass the steps as the classifier's "
+            "preprocessor=. Both fit the steps without those rows. In place of resampling, set max_miss_rate."
         )
-    if _is_search(owner) and not _FIXED_SEARCHES & {kind.__name__ for kind in type(owner).__mro__}:
-        return f"{name} lets all the rows steer its search. List the settings as the classifier's candidates= instead."
+    if is_search(owner) and not _FIXED_SEARCHES & {kind.__name__ for kind in type(owner).__mro__}:
+        return (
+            f"{name} lets all the rows steer its search. Use CertifiedClassifier(search), which searches without the "
+            "rows that test it, or list the settings as the classifier's candidates=."
+        )
     if name == "SelfTrainingClassifier" or getattr(owner, "final_estimator_", None) is estimator:
         return f"{name} made its rows from other models' predictions. Fit the classifier on the rows as they came."
     return None
@@ -109,18 +112,22 @@ def refuse_lost_groups() -> None:
 def refuse_pretrained_parts(candidates: list[Settings]) -> None:
     """A fit cannot know which rows these saw, so the user must say."""
     for s in (s for s in candidates if s.pretrained_on is None):
-        if (part := _fitted_part(s.preprocessor)) is not None:
-            raise VoidCertificateError(
-                f"The preprocessor holds a {type(part).__name__} that is fitted already, and would stay so. If it "
-                "saw any of these rows, the certificate would be false: pass it unfitted, and fit sets rows aside for "
-                "it. If it never saw them, say so with pretrained_on='other data'."
-            )
+        refuse_fitted_part(s.preprocessor, "preprocessor")
         if isinstance(s.backbone, nn.Module) and trained_in_this_process(s.backbone):
             raise VoidCertificateError(
                 "The backbone has been trained in this program. If it saw any of these rows, the certificate would be "
                 "false: fit on other rows, or use backbone='cnn'. If it never saw them, say so with "
                 "pretrained_on='other data'."
             )
+
+
+def refuse_fitted_part(value: Any, name: str) -> None:
+    if (part := _fitted_part(value)) is not None:
+        raise VoidCertificateError(
+            f"The {name} holds a {type(part).__name__} that is fitted already, and would stay so. If it "
+            "saw any of these rows, the certificate would be false: pass it unfitted, and fit sets rows aside for "
+            "it. If it never saw them, say so with pretrained_on='other data'."
+        )
 
 
 def _fitted_part(value: Any) -> Any:

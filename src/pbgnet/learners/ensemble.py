@@ -51,35 +51,68 @@ _LINEAR = NetworkPlan("linear model", (), Length(15, 200, 1000), rate=0.1, penal
 
 
 @dataclass(frozen=True)
-class TrainEnsemble:
-    """The recipe for the default's backbone, or with `trees_only` for `backbone="trees"`."""
+class Trainer:
+    """What an ensemble for classes and one for numbers share."""
 
-    trees_only: bool
-    epochs: float | None
-    learning_rate: float | None
     seed: int
     device: str
     quick: bool
+    trees_only: bool = False
+    epochs: float | None = None
+    learning_rate: float | None = None
 
-    def fit(self, prior: PriorSample) -> tuple[Ensemble, np.ndarray]:
-        """The layer, and its scores for the first prior rows, each from the copies that did not see that row."""
+    def _affordable(self, prior: PriorSample) -> tuple[PriorSample, bool]:
+        """The rows to train on, and whether they are too sparse for any member but a linear one."""
         head = flat(prior.take(slice(256)))
         only_sparse = prior.categories is None and self._is_mostly_zeros(head)
         # Other sparse cells are made dense, but for a text's.
         width = cells_per_row(head) if only_sparse or prior.categories else head.shape[1]
-        prior = prior[: max(1, _MOST_CELLS // max(1, width))]
-        trained = list(self._members(prior, only_sparse=only_sparse))
-        weights, _ = blend([each.held_out for each in trained], prior.labels)
-        shares = weights * [class_scores(each.held_out).std(1).mean() for each in trained]
-        kept = [each for each, share in zip(trained, shares, strict=True) if share >= _LEAST_SHARE * shares.sum()]
-        held_out = np.hstack([each.held_out for each in kept], dtype=np.float64)
-        return Ensemble.of([each.member for each in kept]), held_out
+        return prior[: max(1, _MOST_CELLS // max(1, width))], only_sparse
 
     def _is_mostly_zeros(self, rows: Any) -> bool:
         if not sparse.issparse(rows):
             return False
         like_words = rows.shape[1] > _MOST_UNROTATED_COLUMNS and cells_per_row(rows) < _SPARSE_SHARE * rows.shape[1]
         return bool(rows.shape[1] > MOST_DENSE_COLUMNS or (like_words and not self.trees_only))
+
+    def _folded(self, prior: PriorSample, encoder: Encoder, purpose: str, *, few_folds: bool = False) -> FoldedRows:
+        folds = _FEWER_FOLDS if few_folds or len(prior) >= _ROWS_FOR_FEWER_FOLDS else _FOLDS
+        return FoldedRows(prior, encoder, folds, derive_key(self.seed, purpose), self.quick)
+
+    def _train(self, prior: PriorSample, encoder: Encoder, plan: NetworkPlan) -> FittedMember:
+        plan = replace(plan, epochs=self.epochs, rate=self.learning_rate or plan.rate, device=self.device)
+        if self.quick:
+            plan = replace(plan, hidden=tuple(min(width, _QUICK_WIDTH) for width in plan.hidden), quick=True)
+        return networks.networks(self._folded(prior, encoder, plan.name), plan)
+
+    def _on_columns(self, table: PriorSample, network: NetworkPlan, linear: NetworkPlan) -> Iterator[FittedMember]:
+        """A network on scaled columns, and a linear model on binned ones."""
+        robust, columns = Style("robust").fit(table), flat(table.take(slice(1))).shape[1]
+        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, network.hidden[0]))
+        yield self._train(table, robust, replace(network, hidden=(first, *network.hidden[1:])))
+        binned = Style("robust", bins=True, codes=True).fit(table)
+        yield self._train(table, binned if binned.width(columns) * len(table) <= _MOST_FEATURES else robust, linear)
+
+
+def without_text(prior: PriorSample) -> PriorSample:
+    """The cells of a table's columns alone. The very same sample, if it has no text."""
+    if prior.categories is None or len(prior.categories) == prior.take(slice(1)).shape[1]:
+        return prior
+    return replace(prior.with_rows(prior.take()[:, : len(prior.categories)]), categories=prior.categories)
+
+
+class TrainEnsemble(Trainer):
+    """The recipe for the default's backbone, or with `trees_only` for `backbone="trees"`."""
+
+    def fit(self, prior: PriorSample) -> tuple[Ensemble, np.ndarray]:
+        """The layer, and its scores for the first prior rows, each from the copies that did not see that row."""
+        prior, only_sparse = self._affordable(prior)
+        trained = list(self._members(prior, only_sparse=only_sparse))
+        weights, _ = blend([each.held_out for each in trained], prior.labels)
+        shares = weights * [class_scores(each.held_out).std(1).mean() for each in trained]
+        kept = [each for each, share in zip(trained, shares, strict=True) if share >= _LEAST_SHARE * shares.sum()]
+        held_out = np.hstack([each.held_out for each in kept], dtype=np.float64)
+        return Ensemble.of([each.member for each in kept]), held_out
 
     def _members(self, prior: PriorSample, *, only_sparse: bool) -> Iterator[FittedMember]:
         row = flat(prior.take(slice(1)))
@@ -89,13 +122,12 @@ class TrainEnsemble:
                 f"backbone='trees' reads at most {MOST_DENSE_COLUMNS:,} sparse columns, and these rows have "
                 f"{columns:,}. Leave it out, or choose fewer columns."
             )
-        has_text = columns < row.shape[1]
-        if only_sparse or has_text:
+        table = without_text(prior)
+        if only_sparse or table is not prior:
             yield from self._for_text(prior, is_sparse=sparse.issparse(row))
         if only_sparse:
             return
 
-        table = replace(prior.with_rows(prior.take()[:, :columns]), categories=prior.categories) if has_text else prior
         ordered = Style("order").fit(table)
         if self.trees_only:
             yield trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True))
@@ -113,11 +145,7 @@ class TrainEnsemble:
             return
         if len(prior.classes) <= _MOST_BOOSTED_CLASSES:
             yield trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True))
-        robust = Style("robust").fit(table)
-        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, _NETWORK.hidden[0]))
-        yield self._train(table, robust, replace(_NETWORK, hidden=(first, *_NETWORK.hidden[1:])))
-        binned = Style("robust", bins=True, codes=True).fit(table)
-        yield self._train(table, binned if binned.width(columns) * len(table) <= _MOST_FEATURES else robust, _LINEAR)
+        yield from self._on_columns(table, _NETWORK, _LINEAR)
 
     def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[FittedMember]:
         """Members that read the columns and the texts' features together."""
@@ -125,16 +153,6 @@ class TrainEnsemble:
         yield networks.linear_svm(self._folded(prior, encoder, "linear model"))
         if not is_sparse:
             yield self._train(prior, replace(encoder, scale=encoder.scale * 2), _NETWORK)
-
-    def _folded(self, prior: PriorSample, encoder: Encoder, purpose: str, *, few_folds: bool = False) -> FoldedRows:
-        folds = _FEWER_FOLDS if few_folds or len(prior) >= _ROWS_FOR_FEWER_FOLDS else _FOLDS
-        return FoldedRows(prior, encoder, folds, derive_key(self.seed, purpose), self.quick)
-
-    def _train(self, prior: PriorSample, encoder: Encoder, plan: NetworkPlan) -> FittedMember:
-        plan = replace(plan, epochs=self.epochs, rate=self.learning_rate or plan.rate, device=self.device)
-        if self.quick:
-            plan = replace(plan, hidden=tuple(min(width, _QUICK_WIDTH) for width in plan.hidden), quick=True)
-        return networks.networks(self._folded(prior, encoder, plan.name), plan)
 
 
 # The penalty on a weight, for scores of spread one. It shares weight among members that agree.

@@ -48,7 +48,7 @@ class FoldedRows:
 
     @property
     def outputs(self) -> int:
-        return 1 if self.classes == 2 else self.classes
+        return 1 if self.classes in (0, 2) else self.classes
 
     @property
     def inputs(self) -> int:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 from torch import Tensor
 from torch.nn import functional
@@ -32,6 +33,9 @@ _LOOKS = 15
 _ROWS_A_LOOK = 2000
 # For rows of length four, as an encoder gives them. Text is nearly separable, and wants little regularisation.
 _SVM = {"C": 0.25, "dual": True, "tol": 0.1, "intercept_scaling": 4, "max_iter": 10_000}
+_RIDGE = 16.0
+# For numbers of spread one. Beyond it an error counts by its size, so that outliers do not set the fit.
+_HUBER = 0.3
 _LIBLINEAR = threading.Lock()
 
 
@@ -44,6 +48,7 @@ class NetworkPlan:
         penalty: The L2 penalty on the summed loss.
         smoothing: The share of each label that is spread over all the classes.
         push: How far each row is pushed towards the boundary (Goodfellow et al. 2015), as a part of its length.
+        quantiles: For a number, which quantiles the outputs after the first one estimate.
     """
 
     name: str
@@ -54,6 +59,7 @@ class NetworkPlan:
     penalty: float = 0.0
     smoothing: float = 0.0
     push: float = 0.0
+    quantiles: tuple[float, ...] = ()
     epochs: float | None = None
     quick: bool = False
     device: str = "cpu"
@@ -96,9 +102,10 @@ class _Copies:
 def networks(data: FoldedRows, plan: NetworkPlan) -> FittedMember:
     X, labels = (torch.from_numpy(each).to(plan.device) for each in (data.features(), data.labels))
     generator, splits = torch_generator(data.seed, "network", plan.device), data.splits()
-    copies = _Copies((data.inputs, *plan.hidden, data.classes), len(splits), generator)
+    outputs = data.classes or 1 + len(plan.quantiles)
+    copies = _Copies((data.inputs, *plan.hidden, outputs), len(splits), generator)
     _train(copies, X, labels, splits, plan, data.seed)
-    held_out = np.empty((len(X), data.classes), np.float32)
+    held_out = np.empty((len(X), outputs), np.float32)
     with torch.no_grad():
         for rows in _side_by_side([held for _, held in splits]).split(1024, 1):
             held_out[rows.numpy()] = copies(X[rows]).cpu().numpy()
@@ -144,6 +151,8 @@ def _train(
         return functional.cross_entropy(copies(x).flatten(0, 1), y.flatten(), label_smoothing=plan.smoothing) * len(x)
 
     def loss(x: Tensor, y: Tensor, done: float) -> Tensor:
+        if plan.quantiles:
+            return _number_loss(copies(x), y, plan.quantiles) * len(x)
         if push:
             slope = torch.autograd.grad(log_loss(x.requires_grad_(), y), x)[0]
             x = x.detach() + push * functional.normalize(slope, dim=2, eps=1e-20)
@@ -151,7 +160,11 @@ def _train(
 
     def keep_the_best(step: int, mean_loss: float) -> bool:
         nonlocal best, kept
-        if (score := _brier_score(copies, X[unseen], labels[unseen])) < best:
+        with torch.no_grad():
+            outputs, y = copies(X[unseen]), labels[unseen]
+        if (
+            score := float(_number_loss(outputs, y, plan.quantiles) if plan.quantiles else _brier_score(outputs, y))
+        ) < best:
             best, kept = score, [each.detach().clone() for each in copies.parameters]
         return False
 
@@ -167,10 +180,27 @@ def _train(
             parameter.copy_(value)
 
 
-@torch.no_grad()
-def _brier_score(copies: _Copies, x: Tensor, labels: Tensor) -> float:
-    probabilities = copies(x).softmax(2)
-    return float((probabilities - functional.one_hot(labels, probabilities.shape[2])).square().sum(2).mean())
+def _brier_score(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs.softmax(2) - functional.one_hot(labels, outputs.shape[2])).square().sum(2).mean()
+
+
+def _number_loss(outputs: Tensor, y: Tensor, quantiles: tuple[float, ...]) -> Tensor:
+    """Huber's loss for the first output, and the pinball loss (Koenker and Bassett 1978) for the others."""
+    gaps = y[..., None] - outputs[..., 1:]
+    pinball = gaps * (outputs.new_tensor(quantiles) - (gaps < 0).to(gaps.dtype))
+    return functional.smooth_l1_loss(outputs[..., 0], y, beta=_HUBER) + 2 * pinball.mean()
+
+
+def ridge(data: FoldedRows) -> FittedMember:
+    """For a number, from sparse rows."""
+    X, splits = data.sparse_features(), progress.track(data.splits(), "Training the linear model")
+    held_out, folds = np.empty((X.shape[0], 1)), []
+    for rows, held in splits:
+        folds.append(Ridge(_RIDGE, solver="sparse_cg").fit(X[rows], data.labels[rows, None]))
+        held_out[held, 0] = folds[-1].predict(X[held]).ravel()
+    weight, bias = (np.array([getattr(each, name) for each in folds], np.float32) for name in ("coef_", "intercept_"))
+    arrays = {"layers.0.weight": weight.reshape(len(folds), 1, -1), "layers.0.bias": bias.reshape(len(folds), 1)}
+    return FittedMember(_member("linear model", data, arrays), held_out)
 
 
 def linear_svm(data: FoldedRows) -> FittedMember:

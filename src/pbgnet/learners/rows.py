@@ -3,17 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from pbgnet.certify.outputs import Theorem
 from pbgnet.learners.training import Batches, Schedule
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.layers import Encode
-from pbgnet.predictors.predictor import Backbone, Layers
+from pbgnet.predictors.predictor import Backbone, Layers, Predictor
 from pbgnet.predictors.readers import Outside, Reader, Sentences
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.rows import is_memory_mapped, row_slices, slices
@@ -139,6 +140,18 @@ class PreparedRows:
 
     def same_cells_as(self, other: "PreparedRows") -> bool:
         return self.reader is other.reader and self.backbone is other.backbone
+
+
+class Deployable(NamedTuple):
+    """A predictor that could be deployed, its rows, and the theorem that covers it.
+
+    `held_out` are some prior rows, as a like network that never saw them scores them. A drawn network has none.
+    """
+
+    predictor: Predictor
+    data: PreparedRows
+    theorem: Theorem
+    held_out: tuple[PriorSample, np.ndarray] | None = None
 
 
 def worth_caching(cells: Any, encoder: Encoder) -> bool:

@@ -4,12 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 from threadpoolctl import threadpool_limits
 
 from pbgnet import progress
 from pbgnet.learners.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.learners.runtime import thread_count
+from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors import operations
 from pbgnet.predictors.ensemble import MAX_DEPTH, MAX_TREES, Forest, Member
 from pbgnet.tables.keys import derive_key
@@ -20,6 +26,9 @@ _EXTRA_TREES = 120
 _QUICK_EXTRA_TREES = 15
 # Grown whole, a forest has about as many leaves in each tree as rows.
 _MOST_ROWS_FOR_EXTRA_TREES = 20_000
+_FEWEST_ROWS_FOR_THREADS = 5000
+# The share of the features among which a tree of numbers picks each split.
+_SPLIT_AMONG = 0.7
 
 # Boosting goes on to the next of these numbers of rounds while the held-out loss still falls.
 _ROUNDS = (40, 100, 200, 400)
@@ -107,13 +116,42 @@ def _voting(tree: Any, classes: np.ndarray, vote: float) -> _Tree:
     return _tree(tree.children_left < 0, tree.feature, tree.threshold, tree.children_right, winners, vote)
 
 
+def averaging_trees(
+    data: FoldedRows, name: str, numbers: np.ndarray, fewest_rows: int, share: float = 1.0
+) -> FittedMember:
+    """Extra trees whose leaves hold the means of (rows, outputs) `numbers`. There are a `share` of the usual count."""
+    X, splits, folds = data.features(), data.splits(), []
+    count = max(1, int(share * (_QUICK_EXTRA_TREES if data.quick else _EXTRA_TREES)) // len(splits))
+    options = {"max_depth": MAX_DEPTH, "min_samples_leaf": fewest_rows, "max_features": _SPLIT_AMONG}
+    for fold, (rows, _) in enumerate(progress.track(splits, f"Growing the {name}")):
+        rows, threads = rows[:_MOST_ROWS_FOR_EXTRA_TREES], thread_count() if len(rows) > _FEWEST_ROWS_FOR_THREADS else 1
+        forest = ExtraTreesRegressor(count, **options, random_state=_seed(data, fold), n_jobs=threads)
+        forest.fit(X[rows], numbers[rows] if numbers.shape[1] > 1 else numbers[rows, 0])
+        folds.append(
+            [
+                _tree(
+                    each.children_left < 0,
+                    each.feature,
+                    each.threshold,
+                    each.children_right,
+                    k,
+                    each.value[:, k, 0] / count,
+                )
+                for each in (tree.tree_ for tree in forest.estimators_)
+                for k in range(numbers.shape[1])
+            ]
+        )
+    return _trained(name, data, X, folds, numbers.shape[1], votes=False)
+
+
 def boosted_trees(data: FoldedRows) -> FittedMember:
     """Gradient boosting (Friedman 2001), for as many rounds as lower the loss on the held-out folds."""
     X, labels = data.features(), data.labels
     splits = [(rows[:_MOST_ROWS_FOR_BOOSTING], held) for rows, held in data.splits()]
-    fewest = int(np.clip(len(X) // 50, 2, 20))
+    fewest = int(np.clip(len(X) // 50, 2 if data.classes else FEWEST_TO_KEEP, 20))
     options = _BOOSTING | {"min_samples_leaf": fewest, "early_stopping": False, "warm_start": True}
-    models = [HistGradientBoostingClassifier(**options, random_state=_seed(data, k)) for k in range(len(splits))]
+    kind = HistGradientBoostingClassifier if data.classes else HistGradientBoostingRegressor
+    models = [kind(**options, random_state=_seed(data, k)) for k in range(len(splits))]
     chosen = [
         _telling_features(X[rows], labels[rows]) if X.shape[1] > _MOST_BOOSTED_FEATURES else None for rows, _ in splits
     ]
@@ -143,13 +181,16 @@ def boosted_trees(data: FoldedRows) -> FittedMember:
 
 def _telling_features(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Those whose means differ most between the classes. Each fold picks its own, so held-out scores stay honest."""
+    labels = labels > np.median(labels) if labels.dtype.kind == "f" else labels
     centered, present = X - X.mean(0), np.unique(labels)
     between = sum(np.square(centered[labels == c].sum(0)) / np.sum(labels == c) for c in present)
     return np.sort(np.argsort(-between / (np.square(centered).sum(0) + 1e-12), kind="stable")[:_MOST_BOOSTED_FEATURES])
 
 
 def _staged_losses(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """After each round, the Brier score, which a few sure mistakes cannot ruin."""
+    """After each round, the Brier score, which a few sure mistakes cannot ruin; or a number's squared error."""
+    if labels.dtype.kind == "f":
+        return np.array([np.square(each - labels).sum() for each in model.staged_predict(X)])
     truth = labels[:, None] == model.classes_
     stages = (class_scores(scores.reshape(len(X), -1)) for scores in model.staged_decision_function(X))
     return np.array([np.square(softmax(scores, axis=1) - truth).sum() for scores in stages])
@@ -160,9 +201,11 @@ def _boosted(
 ) -> list[_Tree]:
     """A class that the fold lacks gets the score of one row in all of them. The model read these `columns`."""
     present, rare = np.unique(labels), np.log(len(labels) + 1.0)
+    if len(present) == 1 and classes == 0:
+        return [_leaf(0, present[0])]
     if len(present) == 1:
         return [_leaf(0, rare * (2 * present[0] - 1))] if classes == 2 else [_leaf(present[0], rare)]
-    outputs = [0] if classes == 2 else present[1:] if len(present) == 2 else present
+    outputs = [0] if classes in (0, 2) else present[1:] if len(present) == 2 else present
     # scikit-learn has no public way to its trees. A test compares these arrays with its own scores.
     baseline, stages = np.ravel(model._baseline_prediction), model._predictors[:rounds]
     trees = [_leaf(output, value) for output, value in zip(outputs, baseline, strict=True)]

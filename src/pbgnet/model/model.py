@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 import numpy as np
 from pydantic import Field, JsonValue
 
-from pbgnet.certify.decisions import Predictions
+from pbgnet.certify.decisions import Outputs, Predictions, joined
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import Target
 from pbgnet.errors import InputError, NoCertificateError
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
+from pbgnet.predictors.given import Given, threshold_as_score
 from pbgnet.predictors.layers import run_layers
 from pbgnet.predictors.predictor import Backbone, Layers, Predictor
 from pbgnet.predictors.readers import Ngrams, Outside, Reader, Sentences, Transformer
@@ -66,7 +67,12 @@ class Model(Record):
 
     @property
     def backbone(self) -> Backbone | Outside | None:
-        return self.outside or (self.layers[0] if isinstance(self.layers[0], Backbone) else None)
+        return self.outside or (self.layers[0] if self.layers and isinstance(self.layers[0], Backbone) else None)
+
+    @property
+    def given(self) -> Given | None:
+        """If it is set, the model is from outside, and the rows that this one reads are that model's outputs."""
+        return self.predictor.given if self.predictor else None
 
     @property
     def uses_outside_code(self) -> bool:
@@ -95,7 +101,7 @@ class Model(Record):
 
     @property
     def target(self) -> Target | None:
-        return self.predictor.walk.target if self.predictor and self.predictor.walk else None
+        return self.predictor.target if self.predictor else None
 
     @property
     def seen(self) -> tuple[Any, ...]:
@@ -112,16 +118,29 @@ class Model(Record):
     def shown_certificate(self) -> Certificate | None:
         """The certificate, which also tells its reader the threshold and what the groups are called."""
         self.refuse_if_void()
-        return self.certificate and self.certificate.described(self.fit.group_column, self.threshold)
+        return self.certificate and replace(self.describe(self.certificate), run=self if self.given else None)
 
-    @property
-    def threshold(self) -> float | None:
-        return self.predictor.walk.threshold if self.predictor and self.predictor.walk else None
+    def describe(self, certificate: Certificate, group_column: str | None = None) -> Certificate:
+        """One of its certificates, with what a reader must know of the model's own decisions."""
+        classes, predictor = self.schema.classes.values, self.predictor
+        told: dict[str, Any] = {"coverage": predictor and predictor.coverage}
+        if predictor and (threshold := predictor.threshold(classes)):
+            score, unit = threshold_as_score(threshold.lead, threshold.label, len(classes), self.given)
+            told |= {"threshold": score, "threshold_unit": unit}
+        return certificate.described(group_column or self.fit.group_column, **told)
 
     def require_posterior(self) -> Posterior:
         if self.posterior is None:
             raise InputError("This model has no posterior. Use a PBGNetClassifier or a GaussianNetClassifier.")
         return self.posterior
+
+    def require_own(self) -> Self:
+        if self.given is not None:
+            raise InputError(
+                "This is a certificate of a model from outside pbgnet, and holds no model. `pbgnet verify` and "
+                "`pbgnet report` take it. For new rows, run `pbgnet certify` on their predictions."
+            )
+        return self
 
     def refuse_if_void(self) -> None:
         if self.void is not None:
@@ -171,28 +190,35 @@ class Model(Record):
             return iter([(slice(0, X.shape[0]), X)])
         return ((part, take_rows(X, part)) for part in slices(X.shape[0], _ROWS_AT_ONCE))
 
-    def predict(
-        self, X: Any, rule: str | None = None, device: str = "cpu", *, careful: bool = False, scored: bool = True
-    ) -> Predictions:
-        """By its own rule or another. It warns if the rows are unlike the training rows.
-
-        Only if `careful` need it look for near-ties, and only if `scored` need a vote go on once it is decided.
-        """
-        rule, parts, counts, summary = rule or self.rule, [], [], self.schema.summary
+    def _read_pieces(self, X: Any, device: str) -> Iterator[tuple[Any, Any]]:
+        """Each piece's rows and cells. At the end, it warns if they are unlike the training rows."""
+        counts, summary = [], self.schema.summary
         for _, piece in self.pieces(X):
             rows = self.schema.align(piece)
-            read = self.reader.read(rows, device, new=True)
-            if rule == NETWORK and self.predictor is not None:
-                cells = self.cells(read, device)
-                parts.append(self.predictor.predict(cells, self.schema.classes.values, careful=careful))
-            else:
-                from pbgnet.pacbayes.rules import Rule
-
-                posterior = self.require_posterior()
-                run = Rule(rule, posterior.network, posterior.encoder, self.rough, device, self.fit.seed, scored)
-                parts.append(run(self.posterior_cells(read, device), self.reader.identities(rows, read)))
+            yield rows, (read := self.reader.read(rows, device, new=True))
             if summary is not None and (isinstance(read, np.ndarray) or self.schema.columns):
                 counts.append(summary.count(flat(read)))
         if summary is not None and counts:
             summary.warn_of_changes(counts, self.schema.columns, rows)
-        return Predictions.joined(parts)
+
+    def outputs(self, X: Any, device: str = "cpu", *, careful: bool = False) -> Outputs:
+        """Of its predictor. Only if `careful` need it look for near-ties."""
+        if self.given is not None:
+            return self.given.outputs(self.schema.align(X), self.schema)
+        predictor, pieces = cast(Predictor, self.predictor), self._read_pieces(X, device)
+        return joined([predictor.outputs(self.cells(read, device), careful=careful) for _, read in pieces])
+
+    def predict(
+        self, X: Any, rule: str | None = None, device: str = "cpu", *, careful: bool = False, scored: bool = True
+    ) -> Predictions:
+        """By its own rule or another. Only if `scored` need a vote go on once it is decided."""
+        if self.predictor is not None and rule in (None, NETWORK):
+            return self.predictor.decide(self.outputs(X, device, careful=careful), self.schema.classes.values)
+        from pbgnet.pacbayes.rules import Rule
+
+        posterior = self.require_posterior()
+        run = Rule(rule or self.rule, posterior.network, posterior.encoder, self.rough, device, self.fit.seed, scored)
+        pieces = self._read_pieces(X, device)
+        return joined(
+            [run(self.posterior_cells(read, device), self.reader.identities(rows, read)) for rows, read in pieces]
+        )

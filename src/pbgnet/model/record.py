@@ -1,16 +1,20 @@
 """The record of one fit: its rows, its split and its search."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, JsonValue, StrictBool
 
+from pbgnet import __version__
+from pbgnet.errors import InputError
 from pbgnet.limits import MAX_SUBGROUPS
 from pbgnet.records import Count, Digest, Layout, Number, Positive, PositiveCount, Record, Stored, Text, require
+from pbgnet.tables.sample import Sample
 from pbgnet.tables.seen import Seen
 from pbgnet.tables.subgroups import Breakdown
-from pbgnet.tables.units import Clock
+from pbgnet.tables.units import Clock, Units, read_units
 
 Source = Literal["random", "learned", "transfer"]
 PriorRecipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
@@ -51,6 +55,10 @@ class Checkpoint(Record):
     validation: Number | None = None
 
 
+def class_counts(labels: np.ndarray, classes: int) -> tuple[int, ...]:
+    return tuple(np.bincount(labels, minlength=classes).tolist()) if classes else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Fit(Stored):
     """Its arrays are each training row's group or run, and the positions of the rows that are copies.
@@ -79,9 +87,9 @@ class Fit(Stored):
     rows: PositiveCount
     prior_rows: Count
     fingerprint: Digest
-    search: tuple[SearchRow, ...]
-    history: tuple[Checkpoint, ...]
     noise: Literal["seed", "posterior"]
+    search: tuple[SearchRow, ...] = ()
+    history: tuple[Checkpoint, ...] = ()
     date: Annotated[Text, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = None
     class_counts: tuple[Count, ...] | None = None
     warnings: tuple[Text, ...] | None = None
@@ -96,6 +104,37 @@ class Fit(Stored):
     confusion: tuple[tuple[Count, Count, Count], ...] = ()
 
     prefix = "split"
+
+    @classmethod
+    def of(cls, sample: Sample, units: Units, seed: int, fingerprint: str, prior_rows: int, **more: Any) -> "Fit":
+        copies = np.flatnonzero([] if sample.copies is None else sample.copies)
+        arrays = {"groups": sample.groups, "copies": copies}
+        return cls(
+            release=__version__,
+            seed=seed,
+            rows=len(sample),
+            prior_rows=prior_rows,
+            fingerprint=fingerprint,
+            noise="posterior",
+            date=datetime.now(UTC).date().isoformat(),
+            class_counts=class_counts(sample.labels, len(sample.classes)),
+            groups=None if units.codes is None else sample.unit_count,
+            group_column=units.group_column,
+            clock=units.clock,
+            copies=len(copies),
+            arrays={name: each.astype(np.int64) for name, each in arrays.items() if each is not None and len(each)},
+            **more,
+        )
+
+    def units_of(self, X: Any, groups: Any, time: Any) -> Units:
+        """Those of other rows, or of the same ones again, which must be of this fit's own kind."""
+        if self.needs_groups and groups is None and (groups := self.group_column) is None:
+            raise InputError(
+                "This model's claims are about groups that no column holds. Pass them: groups=, or --groups COLUMN."
+            )
+        if self.clock is not None and time is None and (time := self.clock.argument) is None:
+            raise InputError("This model was split by times that no column holds. Pass them: time=, or --time COLUMN.")
+        return read_units(X, groups, time, like=self.clock)
 
     @property
     def row_groups(self) -> np.ndarray | None:

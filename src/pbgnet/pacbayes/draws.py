@@ -11,11 +11,10 @@ from pbgnet import progress
 from pbgnet.certify.theorems import DrawTerms
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.risks import ERROR, Tally
-from pbgnet.learners.rows import PreparedRows
+from pbgnet.learners.rows import Deployable, PreparedRows
 from pbgnet.model.posterior import Posterior
 from pbgnet.pacbayes.layers import draw_networks, gaussian_tensors
 from pbgnet.pacbayes.measurement import unit_shares
-from pbgnet.pacbayes.prior_mean import Deployable
 from pbgnet.predictors import operations
 from pbgnet.predictors.layers import PlainNetwork
 from pbgnet.predictors.predictor import Predictor
@@ -44,7 +43,9 @@ def draw_predictors(posterior: Posterior, key: int, count: int, prior_rows: int)
         network = PlainNetwork.of(posterior.architecture, [each[index].copy() for each in arrays], drawn=True)
         # Its outputs are in units of the weights' noise, and would all look certain as log-odds.
         scale = 1 / max(math.sqrt(np.square(network.weights[-1][0]).sum(1).mean()), 1.0)
-        draws.append((Predictor((*posterior.layers, network), prior_rows, scale, index), float(log_ratios[index])))
+        draws.append(
+            (Predictor((*posterior.layers, network), prior_rows, index, log_odds_scale=scale), float(log_ratios[index]))
+        )
     return draws
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -10,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from pbgnet.certify.decisions import Outputs
 from pbgnet.certify.outputs import Theorem
-from pbgnet.learners.rows import PreparedRows, PriorRows
+from pbgnet.learners.rows import Deployable, PriorRows
 from pbgnet.learners.runtime import run_jobs
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.network import Network
@@ -31,18 +30,6 @@ _MOST_HELD_ROWS = 4000
 _FEWEST_ROWS = 10
 # The scale is sought within this factor of one, as its logarithm. Pretraining on the linear loss leaves any scale.
 _LOG_SCALE_RANGE = math.log(1000)
-
-
-class Deployable(NamedTuple):
-    """A predictor that could be deployed, its rows, and the theorem that covers it.
-
-    `held_out` are some prior rows, as a like network that never saw them scores them. A drawn network has none.
-    """
-
-    predictor: Predictor
-    data: PreparedRows
-    theorem: Theorem
-    held_out: tuple[PriorSample, np.ndarray] | None = None
 
 
 def best_prior_mean(
@@ -69,7 +56,9 @@ def best_prior_mean(
         held = np.arange(min(len(first.prior_rows), _FOLDS * _MOST_HELD_ROWS))
         best, scale, outputs = 0, 1.0, _outputs(learned[0][0].plan, learned[0][1], first.prior_rows[held])
     (candidate, prior), data = learned[best], learned[best][0].data
-    predictor = Predictor((*data.layers("deployed.encoder"), _at_means(candidate.plan, prior)), most, scale)
+    predictor = Predictor(
+        (*data.layers("deployed.encoder"), _at_means(candidate.plan, prior)), most, log_odds_scale=scale
+    )
     return Deployable(predictor, data, theorem, (data.prior_rows.half[held], outputs))
 
 

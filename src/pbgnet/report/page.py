@@ -27,6 +27,7 @@ from pbgnet.claims.sentences import (
     stated_above,
     table_rows,
     threshold_in_words,
+    whole_promise,
 )
 from pbgnet.claims.wording import confidence, nats, percent, share
 from pbgnet.errors import InputError
@@ -51,8 +52,8 @@ _POSTERIOR_SETTINGS = {
 def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
     """Write a fitted model's or a model file's certificate, or the result of `pbgnet.check`, as one HTML page.
 
-    It also takes a certificate from `pbgnet.custom`, or its file. The page needs no other file. It repeats
-    what the model states. `pbgnet verify` is what checks it.
+    It also takes the certificate of a model from outside or from `pbgnet.custom`, or its file. The page needs no other
+    file. It repeats what the model states. `pbgnet verify` is what checks it.
     """
     if isinstance(model_or_path, Checkup):
         _write(_render_checkup(model_or_path), out)
@@ -93,6 +94,7 @@ def _template(name: str) -> Template:
         share=share,
         shown_categories=shown_categories,
         promise=lambda claim: promise(claim, "the model"),
+        whole_promise=lambda claim, c: whole_promise(c, claim, "the model"),
         measured=measured,
         new_rows=new_rows,
         column_name=column_name,
@@ -124,11 +126,12 @@ def _shared_values(c: Certificate, fit: Fit | ModuleRun, labels: list[str], name
         "fit": fit,
         "labels": labels,
         "units": f"{c.main_claim.noun}s",
-        "deployed": c.claim(),
+        "deployed": c.prediction_claim,
         "tables": claim_tables(c),
         "confusion": confusion_table(fit.confusion, labels),
         "bounds": parts.bound_rows(c),
-        "comparison_figure": _image(plots.plot_comparison(c)),
+        "comparison_figure": None if c.main_claim.of_numbers else _image(plots.plot_comparison(c)),
+        "intervals_figure": _image(plots.plot_intervals(c)) if c.coverage and c.coverage.profile else None,
         "parts": parts.split_bound(c) if c.gibbs_claim else None,
         "bound_figure": _image(plots.plot_bound(c)) if c.gibbs_claim else None,
         "colours": plots.PART_COLOURS,
@@ -151,7 +154,7 @@ def _render(model: Model, name: str | None, digest: str | None) -> str:
     if model.fit.clock and model.fit.clock.argument is None:
         command += " --time COLUMN"
     columns = model.schema.columns or [Column(each, "number") for each in model.schema.names or ()]
-    return _template("page.html").render(
+    return _template("given.html" if model.given else "page.html").render(
         **_shared_values(c, model.fit, labels, name),
         walk=walk,
         trade_off_figure=_image(plots.draw_trade_off(walk, c)) if walk else None,
@@ -210,11 +213,13 @@ def confusion_table(cells: Sequence[tuple[int, int, int]], labels: Sequence[str]
     """The whole matrix, or for many classes the commonest mistakes."""
     if not cells:
         return None
+    answers = [*labels, *["(no class)"] * any(said == len(labels) for _, said, _ in cells)]
     if len(labels) > _MOST_COLUMNS:
         mistakes = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
-        return {"mistakes": [(labels[a], labels[b], rows) for a, b, rows in mistakes[:_MOST_LISTED_CONFUSIONS]]}
+        return {"mistakes": [(labels[a], answers[b], rows) for a, b, rows in mistakes[:_MOST_LISTED_CONFUSIONS]]}
     counts = {cell[:2]: cell[2] for cell in cells}
-    return {"matrix": [(label, [counts.get((a, b), 0) for b in range(len(labels))]) for a, label in enumerate(labels)]}
+    matrix = [(label, [counts.get((a, b), 0) for b in range(len(answers))]) for a, label in enumerate(labels)]
+    return {"matrix": matrix, "answers": answers}
 
 
 _MOST_SHOWN = 6  # enough to tell what a column is about

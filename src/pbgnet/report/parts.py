@@ -85,7 +85,7 @@ def bound_rows(c: Certificate) -> list[BoundRow]:
 
 
 def _name(claim: Claim, c: Certificate) -> str:
-    if claim.risk != ERROR.name:
+    if claim.risk != ERROR.name or claim.subgroup:
         return _sentence_case(claim.subject)
     named = {"Prediction": c.prediction_claim, "Gibbs": c.gibbs_claim, "Tandem": c.tandem_claim}
     return next((name for name, each in named.items() if each is claim), "Hold-out") + " bound"

@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.questions import PRICE, TARGET, Walk
 from pbgnet.claims.wording import percent
+from pbgnet.errors import InputError
 from pbgnet.model.record import Checkpoint
 from pbgnet.report import parts
 from pbgnet.report.source import certificate_of, model_of
@@ -63,12 +64,12 @@ def plot_comparison(model: Any, ax: Axes | None = None) -> Axes:
     """Each bound, beside the error of always guessing the commonest class. `model` is as for `plot_bound`."""
     c: Certificate = certificate_of(model)
     bars = [(row.name, row.bound, _GREEN if row.holdout else _BLUE) for row in parts.bound_rows(c) if row.on_error]
-    bars.append(("Always guessing", c.baseline_risk, _GREY))
+    bars += [] if c.main_claim.of_numbers else [("Always guessing", c.baseline_risk, _GREY)]
     ax = _axes(ax)
     for row, (_, value, colour) in enumerate(bars):
         ax.barh(row, value, 0.6, color=colour)
         _label(ax, percent(value), value, row)
-    _finish_bars(ax, [bar[0] for bar in bars], max(bar[1] for bar in bars))
+    _finish_bars(ax, [bar[0] for bar in bars], max((bar[1] for bar in bars), default=1.0))
     return ax
 
 
@@ -104,13 +105,32 @@ def draw_trade_off(walk: Walk, c: Certificate, ax: Axes | None = None) -> Axes:
     ax, target = _axes(ax), walk.target
     ax.plot([risk for risk, _ in walk.curve], [price for _, price in walk.curve], color=_BLUE)
     ax.axvline(target.level, color=_ORANGE, linestyle="--")
-    ax.plot(*([claim.empirical or 0.0] for claim in c.section(TARGET) + c.section(PRICE)), "o", color=_INK)
+    ax.plot(*([c.section(each)[0].empirical or 0.0] for each in (TARGET, PRICE)), "o", color=_INK)
     ax.set_xlabel(f"{_SHORT_NAMES[target.risk]} (dashed: the target)", **_PLAIN)
     ax.set_ylabel(_SHORT_NAMES[target.price], **_PLAIN)
     ax.set_title("An estimate", fontsize=10, **_PLAIN)
     ax.set(xlim=(0, min(1.0, 4 * target.level)), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(FuncFormatter(_percent_tick))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plot_intervals(model: Any, ax: Axes | None = None) -> Axes:
+    """A regression's intervals, as means over bins of the bound rows. `model` is as for `plot_bound`."""
+    coverage = certificate_of(model).coverage
+    if coverage is None or not coverage.profile:
+        raise InputError("This model has no intervals to plot. Fit a CertifiedRegressor with a coverage.")
+    ax, (predicted, low, high, truth) = _axes(ax), zip(*coverage.profile, strict=True)
+    ax.fill_between(predicted, low, high, color=_BLUE, alpha=0.25, linewidth=0, label="Interval")
+    ax.plot(predicted, predicted, color=_BLUE, label="Prediction")
+    ax.plot(predicted, truth, "o", color=_INK, markersize=3, label="True value")
+    ax.set_xlabel("Prediction", **_PLAIN)
+    ax.set_ylabel("Mean of a bin of rows", **_PLAIN)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(4))
+        axis.set_major_formatter(FuncFormatter(_number_tick))
+    ax.legend(frameon=False, fontsize=9)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

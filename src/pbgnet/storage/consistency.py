@@ -2,14 +2,17 @@
 
 import reprlib
 from functools import reduce
+from typing import Any
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Drawn, Tandem
-from pbgnet.claims.predictors import DRAW, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED
-from pbgnet.claims.questions import TARGET
+from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR
+from pbgnet.claims.questions import COVERAGE, TARGET, complement
+from pbgnet.claims.risks import ERROR, UNCOVERED
 from pbgnet.model.model import Model
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
+from pbgnet.predictors.given import Given
 from pbgnet.predictors.images import ImageLayer
 from pbgnet.predictors.predictor import Layers, Predictor
 from pbgnet.predictors.readers import Ngrams, Outside
@@ -29,12 +32,19 @@ def check_model(model: Model) -> None:
         require(model.fit.search, "it lists no prior")
     if (predictor := model.predictor) is not None:
         encoder = "deployed.encoder" if predictor.draw is None else "encoder"
-        _check_outputs(predictor.network.width(_width(model, predictor.layers[:-1], encoder)), classes)
+        if predictor.given is None:
+            _check_outputs(predictor.network.width(_width(model, predictor.layers[:-1], encoder)), classes)
+        else:
+            _check_given(model, predictor.given)
+        _check_decisions(predictor, classes)
         require(predictor.prior_rows < model.fit.rows, "its deployed network leaves no row for the bound")
         require(_fits(predictor, posterior, model.fit), "its deployed network does not fit its posterior")
     require(bool(c) == (not posterior or posterior.architecture.certified), "every family but tanh has a certificate")
     require(len(model.fit.class_counts or model.schema.classes) == classes, "its class counts do not fit its classes")
-    require(all(max(true, said) < classes for true, said, _ in model.fit.confusion), "its confusions name no class")
+    answers = classes + bool(model.given)  # a file's answer may be no class
+    require(
+        all(true < classes and said < answers for true, said, _ in model.fit.confusion), "its confusions name no class"
+    )
     require(c or not predictor, "its claims do not fit what it deploys")
     if c is not None:
         _check_claims(model, c)
@@ -62,7 +72,26 @@ def _width(model: Model, layers: Layers, encoder: str) -> int | None:
 
 
 def _check_outputs(outputs: int, classes: int) -> None:
-    require(outputs == (1 if classes == 2 else classes), f"it has {outputs:,} output(s) for {classes:,} classes")
+    due = {0: 3, 1: None, 2: 1}.get(classes, classes)
+    require(outputs == due, f"it has {outputs:,} output(s) for {classes:,} classes")
+
+
+def _check_given(model: Model, given: Given) -> None:
+    classes, named = len(model.schema.classes), {given.prediction, given.versus, *given.scores} - {None}
+    counts = (0, 2) if classes == 0 else (0, classes, 1 if classes == 2 else 0)
+    read = {column.name for column in model.schema.columns or () if column.used}
+    fits = named == read <= set(model.schema.names or ()) and len(given.scores) in counts
+    require(fits and (classes or given.prediction) and not model.posterior, "its predictions do not fit its columns")
+    decides = classes and model.predictor and (model.predictor.walk or model.predictor.coverage)
+    require(not decides or (given.scores and classes > 1), "it has a threshold, and no scores")
+
+
+def _check_decisions(predictor: Predictor, classes: int) -> None:
+    coverage, by_class = predictor.coverage, bool(predictor.coverage and predictor.coverage.for_each == "class")
+    require(
+        not coverage or 0 < len(coverage.cutoffs) == (classes if by_class else 1), "its cutoffs do not fit its sets"
+    )
+    require(not (predictor.tolerance if classes else predictor.walk), "its target does not fit what it predicts")
 
 
 def _fits(predictor: Predictor, posterior: Posterior | None, fit: Fit) -> bool:
@@ -79,12 +108,13 @@ def _fits(predictor: Predictor, posterior: Posterior | None, fit: Fit) -> bool:
 
 def _check_claims(model: Model, c: Certificate) -> None:
     fit, predictor, target = model.fit, model.predictor, model.target
-    rules = (NETWORK, PRIOR, *POSTERIOR_RULES) if model.posterior else (NETWORK,)
+    rules = (NETWORK, PRIOR, *POSTERIOR_RULES) if model.posterior else (GIVEN if model.given else NETWORK,)
+    require(c.claims, "it makes no claim")
     require(c.rule in rules, f"its rule for `predict` is {reprlib.repr(c.rule)}, but must be one of {', '.join(rules)}")
     gibbs = [claim for claim in c.claims if claim.predictor == GIBBS]
     measured = len(gibbs) == bool(model.posterior) and all(k.n and k.empirical is not None for k in gibbs)
     require(measured, "it needs one measured Gibbs claim for a posterior")
-    lacking = [k for k in c.claims if k.predictor in (DRAW, TESTED) or not (model.posterior or k.predictor == NETWORK)]
+    lacking = [k for k in c.claims if k.predictor not in (*rules, *[GIBBS] * bool(model.posterior))]
     require(not lacking, "it makes a claim about a network that it lacks")
     own = c.prediction_claim
     require(own and not isinstance(own.evidence, Tandem), "it makes no claim about its own predictions")
@@ -93,9 +123,20 @@ def _check_claims(model: Model, c: Certificate) -> None:
     timed = {claim.timed for claim in c.claims} | {bool(fit.clock), bool(c.period)}
     require(len(timed) == 1, "its period does not fit its split")
 
-    deployed = [claim for claim in c.claims if claim.predictor == NETWORK]
-    require(bool(deployed) == bool(predictor) == (c.rule == NETWORK), "its claims do not fit what it deploys")
+    deployed = [claim for claim in c.claims if claim.predictor in (NETWORK, GIVEN)]
+    require(bool(deployed) == bool(predictor) == (c.rule in (NETWORK, GIVEN)), "its claims do not fit what it deploys")
     drawn = predictor is not None and predictor.draw is not None
     require(all(isinstance(claim.evidence, Drawn) == drawn for claim in deployed), "a theorem does not fit its network")
-    stated = [(claim.risk, claim.label, claim.bound) for claim in c.section(TARGET)]
-    require(stated == ([(target.risk, target.label, target.level)] if target else []), "its target is not its claim")
+    stated: set[Any] = {(claim.risk, claim.label, claim.bound) for claim in c.section(TARGET)}
+    require(stated == ({(target.risk, target.label, target.level)} if target else set()), "its target is not its claim")
+    coverage, tolerance = (predictor.coverage, predictor.tolerance) if predictor else (None, None)
+    stated = {(claim.section, claim.bound) for claim in c.claims if claim.risk == UNCOVERED.name}
+    require(
+        stated == ({(COVERAGE, complement(coverage.level))} if coverage else set()), "its coverage is not its claim"
+    )
+    for claim in c.claims:
+        due = bool(model.schema.number), tolerance if claim.risk == ERROR.name else None
+        require((claim.of_numbers, claim.tolerance) == due, "a claim does not fit what it predicts")
+    versus = model.given and model.given.versus
+    require(bool(c.comparison) == bool(versus), "its comparison does not fit its columns")
+    require(model.given or not (c.no_class or c.basis.trained_elsewhere), "it speaks of a model from outside")

@@ -116,7 +116,7 @@ class ModuleHeader(Record):
     @property
     def certificate(self) -> Certificate:
         rule = VOTE if self.run.draw is None else NETWORK
-        return Certificate(self.claims, rule, self.baseline_risk, self.basis, self.run)
+        return Certificate(self.claims, rule, self.baseline_risk, self.basis, run=self.run)
 
     def check(self) -> None:
         c, first = self.certificate, self.claims[0]

@@ -1,4 +1,4 @@
-"""Class labels as files spell them."""
+"""Class labels, and the numbers that take their place in a regression, as files spell them."""
 
 import re
 from collections import Counter
@@ -10,27 +10,31 @@ import pandas as pd
 
 from pbgnet import notices
 from pbgnet.errors import InputError
+from pbgnet.limits import MAX_CLASSES
 from pbgnet.tables.cells import (
     BLANK,
     MISSING,
     PLAIN_NUMBER,
     as_text,
     distinct,
+    read_cells,
     show,
     split_unit,
     tidy,
     to_key,
     to_number,
 )
+from pbgnet.tables.columns import Column, read_values
 from pbgnet.tables.names import listing
 
 MAX_FRACTIONAL_CLASSES = 20
 _FEW_ROWS_A_CLASS = 20
+_LARGEST_NUMBER = 1e150  # so that squares stay finite
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # as Python writes one, and within int64
 _PADDED = re.compile(r"[+-]?0[0-9]")
 
 
-def _series(cells: Any) -> pd.Series:
+def as_series(cells: Any) -> pd.Series:
     if isinstance(cells, pd.Series):
         return cells
     array = np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
@@ -48,7 +52,7 @@ def clean_labels(cells: Any, *, exact: bool = False) -> np.ndarray:
 
     Unless they are to be `exact`, spellings of one word or number become the commonest, and NA is no label.
     """
-    codes, texts = distinct(as_text(_series(cells)))
+    codes, texts = distinct(as_text(as_series(cells)))
     texts = [text.strip() for text in texts]
     missing = np.flatnonzero(np.array([not text if exact else tidy(text) in MISSING for text in texts], bool)[codes])
     if len(missing):
@@ -75,8 +79,8 @@ def _meanings(tidied: list[str], rows: int) -> list[str]:
     if count > MAX_FRACTIONAL_CLASSES or count > max(5, rows / 2):
         raise InputError(
             f"The labels look like a continuous target: {count:,} different numbers, such as "
-            f"{listing(tidied[:3])}. Choose a column of classes (--target), or bin this one into classes. "
-            "If they are codes, give --exact-labels."
+            f"{listing(tidied[:3])}. To predict numbers, give --regression. Otherwise choose a column of "
+            "classes, or if these are codes, give --exact-labels."
         )
     return [repr(number) for number in numbers.tolist()]
 
@@ -98,7 +102,7 @@ def label_spellings(cells: Any, labels: np.ndarray, *, may_merge: bool = False) 
 
     Spellings that differ by more than case and padding may be different classes, so the user must say `may_merge`.
     """
-    codes, texts = distinct(as_text(_series(cells)))
+    codes, texts = distinct(as_text(as_series(cells)))
     classes = labels[np.unique(codes, return_index=True)[1]].tolist()
     spellings = _by_group(classes, [text.strip() for text in texts], codes)
     for each in spellings.values():
@@ -138,7 +142,7 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 
 def _matching_classes(texts: list[str], classes: Any) -> tuple[list[list[int]], list[str]]:
     """For each text, the classes that match it in the strictest way that any does; and the classes' names."""
-    codes, spelled = distinct(as_text(_series(classes)))
+    codes, spelled = distinct(as_text(as_series(classes)))
     names = [spelled[code] for code in codes]
     found: list[list[int]] = [[] for _ in texts]
     for spell in _SPELLINGS:
@@ -150,16 +154,17 @@ def _matching_classes(texts: list[str], classes: Any) -> tuple[list[list[int]], 
 
 
 def share_of_labels(cells: Any, classes: Any) -> float:
-    """The share of the filled cells that spell a class, or 1 if none is filled."""
-    codes, texts = distinct(as_text(_series(cells)))
-    known = np.array([bool(matches) for matches in _matching_classes(texts, classes)[0]])[codes]
+    """The share of the filled cells that spell a class, or without classes a number. It is 1 if none is filled."""
+    codes, texts = distinct(as_text(as_series(cells)))
+    numbers = (to_number(split_unit(tidy(text))[0]) is not None for text in texts)
+    known = np.array(list(map(bool, _matching_classes(texts, classes)[0] if len(classes) else numbers)))[codes]
     filled = known | np.array([tidy(text) not in BLANK for text in texts])[codes]
     return float(known[filled].mean()) if filled.any() else 1.0
 
 
 def label_indices(labels: Any, classes: Any) -> np.ndarray:
     """Each label's position in `classes`. A label spelled exactly like a class wins over a looser match."""
-    codes, texts = distinct(as_text(_series(labels)))
+    codes, texts = distinct(as_text(as_series(labels)))
     found, names = _matching_classes(texts, classes)
     for code, matches in enumerate(found):
         if len(matches) != 1:
@@ -169,3 +174,44 @@ def label_indices(labels: Any, classes: Any) -> np.ndarray:
                 f"{listing(names)}. Correct it, or fit again on data that holds it."
             )
     return np.array([matches[0] for matches in found], np.int64)[codes]
+
+
+def answer_indices(answers: Any, classes: Any) -> np.ndarray:
+    """As `label_indices`, but an answer that is no class gets the index after the last."""
+    codes, texts = distinct(as_text(as_series(answers)))
+    found = _matching_classes(texts, classes)[0]
+    return np.array([matches[0] if len(matches) == 1 else len(classes) for matches in found], np.int64)[codes]
+
+
+def read_numbers(cells: Any, column: Column) -> np.ndarray:
+    """Each cell's number. Unlike a feature's, none may be missing."""
+    cells = as_series(cells)
+    numbers = read_values(read_cells(cells), column)[0]
+    if len(unusable := np.flatnonzero(~(np.abs(numbers) < _LARGEST_NUMBER))):
+        raise InputError(
+            f"In {show(column.name)}, row {unusable[0] + 1:,} reads {show(cells.iloc[unusable[0]])}, which is missing, "
+            f"NaN, infinite or no number ({len(unusable):,} such row(s) in all). Fill them in, or remove those rows."
+        )
+    return numbers
+
+
+def find_classes(y: np.ndarray, *, declared: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's index among them. The user may have `declared` that they are classes."""
+    try:
+        indices, classes = pd.factorize(y)
+        order = np.argsort(classes)
+    except TypeError as error:
+        raise InputError("Unknown label type: the labels mix text and numbers. Convert them to one type.") from error
+    classes, indices, count = classes[order].astype(y.dtype), np.argsort(order)[indices], len(classes)
+    fractional = y.dtype.kind == "f" and bool((classes != np.floor(classes)).any())
+    mostly_unique = count > len(y) / 2 and count > (2 if fractional else MAX_FRACTIONAL_CLASSES)
+    continuous = (fractional and count > MAX_FRACTIONAL_CLASSES) or looks_continuous(classes, np.bincount(indices))
+    if count > MAX_CLASSES or mostly_unique or (continuous and not declared):
+        raise InputError(
+            f"Unknown label type: {count:,} different labels in {len(y):,} rows look like a continuous target "
+            f"or an id (the limit is {MAX_CLASSES:,} classes). To predict numbers, give --regression, or use "
+            "CertifiedRegressor. Otherwise choose a column of classes."
+            + " If they are classes, give --exact-labels, or pass y as a pandas Categorical."
+            * (count <= min(MAX_CLASSES, len(y) / 2))
+        )
+    return classes, indices.astype(np.int64)

@@ -124,7 +124,7 @@ class Sample:
 
     Attributes:
         X: The rows, as `as_rows` gives them.
-        labels: Each row's index among the `classes`.
+        labels: Each row's index among the `classes`, or where there are none, its number.
         categories: For the cells of a table, each column's number of categories, or None for a number.
         groups: Each row's group, numbered from 0, where groups and not rows are the independent draws.
         times: Each row's time, where the groups are runs of consecutive rows, numbered from the earliest.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ from pbgnet.tables.columns import Column, match_columns, number_columns, parse_c
 from pbgnet.tables.dialect import Dialect
 from pbgnet.tables.drift import Summary
 from pbgnet.tables.fingerprint import fingerprint
-from pbgnet.tables.labels import label_indices
+from pbgnet.tables.inference import infer_column
+from pbgnet.tables.labels import as_series, find_classes, label_indices, read_numbers
 from pbgnet.tables.names import locate
 from pbgnet.tables.plain import plain_cells
 from pbgnet.tables.rows import as_rows, dense
@@ -32,9 +33,9 @@ Columns = Annotated[tuple[Column, ...], Field(min_length=1)]
 
 @dataclass(frozen=True)
 class Classes(Record):
-    """The sorted labels, as they are spelled. Dates and durations are held as whole numbers."""
+    """The sorted labels, as they are spelled. Dates and durations are held as whole numbers. A regression has none."""
 
-    values: Annotated[tuple[ClassValue, ...], Field(min_length=2, max_length=MAX_CLASSES)]
+    values: Annotated[tuple[ClassValue, ...], Field(max_length=MAX_CLASSES)]
     dtype: Annotated[Text, Field(pattern=_CLASS_DTYPES), must_be("a plain NumPy type")]
 
     @classmethod
@@ -78,6 +79,7 @@ class Schema(Record):
         plain: Whether a table's cells first go through `plain_cells`, and durations count as numbers in its
             fingerprint. It is false for arrays, for a user's transformer and for models of format 1.
         summary: Of the cells in training, where they are a table's or a dense matrix's.
+        number: How the truth is read, where it is a number and not a class.
     """
 
     row_shape: RowShape
@@ -88,12 +90,13 @@ class Schema(Record):
     dropped: tuple[Count, ...] = ()
     plain: StrictBool = False
     summary: Summary | None = None
+    number: Column | None = None
 
     @classmethod
-    def of(cls, X: Any, labels: np.ndarray) -> "Schema":
+    def of(cls, X: Any, labels: np.ndarray, number: Column | None = None) -> "Schema":
         """What may be taken from all the rows: their shape, the columns' names and the set of labels."""
         named = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
-        return cls(tuple(map(int, X.shape[1:])), Classes.of(labels), tuple(X.columns) if named else None)
+        return cls(tuple(map(int, X.shape[1:])), Classes.of(labels), tuple(X.columns) if named else None, number=number)
 
     @property
     def width(self) -> int:
@@ -118,6 +121,14 @@ class Schema(Record):
         spellings = dict(self.dialect.label_spellings if self.dialect else ())
         labels = self.classes.labels
         return np.array([spellings.get(str(label), label) for label in labels], object) if spellings else labels
+
+    def read_labels(self, y: Any) -> np.ndarray:
+        """Each row's index among the classes, or its number."""
+        return read_numbers(y, self.number) if self.number else label_indices(y, self.classes.labels)
+
+    def named(self, predicted: np.ndarray) -> np.ndarray:
+        """The inverse of `read_labels`."""
+        return predicted if self.number else self.classes.labels[predicted]
 
     def align(self, X: Any, *, training: bool = False) -> Any:
         """X laid out as the fitted rows were: by name if both have names, and otherwise by position.
@@ -161,6 +172,9 @@ class Schema(Record):
             X = X.to_numpy().reshape(-1, *self.row_shape)
         if self.dropped:
             X = pd.DataFrame(X).iloc[:, np.delete(np.arange(self.width), self.dropped)]
+        if self.number:  # as coarsely as a cell, so that a CSV of the numbers gives the same digest
+            with np.errstate(over="ignore"):
+                labels = (labels.astype(np.float32) + np.float32(0)).view(np.int32)
         return fingerprint(X, labels, plain=self.plain)
 
     @property
@@ -190,6 +204,7 @@ class Schema(Record):
     def check(self) -> None:
         require(self.width <= MAX_WEIGHTS, f"its rows have over {MAX_WEIGHTS:,} cells")
         require(self.names is None or self.row_shape == (len(self.names),), "its feature names do not fit its rows")
+        require(bool(self.number) != bool(self.classes), "it must have either classes or a number to predict")
         columns = self.columns or ()
         unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
         same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
@@ -200,6 +215,25 @@ class Schema(Record):
         if self.dialect is not None and self.dialect.label_spellings:
             meant = label_indices(self.written_labels, self.classes.labels)
             require(meant.tolist() == list(range(len(self.classes))), "it spells a class as another")
+
+
+class Truths(NamedTuple):
+    """Each row's index among the `classes`; or with no classes, its number and how that was read."""
+
+    labels: np.ndarray
+    classes: np.ndarray
+    number: Column | None = None
+
+    @classmethod
+    def of_classes(cls, y: np.ndarray, *, declared: bool = False) -> "Truths":
+        classes, labels = find_classes(y, declared=declared)
+        return cls(labels, classes)
+
+    @classmethod
+    def of_numbers(cls, y: Any) -> "Truths":
+        """They may be text, such as 12 kg. Like a file's dialect, that unit is taken from all the rows."""
+        number = infer_column(str(getattr(y, "name", None) or "y"), as_series(y), "number")
+        return cls(read_numbers(y, number), np.empty(0), number)
 
 
 def has_names(X: Any) -> bool:

@@ -15,11 +15,12 @@ from pbgnet.records import Record, Text, require
 from pbgnet.tables.cells import as_text, distinct, keys, show
 from pbgnet.tables.inference import common_keys
 from pbgnet.tables.names import listing, locate
+from pbgnet.tables.sample import Sample
 
 
 @dataclass(frozen=True)
 class Breakdown(Record):
-    """One subgroup for each of a `column`'s `values`, of which "" is a missing cell, and one for all other values.
+    """One subgroup for each of a `column`'s `values`, of which "" is a missing cell, and maybe one for the `others`.
 
     With `careful`, values that too few prior rows have are left to that last one, and 3.10 is not 3.1.
     """
@@ -28,6 +29,11 @@ class Breakdown(Record):
     values: Annotated[tuple[Text, ...], Field(max_length=MAX_SUBGROUPS)]
     declared: StrictBool = False
     careful: StrictBool = False
+    others: StrictBool = True
+
+    @property
+    def subgroups(self) -> list[Subgroup]:
+        return [(self.column, value) for value in (*self.values, *[None] * self.others)]
 
     @property
     def keys(self) -> list[str]:
@@ -38,12 +44,14 @@ class Breakdown(Record):
         ]
 
     def settled(self, prior_rows: pd.DataFrame, groups: np.ndarray | None) -> "Breakdown":
-        if self.declared:
-            return self
-        cells = _cells(prior_rows, self.column)
-        values = _values(cells, None if self.careful else ())
-        common = common_keys(cells, groups) if self.careful else values
-        return replace(self, values=tuple(value for key, value in values.items() if key in common))
+        """With the values that these rows hold, unless it has its own. Other values get a claim if they occur."""
+        cells, settled = _cells(prior_rows, self.column), self
+        if not self.declared:
+            values = _values(cells, None if self.careful else ())
+            common = common_keys(cells, groups) if self.careful else values
+            settled = replace(self, values=tuple(value for key, value in values.items() if key in common))
+        found = set(keys(cells, settled.keys)[1])
+        return replace(settled, others=not self.careful or not settled.values or not found <= set(settled.keys))
 
     def check(self) -> None:
         require(len(set(self.keys)) == len(self.values), f"it lists a subgroup of {show(self.column)} twice")
@@ -76,7 +84,7 @@ def read_report_by(report_by: Any, X: Any, classes: int) -> tuple[Breakdown, ...
         given = () if values is None else tuple(_values(pd.Series(list(values), dtype=object)).values())
         if cells.name in breakdowns and breakdowns[cells.name].values != given:
             raise InputError(f"report_by names the column {show(cells.name)} twice. List all its values in one place.")
-        breakdowns[cells.name] = Breakdown(str(cells.name), given, declared=values is not None, careful=True)
+        breakdowns[cells.name] = Breakdown(str(cells.name), given, values is not None, careful=True, others=False)
         count += len(set(keys(cells)[1])) if values is None else len(given)
     if count > MAX_SUBGROUPS or count * (1 + classes) > MAX_SUBGROUP_CLAIMS:
         raise InputError(
@@ -93,5 +101,11 @@ def subgroup_masks(breakdowns: Sequence[Breakdown], frame: Any, rows: Any = slic
         codes, spelled = keys(_cells(frame, each.column).iloc[rows], each.keys)
         index = {key: k for k, key in enumerate(each.keys)}
         found = np.array([index.get(key, len(index)) for key in spelled])[codes]
-        masks |= {(each.column, value): found == k for k, value in enumerate((*each.values, None))}
+        masks |= {subgroup: found == k for k, subgroup in enumerate(each.subgroups)}
     return masks
+
+
+def settle(breakdowns: Sequence[Breakdown], sample: Sample, rows: Any) -> tuple[Breakdown, ...]:
+    """Subgroups that were not declared are those that these `rows` hold."""
+    people = sample.groups[rows] if sample.groups is not None and sample.times is None else None
+    return tuple(each.settled(sample.X.iloc[rows], people) for each in breakdowns)

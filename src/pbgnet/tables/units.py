@@ -84,7 +84,7 @@ def read_units(
     require_same_index(X=X, groups=groups, time=time)
     codes, ids, id_columns, group_column = None, None, [], None
     if groups is not None:
-        cells, j = _cells(groups, X, "groups")
+        cells, j = unit_cells(groups, X, "groups")
         codes, ids = _key_codes(cells)
         if codes.min() < 0:
             raise InputError(
@@ -113,7 +113,7 @@ def cut_into_runs(times: np.ndarray, groups: np.ndarray | None = None) -> np.nda
     return runs if groups is None else runs[groups]
 
 
-def _cells(given: Any, X: Any, what: str) -> tuple[pd.Series, int | None]:
+def unit_cells(given: Any, X: Any, what: str) -> tuple[pd.Series, int | None]:
     """A value for each row, and the position of the column that was named."""
     if isinstance(given, str):
         names = [str(name) for name in X.columns] if isinstance(X, pd.DataFrame) else []
@@ -159,7 +159,7 @@ def _read_times(
     numbered = np.arange(1.0, X.shape[0] + 1)
     if isinstance(time, str) and time == ROW_ORDER:
         return numbered, "order", Column("time", "number")
-    cells, j = _cells(time, X, "time")
+    cells, j = unit_cells(time, X, "time")
     if j is None and isinstance(X, pd.DataFrame):
         j = next((k for k, name in enumerate(X.columns) if name == cells.name and X.iloc[:, k].equals(cells)), None)
     name = "time" if j is None else str(X.columns[j])

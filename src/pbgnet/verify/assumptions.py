@@ -25,6 +25,8 @@ def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
     old, found = model.fit.noise == "seed", []
     if c.independent:
         found.append("Its author switched off the tests for dependent rows (--independent).")
+    if model.given is not None:
+        return *found, "It also trusts that these are the model's real outputs, on rows that it never saw."
     if model.prior_source != "transfer" and (model.fit.prior_rows > 0 or _has_built_network(model)):
         found.append(NOT_RETRAINED)
     if model.predictor and model.predictor.walk and model.predictor.draw is None:
@@ -54,6 +56,8 @@ def _has_built_network(model: Model) -> bool:
 
 
 def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
+    if model.given is not None:
+        return *c.assumptions, "the table holds the model's real outputs, and every row that it was tested on"
     source, (prior, network, preprocessing, backbone) = model.prior_source, TRAINED_HERE
     outside = model.uses_outside_code
     trained = any(layer.fitted_here for layer in model.layers)
@@ -64,7 +68,7 @@ def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
         "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
         "this is one run, and not the best of several": True,
-        prior: source == "learned",
+        prior: source == "learned" and model.posterior is not None,
         network: _has_built_network(model),
         "the model that the prior was transferred from never saw these rows": source == "transfer",
         preprocessing: source != "transfer" and model.fit.prior_rows > 0,

@@ -14,16 +14,17 @@ from pbgnet.claims.summary import headline
 from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.limits import MAX_PASSES
 from pbgnet.model.model import Model
+from pbgnet.model.record import class_counts
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, validated
 from pbgnet.tables.guards import guard
-from pbgnet.tables.labels import label_indices
 from pbgnet.tables.rows import require_same_index
-from pbgnet.tables.units import Units, read_units
+from pbgnet.tables.units import Units
 from pbgnet.verify import noise
 from pbgnet.verify.assumptions import caveats, unchecked
-from pbgnet.verify.deployed import check_errors, check_origin
+from pbgnet.verify.deployed import check_draw, check_errors, check_set_aside
 from pbgnet.verify.gaussian import GaussianNetwork
+from pbgnet.verify.given import check_given
 from pbgnet.verify.priors import check_prior
 from pbgnet.verify.risks import Network, check_risks
 from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
@@ -54,7 +55,7 @@ def verify(
 
     Args:
         model: A model file's path, or its contents.
-        X: All the rows that `fit` was given, in the same order.
+        X: All the rows that `fit` was given, in the same order. For a model from outside, its table of predictions.
         y: Their labels.
         backbone: For a model with a pretrained backbone or your own module: a function from an array of
             rows to their features.
@@ -75,42 +76,46 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
     c = require_certificate(model)
     check_backbone(model, backbone)
     require_same_index(X=X, y=y, groups=groups, time=time)
+    if model.given and np.ndim(X) == 1:  # the one column of predictions or scores
+        X = pd.DataFrame({0: X})
     X = model.schema.align(X, training=True)
 
     # An altered file may overflow, and then fails its checks.
     with np.errstate(all="ignore"):
-        posterior, prior = _twin(model, prior=False), _twin(model, prior=True)
+        twins = model.posterior and (_twin(model, prior=False), _twin(model, prior=True))
         checks, labels = _check_data(model, X, y)
-        codes, units = model.fit.row_groups, _read_units(model, X, groups, time)
-        checks += _check_units(model, c, codes, units)
+        codes, units = model.fit.row_groups, model.fit.units_of(X, groups, time)
+        checks += _check_units(model, c, codes, units) + check_set_aside(model)
         n = _units(model, codes)
-        checks += _check_counts(model, c, posterior, n)
+        checks += _check_counts(model, c, twins[0], n) if twins else []
         measurable = _passed(checks)
-        checks += check_prior(model, c, prior) + _check_weights(model, c, posterior, prior)
-        checks += check_origin(model, c, posterior, prior, n)
+        if twins:
+            checks += (
+                check_prior(model, c, twins[1]) + _check_weights(model, c, *twins) + check_draw(model, c, *twins, n)
+            )
         if measurable and labels is not None:
             split = Split(model, X, labels, codes, model.fit.prior_rows, model.fit.row_copies)
             checks += split.check_groups()
 
             def measure(inputs: Inputs) -> list[Check]:
-                of_posterior = check_risks(model, c, posterior, prior, inputs, split, noise.frozen_seed(model))
+                of_posterior = check_risks(model, c, *twins, inputs, split, noise.frozen_seed(model)) if twins else []
                 return check_errors(model, c, inputs, split) + of_posterior
 
-            risks = measure(Inputs(model, X, backbone))
-            if isinstance(X, pd.DataFrame) and _passed(checks) and not _passed(risks):
+            risks = check_given(model, c, split) if model.given else measure(Inputs(model, X, backbone))
+            if isinstance(X, pd.DataFrame) and not model.given and _passed(checks) and not _passed(risks):
                 # Text does not say whether it was written from float32, and the fingerprint accepts both readings.
                 rounded = measure(Inputs(model, X, backbone, single=True))
                 risks = rounded if _passed(rounded) else risks
             checks += risks
         checks += check_claims(model, c)
-    warnings = _doubts(model, X, labels, units) if measurable and labels is not None else ()
+    warnings = _doubts(model, X, labels, units) if measurable and labels is not None and not model.given else ()
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
     return Verdict(
         tuple(dict.fromkeys(checks)),
         unchecked(model, c),
         caveats(model, c),
         warnings,
-        claim=headline(c.described(model.fit.group_column, None)),
+        claim=headline(c.described(model.fit.group_column)),
     )
 
 
@@ -143,28 +148,15 @@ def _check_data(model: Model, X: Any, y: Any) -> tuple[list[Check], np.ndarray |
     if not count.ok:
         return [count], None
     try:
-        labels = label_indices(y, model.schema.classes.labels)
+        labels = model.schema.read_labels(y)
     except InputError as error:
         return [count, Check("labels", "the model's classes", "others", False, note=str(error))], None
     note, digest = f"A cell, a label or the rows' order differs. {remedy}", model.schema.fingerprint(X, labels)
     checks = [count, compare("fingerprint", model.fit.fingerprint, digest, note=note)]
     if model.fit.class_counts is not None and digest == model.fit.fingerprint:
-        found = tuple(np.bincount(labels, minlength=len(model.schema.classes)).tolist())
+        found = class_counts(labels, len(model.schema.classes))
         checks.append(compare("class counts", str(model.fit.class_counts), str(found), note="They were changed."))
     return checks, labels
-
-
-def _read_units(model: Model, X: Any, groups: Any, time: Any) -> Units:
-    fit, clock = model.fit, model.fit.clock
-    if fit.needs_groups and groups is None and (groups := fit.group_column) is None:
-        raise InputError(
-            "This model was fitted with groups that no column holds. Pass them again: groups=, or --groups COLUMN."
-        )
-    if clock is not None and time is None and (time := clock.argument) is None:
-        raise InputError(
-            "This model was fitted with times that no column holds. Pass them again: time=, or --time COLUMN."
-        )
-    return read_units(X, groups, time, like=clock)
 
 
 def _check_units(model: Model, c: Certificate, codes: np.ndarray | None, units: Units) -> list[Check]:

@@ -8,32 +8,35 @@ import numpy as np
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Drawn
-from pbgnet.claims.predictors import NETWORK
 from pbgnet.model.model import Model
 from pbgnet.tables.rows import dense
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
-from pbgnet.verify.risks import Network, check_counts
+from pbgnet.verify.risks import Network
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING
-from pbgnet.verify.thresholds import Decisions, check_walk
+from pbgnet.verify.thresholds import Decisions, check_decisions
 from pbgnet.verify.verdict import Check, compare, no_less
 from pbgnet.verify.weights import ULP, convolve
 
 DRAW_TOLERANCE = 1e-12  # of a weight's size; libraries differ in the last digits of Φ⁻¹
 
 
-def check_origin(model: Model, c: Certificate, posterior: Network, prior: Network, n: int) -> list[Check]:
-    """A drawn network must be the one that the frozen posterior's noise gives. Another must have rows of its own."""
-    deployed = model.predictor
-    if deployed is None:
+def check_set_aside(model: Model) -> list[Check]:
+    """A predictor that is no draw must have rows of its own."""
+    if (deployed := model.predictor) is None or deployed.draw is not None:
         return []
-    if deployed.draw is None:
-        learned = [row.prior_rows for row in model.fit.search if row.source == "learned"]
-        note = "No row that a learned prior saw may count in the deployed network's bound."
-        return [compare("network's prior rows", deployed.prior_rows, max(learned, default=0) or None, note=note)]
+    learned = [row.prior_rows for row in model.fit.search if row.source == "learned"]
+    due = (max(learned, default=0) or None) if model.posterior else model.fit.prior_rows
+    note = "No row that a learned prior saw may count in the deployed network's bound."
+    return [compare("network's prior rows", deployed.prior_rows, due, note=note)]
 
+
+def check_draw(model: Model, c: Certificate, posterior: Network, prior: Network, n: int) -> list[Check]:
+    """A drawn network must be the one that the frozen posterior's noise gives."""
+    if (deployed := model.predictor) is None or deployed.draw is None:
+        return []
     key, arrays = noise.word(noise.key(noise.frozen_seed(model), "deployment"), deployed.draw), deployed.network.weights
     gap = log_ratio = 0.0
     for k, (q, p) in enumerate(zip(posterior.layers, prior.layers, strict=True)):
@@ -82,8 +85,7 @@ def check_errors(model: Model, c: Certificate, inputs: Inputs, split: Split) -> 
     batches = inputs.batches(split.rows, deployed.layers[:-1], network.architecture.sizes[0], 2 * breadth)
     parts = [_outputs(network, x) for _, x in batches]
     decisions = Decisions(model, split, *map(np.concatenate, zip(*parts, strict=True)))
-    checks = check_counts(model, c, NETWORK, *decisions.at(deployed.walk.last if deployed.walk else None))
-    return checks + split.check_groups() + split.check_subgroups() + check_walk(c, decisions)
+    return check_decisions(c, decisions)
 
 
 def _outputs(network: Any, x: Any) -> tuple[np.ndarray, np.ndarray]:

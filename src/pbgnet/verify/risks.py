@@ -10,7 +10,7 @@ import numpy as np
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Counted
 from pbgnet.claims.predictors import PRIOR
-from pbgnet.claims.questions import Question
+from pbgnet.claims.questions import COVERAGE, Question
 from pbgnet.claims.risks import RISKS, Outcomes, confusion
 from pbgnet.model.model import Model
 from pbgnet.verify import noise
@@ -94,7 +94,12 @@ def flips(count: int, rough: bool) -> int:
 
 
 def check_counts(
-    model: Model, c: Certificate, predictor: str, outcomes: Outcomes | None, answers: Outcomes | None = None
+    model: Model,
+    c: Certificate,
+    predictor: str,
+    outcomes: Outcomes | None,
+    answers: Outcomes | None = None,
+    covered: Outcomes | None = None,
 ) -> list[Check]:
     """The counts behind each claim about a deterministic predictor. Without `outcomes` it can have none.
 
@@ -107,7 +112,8 @@ def check_counts(
         if outcomes is None or claim.subgroup not in (None, *outcomes.subgroups):
             checks.append(compare(f"{name} errors", evidence.errors, None, note=CHANGED))
             continue
-        tally = Question(claim.risk, claim.label, claim.subgroup).tally(model.schema.classes.values, outcomes, answers)
+        question, own = Question(claim.risk, claim.label, claim.subgroup), claim.section == COVERAGE and covered
+        tally = question.tally(model.schema.classes.values, own or outcomes, answers)
         more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
         counts = [(name, evidence.errors, claim.n, tally.errors, tally.n)]
         if claim.fresh is not None and tally.fresh is not None:

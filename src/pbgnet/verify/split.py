@@ -58,24 +58,23 @@ class Split:
         return subgroup_masks(self.model.fit.breakdowns, self.X, self.rows)
 
     @property
-    def _prior(self) -> np.ndarray:
+    def prior(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.all_labels)), self.rows)
 
     def check_groups(self) -> list[Check]:
         if self.all_groups is None:
             return []
-        parted = len(np.intersect1d(self.all_groups[self._prior], self.all_groups[self.rows]))
+        parted = len(np.intersect1d(self.all_groups[self.prior], self.all_groups[self.rows]))
         return [compare("groups on both sides", parted, 0, note="The split must keep each group whole.")]
 
     def check_subgroups(self) -> list[Check]:
-        people = None if self.all_groups is None or self.model.fit.clock else self.all_groups[self._prior]
-        note = "Subgroups must be declared, or be the values that the prior rows hold."
-        return [
-            compare(
-                f"subgroups of {each.column!a}",
-                ascii(each.keys),
-                ascii(each.settled(self.X.iloc[self._prior], people).keys),
-                note=note,
-            )
-            for each in self.model.fit.breakdowns
-        ]
+        """A model from outside has no prior rows of ours. Its own rows name the subgroups, unless they are grouped."""
+        given, grouped = self.model.given is not None, self.all_groups is not None
+        rows = np.arange(0 if grouped else len(self.all_labels)) if given else self.prior
+        people = None if self.all_groups is None or self.model.fit.clock else self.all_groups[rows]
+        note, checks = "Subgroups must be declared, or be the values that the prior rows hold.", []
+        for each in (each for each in self.model.fit.breakdowns if not (given and each.declared)):
+            due = each.settled(self.X.iloc[rows], people)
+            stated, found = (ascii([*k.keys, *[None] * k.others]) for k in (each, due))
+            checks.append(compare(f"subgroups of {each.column!a}", stated, found, note=note))
+        return checks

@@ -32,8 +32,8 @@ from pbgnet.claims.ledger import (
     SAMPLING,
     THEOREM,
 )
-from pbgnet.claims.predictors import NETWORK, PRIOR
-from pbgnet.claims.questions import OVERALL, TARGET, Question, list_questions
+from pbgnet.claims.predictors import GIVEN, NETWORK, PRIOR
+from pbgnet.claims.questions import OVERALL, WALKED, Question, list_questions
 from pbgnet.claims.wording import subgroup_name
 from pbgnet.model.model import Model
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
@@ -68,16 +68,16 @@ class Case:
 def check_claims(model: Model, c: Certificate) -> list[Check]:
     search = model.fit.search
     winners = "; ".join(f"{row.source}, {row.prior_rows} rows" for row in search if row.outcome == "chosen")
-    own = f"{model.prior_source}, {model.fit.prior_rows} rows"
+    own = f"{model.prior_source}, {model.fit.prior_rows} rows" if model.posterior else ""
     checks = [compare("winning prior", winners, own, note="The search's winner is not this model.")]
-    priors = {row.prior for row in search}
+    priors = {row.prior for row in search} or {0}
     # The learned priors choose one network among themselves, inside the prior rows.
-    networks = {"learned" if row.source == "learned" else row.prior for row in search}
+    networks = {"learned" if row.source == "learned" else row.prior for row in search} or {0}
     questions, delta = {_place(each): each for each in _questions(model, c)}, c.delta
     further = [_place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall]
-    complete = Counter(further) == Counter(list(questions)[1:])
+    complete = Counter(further) == Counter(questions.keys() - {_place(OVERALL)})
     note = "A table's claims are fixed beforehand, and none may be added or left out."
-    checks.append(Check("further claims", len(further), len(questions) - 1, complete, note=note))
+    checks.append(Check("further claims", len(further), len(questions.keys() - {_place(OVERALL)}), complete, note=note))
     asked = model.parameters.get("report_by") or ()
     columns = (
         len({str(name).strip().casefold() for name in asked}) if isinstance(asked, list | dict) else int(bool(asked))
@@ -95,6 +95,11 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
     return checks
 
 
+def case_of(claim: Claim, c: Certificate, model: Model) -> Case:
+    """For a claim about the deployed predictor."""
+    return Case(claim, c, model, next((each for each in _questions(model, c) if _place(each) == _place(claim)), None))
+
+
 def _allows_for_copies(claim: Claim, model: Model) -> Check:
     due = model.fit.copies > 0 and not isinstance(claim.evidence, TwiceGibbs)
     note = "Where rows are copies, each claim must also be computed without them."
@@ -107,8 +112,8 @@ def _larger(name: str, claim: Claim, bound: float, of_fresh: Callable[[float, in
     if claim.fresh is not None:
         fresh = of_fresh(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else 1.0
         bound, checks = max(bound, fresh), [_follows(f"fresh {name}", claim.fresh.bound, fresh)]
-    # A target's bound is its level, which `check_walk` sees to.
-    return checks if claim.section == TARGET else [_follows(name, claim.bound, bound), *checks]
+    # A target's or a coverage's bound is its level, which `thresholds.py` sees to.
+    return checks if claim.section in WALKED else [_follows(name, claim.bound, bound), *checks]
 
 
 def fresh_errors(claim: Claim) -> float:
@@ -156,13 +161,18 @@ def _tandem(case: Case) -> list[Check]:
 def _questions(model: Model, c: Certificate) -> list[Question]:
     """The claims that the deployed predictor is due, if it has any but that on its error."""
     deployed = model.predictor
-    subgroups = [(each.column, value) for each in model.fit.breakdowns for value in (*each.values, None)]
-    target = deployed.walk.target if deployed and deployed.walk else None
+    breakdowns, labels = model.fit.breakdowns, model.schema.classes.values
+    subgroups = [subgroup for each in breakdowns for subgroup in each.subgroups]
     # Release 0.1 made no tables, and deployed no network.
-    if not (c.rule == NETWORK or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
+    if not (deployed or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
         return [OVERALL]
     drawn, grouped = deployed is not None and deployed.draw is not None, bool(model.fit.groups)
-    return list_questions(model.schema.classes.values, subgroups, target, drawn=drawn, grouped=grouped)
+    by_column = all(each.careful for each in breakdowns)  # release 0.2 gave every subgroup the same share
+    questions = list_questions(labels, subgroups, model.target, drawn=drawn, grouped=grouped, by_column=by_column)
+    if deployed is None or deployed.coverage is None:
+        return questions
+    of_sets = [test for tests in deployed.coverage.tests(labels, subgroups) for test in tests]
+    return [*(questions if labels or deployed.tolerance else ()), *of_sets]
 
 
 def _place(each: Claim | Question) -> tuple[Any, ...]:
@@ -248,7 +258,7 @@ _CHECKERS: dict[Any, Callable[[Case], list[Check]]] = {
 
 def claim_name(claim: Claim) -> str:
     """What the checks of a claim about a deterministic predictor are called."""
-    name = "prediction" if claim.predictor == NETWORK else "hold-out"
+    name = "prediction" if claim.predictor in (NETWORK, GIVEN) else "hold-out"
     if claim.is_overall:
         return name
     of = f" of {claim.label!a}" * (claim.label is not None)

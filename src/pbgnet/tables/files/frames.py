@@ -109,6 +109,7 @@ def _marks(
         if (column or j == labels or own is None) and not _is_words(column, expected):
             kept = _kept_as_typed(cells, column)
             judged[j] = cells if kept is None else cells.filter(pc.invert(kept))
+    labels = None if options.regression or (expected and expected.schema.number) else labels
     numbers = decimals.Numbers(path, [cells for j, cells in judged.items() if j != labels])
     if labels in judged and (numbers.shown is None or (expected and expected.of_format_1)):
         numbers = decimals.Numbers(path, list(judged.values()))  # labels such as 1,5 may be codes, so come last

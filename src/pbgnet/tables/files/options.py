@@ -31,6 +31,7 @@ class ReadOptions:
     exact_labels: bool | None = None  # False is --merge-labels
     features: int | None = None
     image_shape: tuple[int, ...] | None = None
+    regression: bool = False
 
     def __post_init__(self) -> None:
         if self.separator is not None:

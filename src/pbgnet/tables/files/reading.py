@@ -53,7 +53,7 @@ def read_data(
     classes are known, labels stay as they were typed. Otherwise only the `prior_rows` decide the shape of a row.
     """
     data = _read(Path(path), None if target is None else str(target), options, expected, prior_rows)
-    if data.y is None or expected is not None:
+    if data.y is None or expected is not None or options.regression:
         return data
     labels = clean_labels(data.y, exact=options.exact_labels is True)
     spellings = label_spellings(data.y, labels, may_merge=options.exact_labels is False)
@@ -85,8 +85,9 @@ def _read(
         return Data(cells, None, dialect, typed=as_typed)
     name = cells.columns[j]
     # Format 1 holds its classes with a decimal point.
-    labels = (cells if expected and expected.of_format_1 else as_typed)[name]
-    if text and text.open_ended and j == cells.shape[1] - 1 and expected is None:
+    numbers = options.regression or bool(expected and (expected.schema.number or expected.of_format_1))
+    labels = (cells if numbers else as_typed)[name]
+    if text and text.open_ended and j == cells.shape[1] - 1 and expected is None and not numbers:
         _refuse_cut_label(path, labels)
     return Data(cells.drop(columns=name), labels, replace(dialect, target=name, target_position=j + 1), typed=as_typed)
 

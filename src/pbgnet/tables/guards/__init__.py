@@ -5,35 +5,47 @@ None may change the split or the units. They use no seed of the user's, so that 
 """
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pbgnet.errors import DependentRowsError
 from pbgnet.tables.cells import show
 from pbgnet.tables.guards.copies import Copies, find_copies, find_interpolated
 from pbgnet.tables.guards.leaks import Leak, find_leaks
 from pbgnet.tables.guards.table import Table
+from pbgnet.tables.names import is_id_name, names_a_person
 from pbgnet.tables.units import ROW_ORDER, Units
 
 _FEWEST_ROWS = 10
+# Errors cluster if that adds this share to the variance of their count, by so many standard errors.
+_LEAST_CLUSTERING, _LEAST_Z = 0.25, 5.0
+# With fewer values a column is a category, and with fewer errors that share one, z is far from normal.
+_FEWEST_IDS, _FEWEST_CLUSTERED_ERRORS = 10, 8
 _ON_YOUR_WORD = "give --independent (independent=True). The certificate then says that it rests on your word."
 
 
 def guard(X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, declared: Mapping[str, str] | None) -> Copies:
     """Raise DependentRowsError if the rows are plainly no independent draws. Otherwise, say which are copies.
 
-    `labels` are indices into `classes`, and `declared` are the user's column types.
+    `labels` are indices into `classes`, or numbers, and `declared` are the user's column types.
     """
     table = Table.of(X, declared)
+    if len(classes) == 0:  # the tests compare classes, so numbers count as low or high
+        table, labels = (
+            replace(table, digests=table.digests + pd.util.hash_array(labels)),
+            (labels > np.median(labels)) * 1,
+        )
     copies = find_copies(table, labels, units.codes)
     if len(labels) < _FEWEST_ROWS:
         return copies
-    if copies.oversampled:
+    if len(classes) and copies.oversampled:
         c, share = copies.oversampled
         raise _filled_up(classes.tolist()[c], f"only {share:.0%} of its rows differ, far fewer than in another class")
-    if interpolated := find_interpolated(table, labels, copies.twins):
+    if len(classes) and (interpolated := find_interpolated(table, labels, copies.twins)):
         c, share = interpolated
         raise _filled_up(
             classes.tolist()[c], f"{share:.0%} of its rows lie on a line between two others, as SMOTE's do"
@@ -41,6 +53,38 @@ def guard(X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, declare
     if leaks := find_leaks(table, labels, units.codes, timed=units.clock is not None):
         raise DependentRowsError(_explain(leaks))
     return copies
+
+
+def guard_columns(
+    X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, unread: Collection[str] = ()
+) -> Copies | None:
+    """`guard`, on a table's columns but for the units' and the `unread` ones. None if that leaves no column."""
+    if not isinstance(X, pd.DataFrame):
+        return guard(X, labels, classes, units, None)
+    names, left_out = [str(name) for name in X.columns], {*unread, units.group_column, units.time_column}
+    if left_out.issuperset(names):
+        return None
+    return guard(X, labels, classes, units, {name: "ignored" for name in names if name in left_out})
+
+
+def guard_errors(table: pd.DataFrame, wrong: np.ndarray, classes: int) -> None:
+    """Stop if a model's errors come in clusters, by a column that is named as ids are. It needs no features."""
+    centred = wrong - wrong.mean()
+    for name, cells in table.items():
+        if not (is_id_name(str(name)) or names_a_person(str(name))) or cells.is_unique:
+            continue
+        ids = pd.factorize(cells.where(cells.ne("")))[0]
+        sums, squares, fourths, errors = (
+            np.bincount(ids[ids >= 0], each[ids >= 0]) for each in (centred, centred**2, centred**4, wrong)
+        )
+        together, spread = np.sum(sums**2 - squares), np.sqrt(2 * max(0, np.sum(squares**2 - fourths)))
+        enough = len(sums) > max(classes, _FEWEST_IDS) and np.sum(errors[errors > 1]) >= _FEWEST_CLUSTERED_ERRORS
+        if enough and together > max(_LEAST_Z * spread, _LEAST_CLUSTERING * squares.sum()):
+            raise DependentRowsError(
+                f"Rows that share a value of {show(name)} tend to be wrong together, so a certificate that takes the "
+                f"rows for independent would be false. {_remedy(Leak('id', str(name), 0, 0))} If they are "
+                f"independent all the same, {_ON_YOUR_WORD}"
+            )
 
 
 def _filled_up(label: Any, sign: str) -> DependentRowsError:

@@ -41,7 +41,7 @@ class Copies(NamedTuple):
 
     Attributes:
         twins: A number for each row, which is the same for rows that have the same cells and label.
-        copied: For each class, whether its identical rows are copies.
+        copied: For each row, whether its class's identical rows are copies.
         oversampled: The class that has far more copies than another, and its share of distinct rows; or None.
     """
 
@@ -49,12 +49,12 @@ class Copies(NamedTuple):
     copied: np.ndarray
     oversampled: tuple[int, float] | None
 
-    def later(self, labels: np.ndarray, units: np.ndarray, order: np.ndarray) -> np.ndarray | None:
+    def later(self, units: np.ndarray, order: np.ndarray) -> np.ndarray | None:
         """Which rows copy a row of a unit that comes earlier in this `order` of the rows. None if none does."""
         if not self.copied.any():
             return None
         first = units[order[np.unique(self.twins[order], return_index=True)[1]]]
-        copies = self.copied[labels] & (first[self.twins] != units)
+        copies = self.copied & (first[self.twins] != units)
         if copies.mean() > _SHARE_TO_TELL:
             notices.warn(
                 f"{copies.mean():.0%} of the rows are copies of other rows, more than chance explains. Each bound is "
@@ -83,8 +83,8 @@ def find_copies(table: Table, labels: np.ndarray, units: np.ndarray | None) -> C
         limits = np.where(sizes[large] == sizes[c], _OVERSAMPLED_TO_BALANCE, _OVERSAMPLED)
         # Natural repeats also thin out as a class grows, so the other class must have few of them.
         if np.any((spread_out[c] < limits * distinct[large]) & (copied[large] | (distinct[large] > 0.8))):
-            return Copies(twins, copied, (int(c), float(distinct[c])))
-    return Copies(twins, copied, None)
+            return Copies(twins, copied[labels], (int(c), float(distinct[c])))
+    return Copies(twins, copied[labels], None)
 
 
 def _beyond_chance(columns: list[Values], rows: np.ndarray, twins: np.ndarray) -> bool:

@@ -1,0 +1,93 @@
+"""What a predictor makes of its outputs, how the bound rows settle that, and all the claims that then hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pbgnet.certify.coverage import cover, coverage_claims, coverage_tallies
+from pbgnet.certify.decisions import Outputs, Predictions, Threshold, decide, intervals, sum_error, surprises
+from pbgnet.certify.outputs import Certified, Scored, Theorem, Truth, make_claims, walk
+from pbgnet.claims.questions import Coverage, Question, Target, Walk
+from pbgnet.claims.risks import UNCOVERED, Label, Tally
+from pbgnet.records import Positive, Record
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decider(Record):
+    """The rule from outputs to predictions.
+
+    Attributes:
+        log_odds_scale: Takes the outputs to log-odds. It is the unit of a threshold, and changes nothing else.
+        walk: How its threshold was chosen, if it has a target.
+        coverage: Its sets or intervals, if it has any.
+        tolerance: How far off a number may be, and not count as an error.
+    """
+
+    log_odds_scale: Positive = 1.0
+    walk: Walk | None = None
+    coverage: Coverage | None = None
+    tolerance: Positive | None = None
+
+    @property
+    def target(self) -> Target | None:
+        return self.walk.target if self.walk else None
+
+    def threshold(self, labels: Sequence[Label]) -> Threshold | None:
+        return Threshold.of(self.walk.target, self.walk.last, labels) if self.walk else None
+
+    def decide(self, outputs: Outputs, labels: Sequence[Label]) -> Predictions:
+        """Without `labels`, it predicts numbers."""
+        if not labels:
+            ends = intervals(outputs, self.coverage) if self.coverage else None
+            return Predictions.certain(outputs.values[:, 0])._replace(sets=ends)
+        sets = surprises(outputs, self.log_odds_scale) <= self.coverage.cutoffs if self.coverage else None
+        return decide(outputs, self.log_odds_scale, self.threshold(labels))._replace(sets=sets)
+
+    def settled(
+        self,
+        outputs: Outputs,
+        truth: Truth,
+        theorem: Theorem,
+        target: Target | None,
+        coverage: Coverage | None,
+        first: int = 0,
+    ) -> Self:
+        """With the threshold and the cutoffs that these bound rows allow. A walk starts at the `first` threshold."""
+        scored = Scored(outputs, self.log_odds_scale, truth)
+        walked = walk(target, scored, first, theorem) if target else None
+        return replace(self, walk=walked, coverage=coverage and cover(coverage, scored, theorem))
+
+    def claims(self, outputs: Outputs, truth: Truth, theorem: Theorem, *, walked: bool = True) -> Certified:
+        """Unless it was `walked` to on these same rows, its threshold and cutoffs were fixed without them."""
+        certified = Certified()
+        if truth.labels or self.tolerance:
+            certified = make_claims(*self.judged(outputs, truth), theorem, self.target, walked=walked)
+        claims = [replace(claim, tolerance=self.tolerance) for claim in certified.claims]
+        if self.coverage:
+            scored = Scored(outputs, self.log_odds_scale, truth)
+            claims += coverage_claims(self.coverage, scored, theorem, walked=walked)
+        if truth.labels:
+            return certified._replace(claims=tuple(claims))
+        return Certified(tuple(replace(claim, of_numbers=True) for claim in claims))
+
+    def tallies(self, outputs: Outputs, truth: Truth, questions: Sequence[Question]) -> list[Tally]:
+        """Those on the coverage must come last, as they do in `claims`."""
+        of_sets = [question for question in questions if question.risk == UNCOVERED.name]
+        found, judged = self.judged(outputs, truth)
+        tallies = judged.tallies(found, questions[: len(questions) - len(of_sets)])
+        scored = Scored(outputs, self.log_odds_scale, truth)
+        return tallies + (coverage_tallies(self.coverage, scored, of_sets) if self.coverage else [])
+
+    def judged(self, outputs: Outputs, truth: Truth, *, thresholded: bool = True) -> tuple[Predictions, Truth]:
+        """As classes. A number is of class 0, and is predicted so if it is within the tolerance."""
+        if truth.labels:
+            threshold = self.threshold(truth.labels) if thresholded else None
+            return decide(outputs, self.log_odds_scale, threshold, scored=False), truth
+        predicted, tolerance = outputs.values[:, 0], self.tolerance or np.inf
+        gap, doubt = np.abs(truth.true - predicted), 0.0
+        if outputs.doubt is not None:
+            doubt = outputs.doubt[:, 0] + sum_error(0) * (np.abs(predicted) + np.abs(truth.true))
+        off, unsure = ~(gap <= tolerance), (gap <= tolerance) & ~(gap + doubt <= tolerance)
+        return Predictions.certain(off * 1)._replace(unsure=unsure), replace(truth, true=np.zeros(len(gap), int))

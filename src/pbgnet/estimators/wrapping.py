@@ -1,0 +1,232 @@
+"""What certifies a user's own estimator: it is fitted on the prior rows, and its outputs on the others are certified.
+
+Its `model_` is that of a file of predictions, and reads the table that `_answers` makes.
+"""
+
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GroupKFold
+from sklearn.utils import _safe_indexing, get_tags
+from torch import nn
+
+from pbgnet import notices
+from pbgnet.claims.basis import Basis
+from pbgnet.claims.predictors import GIVEN
+from pbgnet.errors import DependentRowsError, InputError
+from pbgnet.estimators.base import ModelEstimator, read_seed
+from pbgnet.estimators.inputs import as_table, check_labels
+from pbgnet.fitting.candidates import ENSEMBLE_FRACTION
+from pbgnet.fitting.preparation import ALL_COPIES, check_row_by_row
+from pbgnet.fitting.settings import Settings
+from pbgnet.fitting.surroundings import Surroundings, is_search, refuse_fitted_part
+from pbgnet.given.certifying import Answers, settle_on_own_rows
+from pbgnet.model.goals import Goals
+from pbgnet.model.model import Model, Void
+from pbgnet.predictors.given import Given
+from pbgnet.tables.dialect import Dialect
+from pbgnet.tables.guards import guard_columns
+from pbgnet.tables.keys import derive_key
+from pbgnet.tables.labels import answer_indices
+from pbgnet.tables.plain import plain_cells
+from pbgnet.tables.rows import from_arrow
+from pbgnet.tables.sample import PriorSample, Sample
+from pbgnet.tables.schema import Truths
+from pbgnet.tables.seen import Seen
+from pbgnet.tables.subgroups import settle
+from pbgnet.tables.units import ROW_ORDER, Units, read_units, unit_cells
+
+TRUTH = "truth"
+"""The column of `predictions_` that holds the labels."""
+_FOLDS = 5
+
+
+def _own_or(name: str, path: str) -> property:
+    """The attribute `name` of our own learner, or else the wrapper's `path`."""
+    ours = getattr(ModelEstimator, name).fget
+    return property(lambda self: ours(self) if self.estimator is None else attrgetter(path)(self))
+
+
+class Wrapper(ModelEstimator):
+    """Without an `estimator`, it is an estimator with a learner of its own."""
+
+    estimator: Any
+    estimator_: Any
+    predictions_: pd.DataFrame
+
+    @property
+    def _is_trained(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator | nn.Module)
+
+    def _train(self, X: Any, prior: PriorSample, s: Settings, seed: int) -> Settings:
+        """Set `estimator_`, and give the settings with what was left to the `prior` rows. `X` are those, as given."""
+        raise NotImplementedError
+
+    def _answers(self, X: Any, classes: np.ndarray) -> tuple[pd.DataFrame, Given]:
+        raise NotImplementedError
+
+    def _with_known_classes(self, X: Any, truths: Truths) -> Truths:
+        return truths
+
+    def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
+        if self.estimator is None:
+            return super()._fit_within(surroundings, X, y, groups, time)
+        if not (hasattr(self.estimator, "fit") or self._is_trained):
+            raise InputError(
+                f"estimator is a {type(self.estimator).__name__}, but must be a scikit-learn estimator. For any other "
+                "model, run it yourself and use certify_predictions."
+            )
+        if not self._is_trained and getattr(self, "pretrained_on", None) is None:
+            refuse_fitted_part(self.estimator, "estimator")
+        (s,), seed, X = self._candidates(), read_seed(self.random_state), _indexable(X)
+        rows = as_table(X)
+        if rows.shape[0] == 0:
+            raise InputError("X has 0 samples. Give some labelled rows.")
+        truths = self._read_truths(y, check_labels(y, rows, groups=groups, time=time))
+        units = read_units(rows, groups, time)
+        self._unread, self._seed = _unit_columns(rows, units, time), seed
+        with notices.keeping(), self._working():
+            truths, carried = self._with_known_classes(X, truths), _unit_cells(rows, units, groups, time)
+            model = self._certify(X, rows, truths, units, carried, s, surroundings.candidates)
+        self.model_ = replace(model, void=Void(surroundings.void, GIVEN) if surroundings.void else None)
+        return self
+
+    def _certify(
+        self, X: Any, rows: Any, truths: Truths, units: Units, carried: dict[str, Any], s: Settings, searched: int
+    ) -> Model:
+        """`rows` are X as a table. The `carried` columns of groups and times go into the table of predictions."""
+        seed = self._seed
+        goals, (labels, classes, _) = Goals.of(s, rows, truths.classes), truths
+        sample = Sample(np.arange(len(labels))[:, None], labels, classes, groups=units.codes, times=units.times)
+        if not s.independent and (copies := guard_columns(rows, labels, classes, units)):
+            sample = replace(sample, copies=copies.later(sample.units, sample.order(seed)))
+        set_aside = sample.rows_in(seed, self._prior_units(s, sample.unit_count))
+        prior, bound = sample.split(seed, set_aside)
+        prior = prior[::-1] if prior.timed else prior  # earliest first, as a splitter by time expects
+        s = self._train(self._features(_safe_indexing(X, prior.take()[:, 0])), prior, s, seed)
+        kept = self._bound_rows = bound.take()[:, 0]
+
+        tested = self._features(_safe_indexing(X, kept))
+
+        def outputs(which: np.ndarray) -> np.ndarray:
+            return self._numbers(_safe_indexing(tested, which[:, 0]), classes)
+
+        check_row_by_row(outputs, np.arange(len(kept))[:, None], "estimator")
+        table, given = self._answers(tested, classes)
+        whole = replace(sample, X=rows)
+        if set_aside:
+            breakdowns = settle(goals.breakdowns, whole, sample.order(seed)[:set_aside])
+        else:
+            breakdowns = settle_on_own_rows(goals.breakdowns, whole)
+        columns = [*(unit_cells(each.column, rows, "subgroups")[0] for each in breakdowns), *carried.values()]
+        table = table.assign(**{str(cells.name): cells.iloc[kept].array for cells in columns})
+
+        names = (carried[kind].name if kind in carried else None for kind in ("groups", "time"))
+        own_units = read_units(table, next(names), next(names), like=units.clock)
+        if own_units.clock and units.clock:  # so that `check` refuses rows from the time that it was trained on
+            own_units = replace(own_units, clock=replace(own_units.clock, first=units.clock.first))
+        answers = Answers(table, given, truths._replace(labels=bound.labels), own_units, _any(bound.copies))
+        goals = goals.for_numbers_like(prior.labels) if truths.number else goals
+        goals = replace(goals, breakdowns=tuple(replace(each, declared=True) for each in breakdowns))
+        seen = Seen.of(self._views(rows), units.codes, units.ids, copied=sample.copies is not None)
+        basis = Basis(s.independent, pretrained_on=s.origin, trained_elsewhere=self._is_trained)
+        model = answers.certified(s, goals, basis, searched=searched, seen=(seen,))
+        self.predictions_ = table.assign(**{TRUTH: model.schema.named(bound.labels)})
+        return replace(model, schema=replace(model.schema, dialect=Dialect(TRUTH, header=True)))
+
+    def _prior_units(self, s: Settings, units: int) -> int:
+        if self._is_trained and s.prior_fraction is None:
+            return 0
+        if units < 2:
+            raise InputError("There is 1 sample or group, which leaves none to certify the model on. Give more.")
+        return min(max(round((s.prior_fraction or ENSEMBLE_FRACTION) * units), 1), units - 1)
+
+    def _fitted_copy(self, X: Any, y: np.ndarray, groups: np.ndarray | None, seed: int) -> Any:
+        """Parts without a seed get ours. A search keeps each group within one of its folds."""
+        copy, options = clone(self.estimator), {}
+        unset = [name for name, value in copy.get_params().items() if value is None]
+        unseeded = [name for name in unset if name.split("__")[-1] == "random_state"]
+        copy.set_params(**{name: derive_key(seed, name) % 2**31 for name in unseeded})
+        takes_groups = is_search(copy) and (isinstance(copy.cv, int | None) or "Group" in type(copy.cv).__name__)
+        if groups is not None and takes_groups:
+            options = {"groups": groups}
+            copy.set_params(cv=copy.cv if hasattr(copy.cv, "split") else GroupKFold(copy.cv or _FOLDS))
+        return copy.fit(X, y, **options)
+
+    def _features(self, X: Any) -> Any:
+        """Without the columns of groups and times; and for a model that was trained beforehand, its own columns."""
+        if not isinstance(X, pd.DataFrame):
+            return np.delete(X, self._unread, axis=1) if self._unread and not self._is_trained else X
+        own = getattr(self.estimator, "feature_names_in_", None) if self._is_trained else None
+        if own is not None and set(own) <= set(X.columns):
+            return X[list(own)]
+        return X.drop(columns=self._unread, errors="ignore") if self._unread else X
+
+    def _numbers(self, X: Any, classes: np.ndarray) -> np.ndarray:
+        table, given = self._answers(X, classes)
+        if given.scores or not len(classes):
+            return table[list(given.scores) or "prediction"].to_numpy(float).reshape(len(table), -1)
+        return answer_indices(table["prediction"], classes)[:, None]
+
+    def _views(self, rows: Any) -> list[Any]:
+        """A table's columns are the estimator's to read, so only an exact copy of a row is recognised."""
+        if not isinstance(rows, pd.DataFrame):
+            return [rows]
+        rows = self._features(rows)
+        if rows.shape[1] == 0:
+            return []
+        return [(pd.util.hash_pandas_object(plain_cells(rows), index=False).to_numpy() >> np.uint64(12))[:, None]]
+
+    def _read(self, X: Any) -> Any:
+        if self.estimator is None:
+            return super()._read(X)
+        return self._answers(self._features(_indexable(X)), self.model_.schema.classes.labels)[0]
+
+    def _recognisable(self, X: Any, labels: np.ndarray) -> tuple[list[Any], str | None]:
+        return super()._recognisable(X, labels) if self.estimator is None else (self._views(as_table(X)), None)
+
+    n_features_in_: Any = _own_or("n_features_in_", "estimator_.n_features_in_")
+    feature_names_in_: Any = _own_or("feature_names_in_", "estimator_.feature_names_in_")
+    bound_rows_: Any = _own_or("bound_rows_", "_bound_rows")
+    seed_: Any = _own_or("seed_", "_seed")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+
+def _indexable(X: Any) -> Any:
+    """X as the user gave it, if some of its rows can be taken."""
+    X = from_arrow(X)
+    return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "__getitem__") else np.asarray(X)
+
+
+def _unit_columns(rows: Any, units: Units, time: Any) -> list[Any]:
+    """Ids are never a feature. Times that were passed apart may be one, if X has them too."""
+    if not isinstance(rows, pd.DataFrame):
+        return list(units.id_columns)
+    return [*rows.columns[list(units.id_columns)], *[units.time_column] * (isinstance(time, str) and time != ROW_ORDER)]
+
+
+def _unit_cells(rows: Any, units: Units, groups: Any, time: Any) -> dict[str, pd.Series]:
+    cells = {}
+    if groups is not None:
+        cells["groups"] = unit_cells(groups, rows, "groups")[0].rename(units.group_column or "group")
+    if units.clock is not None:
+        times = units.times if units.clock.source == "order" else time
+        cells["time"] = unit_cells(times, rows, "time")[0].rename(units.time_column or "time")
+    return cells
+
+
+def _any(copies: np.ndarray | None) -> np.ndarray | None:
+    if copies is not None and copies.all():
+        raise DependentRowsError(ALL_COPIES)
+    return copies if copies is not None and copies.any() else None

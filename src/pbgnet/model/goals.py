@@ -1,0 +1,149 @@
+"""What the user asks to have certified beyond the overall error, and the warnings of a poor result."""
+
+import math
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat, StrictInt
+
+from pbgnet import notices
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.ledger import check_delta
+from pbgnet.claims.predictors import GIVEN
+from pbgnet.claims.questions import CLASSES, Coverage, Target, complement
+from pbgnet.claims.risks import MISS
+from pbgnet.claims.wording import SPENT_AGAIN
+from pbgnet.errors import InputError, WeakCertificateWarning
+from pbgnet.records import Record, must_be, parse, require
+from pbgnet.tables.labels import label_indices
+from pbgnet.tables.names import listing
+from pbgnet.tables.schema import Classes
+from pbgnet.tables.subgroups import Breakdown, read_report_by
+
+# With fewer rows, a class's miss rate is mostly chance.
+_FEWEST_ROWS_TO_WARN = 5
+
+
+Amount = StrictInt | StrictFloat
+AboveZero = Annotated[Annotated[Amount, Field(gt=0, lt=math.inf)] | None, must_be("above zero")]
+Fraction = Annotated[Annotated[Amount, Field(gt=0, lt=1)] | None, must_be("between 0 and 1")]
+OneRate = Annotated[
+    Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=1)] | None,
+    must_be("a dict from one class to a rate between 0 and 1, such as {'died': 0.1}"),
+]
+ReportBy = Annotated[InstanceOf[Sized] | None, must_be("a list of columns' names")]
+
+
+def plain(value: Any) -> Any:
+    """Any type of number as Python's own."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Record):
+    """The parameters that say what to certify, whatever the model is. `PBGNetClassifier` explains them."""
+
+    delta: Annotated[float, BeforeValidator(check_delta)] = 0.05
+    max_miss_rate: OneRate = None
+    min_precision: OneRate = None
+    max_error: Fraction = None
+    coverage: Fraction = None
+    tolerance: AboveZero = None
+    report_by: ReportBy = None
+    for_each: Literal["class", "subgroup"] | None = None
+    independent: Annotated[StrictBool, must_be("True or False")] = False
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        try:
+            return parse(cls, {name: plain(value) for name, value in parameters.items()})
+        except InputError as error:
+            raise InputError(f"{str(error).rstrip('.')}.") from None
+
+    def check(self) -> None:
+        require(
+            sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
+            "max_miss_rate, min_precision and max_error each set the one threshold. Choose one of them",
+        )
+        require(self.for_each != "class" or self.coverage, "for_each='class' (--for-each) needs a coverage. Give one")
+        require(
+            self.for_each != "subgroup" or (self.report_by is not None and (self.coverage or self.max_miss_rate)),
+            "for_each='subgroup' (--for-each) needs report_by, and a coverage or a max_miss_rate. Give those",
+        )
+
+
+@dataclass(frozen=True)
+class Goals:
+    """A `Request`, for the classes and the columns of some rows."""
+
+    target: Target | None = None
+    breakdowns: tuple[Breakdown, ...] = ()
+    coverage: Coverage | None = None
+
+    @classmethod
+    def of(cls, asked: Request, X: Any, classes: np.ndarray) -> "Goals":
+        """Without `classes`, the truth is a number."""
+        if len(classes) and asked.tolerance is not None:
+            raise InputError("A tolerance is for numbers. Give --regression, or leave it out.")
+        if not len(classes) and (
+            asked.max_miss_rate or asked.min_precision or asked.max_error or asked.for_each == "class"
+        ):
+            raise InputError("A regression has no classes, and no target for them. Give a coverage or a tolerance.")
+        coverage = None if asked.coverage is None else Coverage(float(asked.coverage), asked.for_each)
+        return cls(_target(asked, classes), read_report_by(asked.report_by, X, len(classes)), coverage)
+
+    def for_numbers_like(self, prior: np.ndarray) -> "Goals":
+        """If the `prior` rows' numbers are whole, so are the ends of any interval."""
+        whole = bool(len(prior) and np.all(prior % 1 == 0))
+        return replace(self, coverage=replace(self.coverage, whole=whole)) if self.coverage else self
+
+    def __bool__(self) -> bool:
+        return bool(self.target or self.breakdowns or self.coverage)
+
+
+def _target(asked: Request, classes: np.ndarray) -> Target | None:
+    if asked.max_error is not None:
+        return Target("answered_error", float(asked.max_error))
+    for label, rate in (asked.max_miss_rate or asked.min_precision or {}).items():
+        try:
+            (index,) = label_indices([label], classes)
+        except InputError:
+            raise InputError(f"The target names the class {label!r}, but the classes are {listing(classes)}.") from None
+        value = Classes.of(classes).values[index]
+        if asked.max_miss_rate:
+            return Target("miss", float(rate), value, in_subgroups=asked.for_each == "subgroup")
+        return Target("false_discovery", complement(rate), value)
+    return None
+
+
+def _warn_of_missed_classes(c: Certificate) -> None:
+    missed = [
+        claim
+        for claim in c.section(CLASSES)
+        if claim.risk == MISS.name and claim.n >= _FEWEST_ROWS_TO_WARN and (claim.empirical or 0) > 0.5
+    ]
+    if missed and not c.promises and c.rule != GIVEN:
+        worst = max(missed, key=lambda claim: claim.empirical or 0)
+        others = f", and over half of {len(missed) - 1:,} more" if len(missed) > 1 else ""
+        notices.warn(
+            f"The model misses {worst.empirical:.0%} of class {worst.label!r}{others}. To limit "
+            f"that, set max_miss_rate={{{worst.label!r}: 0.2}} (--max-miss-rate LABEL=0.2). {SPENT_AGAIN}"
+        )
+
+
+def warn_if_poor(c: Certificate) -> None:
+    _warn_of_missed_classes(c)
+    if c.weak:
+        unit = c.main_claim.unit
+        remedy = f"More {'groups' if unit == 'group' else 'rows'} or better columns"
+        notices.warn(
+            f"The certificate is weak: it promises no more than guessing would. {remedy} would help.",
+            WeakCertificateWarning,
+        )

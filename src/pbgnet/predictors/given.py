@@ -1,0 +1,100 @@
+"""A model from outside pbgnet, which is known only by its outputs: some columns of a table."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, StrictBool
+from scipy.special import expit
+
+from pbgnet.certify.decisions import Outputs
+from pbgnet.errors import InputError
+from pbgnet.limits import MAX_CLASSES
+from pbgnet.records import Count, Number, Positive, Record, Text, require
+from pbgnet.tables.cells import show
+from pbgnet.tables.columns import Column
+from pbgnet.tables.labels import answer_indices, read_numbers
+from pbgnet.tables.schema import Schema
+
+DOUBT = 1e-6
+"""In log-odds. A row this near a threshold counts against every claim, so the threshold can be printed and retyped."""
+_LEAST_PROBABILITY = 1e-300
+
+
+@dataclass(frozen=True)
+class Given(Record):
+    """The columns that hold them.
+
+    Attributes:
+        scores: One for each class; or of two classes, one for the class `positive`; or a number's two spreads.
+        probabilities: Whether the scores are those. Otherwise (score − `shift`)·`gain` is taken for log-odds.
+        versus: The predictions of a second model, to compare with.
+    """
+
+    prediction: Text | None = None
+    scores: Annotated[tuple[Text, ...], Field(max_length=MAX_CLASSES)] = ()
+    positive: Count = 1
+    probabilities: StrictBool = True
+    shift: Number = 0.0
+    gain: Positive = 1.0
+    versus: Text | None = None
+
+    def said(self, table: pd.DataFrame, schema: Schema, column: str) -> np.ndarray:
+        if schema.number:
+            return read_numbers(table[column], replace(schema.number, name=column))
+        return answer_indices(table[column], schema.classes.labels)
+
+    def outputs(self, table: pd.DataFrame, schema: Schema) -> Outputs:
+        said = None if self.prediction is None else self.said(table, schema, self.prediction)
+        scores = read_scores(table, self.scores)
+        if schema.number and said is not None:
+            return Outputs(np.column_stack([said, scores if self.scores else np.ones((len(said), 2))]), None)
+        if not self.scores:
+            return Outputs(scores, None, said)
+        if not self.probabilities:
+            values = (scores - self.shift) * self.gain
+        elif (outside := np.argwhere((scores < 0) | (scores > 1))).size:
+            row, j = outside[0]
+            raise InputError(
+                f"The scores are probabilities, but {show(self.scores[j])} is {scores[row, j]:g} in row {row + 1:,}. "
+                "Correct it."
+            )
+        else:
+            values = np.log(scores.clip(_LEAST_PROBABILITY))
+            values -= np.log((1 - scores).clip(_LEAST_PROBABILITY)) if len(self.scores) == 1 else 0.0
+        if len(self.scores) == 1:
+            values = np.pad(values, [(0, 0), (self.positive, 1 - self.positive)])
+        return Outputs(values, np.broadcast_to(DOUBT, values.shape), said)
+
+    def check(self) -> None:
+        require((self.prediction or self.scores) and self.positive < 2, "it names no column of predictions")
+
+
+def read_scores(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """(rows, names)."""
+    scores = np.empty((len(names), len(table)))
+    for row, name in zip(scores, names, strict=True):
+        row[:] = read_numbers(table[name], Column(name, "number"))
+    return scores.T
+
+
+def threshold_as_score(lead: float, label: int | None, classes: int, given: Given | None) -> tuple[float, str]:
+    """A lead in log-odds as the score that a user sees, with as few digits as keep it, and what that is a score of."""
+
+    def score(lead: float) -> float:
+        if given is None or given.probabilities:
+            return -1.0 if lead < -700 else float(expit(lead)) if classes == 2 else math.exp(min(lead, 700))
+        if len(given.scores) > 1 or label is None:
+            return lead / given.gain
+        # The other class's score is the given one with its sign turned.
+        return lead / given.gain + given.shift * (1 if label == given.positive else -1)
+
+    slack = DOUBT if given else 1e-3
+    shorter = (float(f"{score(lead):.{digits}g}") for digits in range(3, 18))
+    value = next(each for each in shorter if score(lead - slack) <= each <= score(lead + slack))
+    if given and not given.probabilities and len(given.scores) > 1:
+        return value, " more than every other's"
+    return value, " times every other's" * (classes > 2)

@@ -1,0 +1,116 @@
+"""A model from outside: its outputs once more from the table, and any comparison with a second model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.risks import Outcomes
+from pbgnet.model.model import Model
+from pbgnet.tables.columns import Column
+from pbgnet.tables.labels import answer_indices, read_numbers
+from pbgnet.verify.arithmetic import clopper_pearson, kl_inverse
+from pbgnet.verify.risks import CHANGED
+from pbgnet.verify.split import Split
+from pbgnet.verify.thresholds import Decisions, check_decisions
+from pbgnet.verify.verdict import Check, compare, no_less
+
+_DOUBT = 5e-7  # below what docs/model-file.md specifies, so that the checker's count is never the larger
+_LEAST_PROBABILITY = 1e-300
+
+
+def check_given(model: Model, c: Certificate, split: Split) -> list[Check]:
+    given: Any = model.given
+    decisions = _decisions(model, split, given.prediction, given.scores)
+    deployed: Any = model.predictor
+    own = decisions.at(deployed.walk.last if deployed.walk else None)[0]
+    no_class = 0 if model.schema.number else int(np.sum(own.predicted == len(model.schema.classes)))
+    checks = [*check_decisions(c, decisions), compare("answers that are no class", c.no_class, no_class, note=CHANGED)]
+    if c.comparison is not None:
+        checks += _check_comparison(c, own, _decisions(model, split, given.versus, ()).at(None)[0], model.fit.searched)
+    return checks + _check_scale(model, split)
+
+
+def _numbers(table: Any, names: Sequence[str]) -> np.ndarray:
+    return np.array([read_numbers(table[name], Column(name, "number")) for name in names]).reshape(-1, len(table)).T
+
+
+def _decisions(model: Model, split: Split, prediction: str | None, names: Sequence[str]) -> Decisions:
+    given: Any = model.given
+    table, schema = split.X.iloc[split.rows], model.schema
+    x = _numbers(table, names)
+    if schema.number:
+        x = np.column_stack([read_numbers(table[prediction], schema.number), x if names else np.ones((len(x), 2))])
+        return Decisions(model, split, x, 0 * x)
+    if not given.probabilities:
+        x = (x - given.shift) * given.gain
+    else:
+        most = -math.log(_LEAST_PROBABILITY)
+        x = logit(x).clip(-most, most) if len(names) == 1 else np.log(x).clip(-most)
+    if len(names) == 1:
+        x = x * (np.arange(2) == given.positive)
+    said = None if prediction is None else answer_indices(table[prediction], schema.classes.labels)
+    return Decisions(model, split, x, np.full(x.shape, _DOUBT), said)
+
+
+def _check_scale(model: Model, split: Split) -> list[Check]:
+    """The scale is the thresholds' unit, and the start is where they are first tested. Neither may be chosen."""
+    deployed: Any = model.predictor
+    given, rows, shift, gain, due = deployed.given, model.fit.prior_rows, 0.0, 1.0, 0
+    if rows:
+        scores = _numbers(split.X.iloc[split.prior], given.scores)
+        shift = float(np.median(scores))
+        gain = 1 / (float(np.mean(np.abs(scores - shift))) or 1.0)
+        due = min(200, math.ceil((model.fit.groups or model.fit.rows) / 10))
+    aside = rows if split.all_groups is None else len(np.unique(split.all_groups[split.prior]))
+    target, note = deployed.target, "It must be fixed without the rows that it is tested on."
+    return [
+        compare("split", f"seed {model.fit.seed}, {aside} set aside", f"seed 0, {due} set aside", note=note),
+        compare("shift of the scores", given.shift, shift, 1e-12 * abs(shift), note),
+        compare("gain of the scores", given.gain, gain, 1e-9 * gain, note),
+        compare("scale of the outputs", deployed.log_odds_scale, 1.0, note=note),
+        Check("start", None, None, not target or target.risk == "miss" or target.several_starts, note=note),
+    ]
+
+
+def _check_comparison(c: Certificate, own: Outcomes, other: Outcomes, searched: int) -> list[Check]:
+    stated: Any = c.comparison
+    a, b = ((each.predicted != each.true) | each.unsure for each in (own, other))
+    delta, units = c.delta / searched, np.arange(len(a)) if own.groups is None else own.groups
+
+    def interval(counted: np.ndarray) -> tuple[list[float], float, int]:
+        sizes = np.bincount(units[counted])
+        only_a, only_b = (
+            np.sum(np.bincount(units[counted], each[counted]) / sizes.clip(1)) for each in (a & ~b, b & ~a)
+        )
+        n, both = int(np.count_nonzero(sizes)), round(only_a + only_b)
+        if own.groups is None:
+            rates, shares = _binomial_ends(both, n, 0.2 * delta), _binomial_ends(round(only_a), both, 0.8 * delta)
+            return [rate * (2 * share - 1) for rate in rates for share in shares], (only_a - only_b) / n, n
+        most = [
+            kl_inverse(min(1.0, total / n), math.log(4 / delta) / n)
+            for total in (only_a, only_b, n - only_a, n - only_b)
+        ]
+        return [1 - most[2] - most[1], most[0] - 1 + most[3]], (only_a - only_b) / n, n
+
+    ends, difference, n = interval(np.ones(len(a), bool))
+    ends += [] if own.copies is None else interval(~own.copies)[0]
+    counts = f"{np.sum(a & ~b)} and {np.sum(b & ~a)} in {n}, {own.groups is not None}, at {delta}"
+    return [
+        compare(
+            "disagreements",
+            f"{stated.only_a} and {stated.only_b} in {stated.n}, {stated.grouped}, at {stated.delta}",
+            counts,
+            note=CHANGED,
+        ),
+        compare("difference", stated.difference, float(difference), 1e-12, CHANGED),
+        no_less("difference's high end", stated.high, max(ends), 1e-7, CHANGED),
+        no_less("difference's low end, negated", -stated.low, -min(ends), 1e-7, CHANGED),
+    ]
+
+
+def _binomial_ends(count: int, n: int, delta: float) -> tuple[float, float]:
+    return 1 - clopper_pearson(n - count, n, delta / 2), clopper_pearson(count, n, delta / 2)
