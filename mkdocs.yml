@@ -18,6 +18,8 @@ nav:
   - How PBGNet works: tutorial.md
   - How to:
       - Limit missed cases: guarantees.md
+      - Certify any model: any-model.md
+      - Sets, intervals and regression: sets-and-intervals.md
       - Handle patients, time and copies: independence.md
       - Choose a model: models.md
       - Certify your own torch model: own-model.md

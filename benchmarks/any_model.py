@@ -140,7 +140,7 @@ def speed(folder):
             ours, reading = medians(
                 python("-m", "pbgnet", "certify", path, "--truth", "label", *flags.split()),
                 python("-c", f"import pandas; pandas.read_csv({str(path)!r})"),
-                rounds=3,
+                rounds=5,
             )
             print(f"| `{flags}` | {ours:.2f} | {reading:.2f} | {ours / reading:.1f} |", flush=True)
 

@@ -135,6 +135,9 @@ def intervals(outputs: Outputs, coverage: Coverage) -> np.ndarray:
 
 def _best(values: np.ndarray, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's first largest output, and whether rounding could make it another."""
+    if values.shape[1] == 2:  # NumPy is slow along so short an axis
+        lead = values[:, 1] - values[:, 0]
+        return (lead > 0) * 1, np.zeros(len(values), bool) if doubt is None else ~(np.abs(lead) > doubt.sum(1))
     best = values.argmax(1)[:, None]
     if doubt is None:
         return best[:, 0], np.zeros(len(values), bool)

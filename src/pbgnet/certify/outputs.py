@@ -141,7 +141,7 @@ class Scored:
         reach = 4 * (0 if doubt is None else doubt.max(1)) + _FAR_FROM_ROUNDING * (1 + np.abs(values).max(1))
         places = np.searchsorted(thresholds, leads - reach)
         # Rounding decides for a row near a threshold, so such a row stands for itself alone.
-        alone = (places != np.searchsorted(thresholds, leads + reach)) | ~np.isfinite(leads)
+        alone = (np.append(thresholds, np.inf)[places] < leads + reach) | ~np.isfinite(leads)
         if target.label is not None and values.shape[1] > 2:  # or where the class's rivals nearly tie
             alone |= np.diff(np.partition(np.delete(values, c, axis=1), -2, axis=1)[:, -2:])[:, 0] <= reach
         outputs, truth = self.truth.condensed(self.outputs, places, own.predicted, own.unsure, alone * alone.cumsum())

@@ -143,6 +143,7 @@ def certify_table(
         raise InputError("Scores are for classes. For numbers, give the predictions alone.")
     with notices.keeping():
         if scores:
+            table = table.assign(**dict(zip(scores, read_scores(table, list(scores)).T, strict=True)))
             targeted = next(iter(asked.max_miss_rate or asked.min_precision or ()), None)
             given, truths = arrange_scores(table, given, scores, truths, targeted)
         goals, units = Goals.of(asked, table, truths.classes), read_units(table, groups, time)

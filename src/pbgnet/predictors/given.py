@@ -66,8 +66,8 @@ class Given(Record):
             values = np.log(scores.clip(_LEAST_PROBABILITY))
             values -= np.log((1 - scores).clip(_LEAST_PROBABILITY)) if len(self.scores) == 1 else 0.0
         if len(self.scores) == 1:
-            values = np.pad(values, [(0, 0), (self.positive, 1 - self.positive)])
-        return Outputs(values, np.broadcast_to(DOUBT, values.shape), said)
+            values = np.pad(values.T, [(self.positive, 1 - self.positive), (0, 0)]).T  # by columns, for quick maxima
+        return Outputs(values, np.full_like(values, DOUBT), said)
 
     def check(self) -> None:
         require((self.prediction or self.scores) and self.positive < 2, "it names no column of predictions")

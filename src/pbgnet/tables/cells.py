@@ -170,6 +170,11 @@ def distinct(text: pa.Array) -> tuple[np.ndarray, list[str]]:
     return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
 
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Where each code first occurs, if they are numbered in that order."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
 def keys(cells: pd.Series, apart: Container[str] | None = None) -> tuple[np.ndarray, list[str]]:
     """Each cell's index into a list of keys (see `to_key`), and that list, which may repeat a key.
 

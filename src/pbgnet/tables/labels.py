@@ -17,6 +17,7 @@ from pbgnet.tables.cells import (
     PLAIN_NUMBER,
     as_text,
     distinct,
+    first_rows,
     read_cells,
     show,
     split_unit,
@@ -103,7 +104,7 @@ def label_spellings(cells: Any, labels: np.ndarray, *, may_merge: bool = False) 
     Spellings that differ by more than case and padding may be different classes, so the user must say `may_merge`.
     """
     codes, texts = distinct(as_text(as_series(cells)))
-    classes = labels[np.unique(codes, return_index=True)[1]].tolist()
+    classes = labels[first_rows(codes)].tolist()
     spellings = _by_group(classes, [text.strip() for text in texts], codes)
     for each in spellings.values():
         if len(set(map(tidy, each))) > 1 and not may_merge:

@@ -13,6 +13,7 @@ from pbgnet.tables.plain import DECIMAL, EITHER, GROUPED_BY_POINTS, matches, wit
 _OTHER: dict[str, Mark] = {".": ",", ",": "."}
 # Fewer cells with another mark than the model's may be slips of the hand.
 _CELLS_BEYOND_DOUBT = 3
+_CELLS_AT_ONCE = 50_000
 
 
 class Numbers:
@@ -22,8 +23,10 @@ class Numbers:
         self.path = path
         self.columns = {mark: [column for column in columns if _has(column, mark)] for mark in ",."}
         commas, points = self._count(","), 0
-        for column in self.columns["."]:
-            points += _count(column, DECIMAL["."], EITHER["."])
+        for part in (
+            k[start:][:_CELLS_AT_ONCE] for k in self.columns["."] for start in range(0, len(k), _CELLS_AT_ONCE)
+        ):
+            points += _count(part, DECIMAL["."], EITHER["."])
             if points > commas + _CELLS_BEYOND_DOUBT:  # a large file need not be read to its end
                 break
         self.clear = {",": commas, ".": points}
@@ -46,7 +49,8 @@ class Numbers:
 
 
 def _has(column: pa.ChunkedArray, text: str) -> bool:
-    return bool(pc.any(pc.match_substring(column, text)).as_py())
+    """Whether it may. Searching a chunk's bytes at once is ten times as fast as searching each cell."""
+    return any(text.encode() in bytes(chunk.buffers()[-1] or b"") for chunk in column.chunks)
 
 
 def _count(column: pa.ChunkedArray, pattern: str, but: str) -> int:

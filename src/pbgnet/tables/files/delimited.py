@@ -224,7 +224,7 @@ def _parse(path: Path, content: bytes, offset: int, separator: str, quote: str, 
     if quote and last.endswith("\n") and not content[-4096:].rstrip().endswith(quote.encode()):
         line = content.count(b"\n") - last.count("\n") + 1
         raise _QuoteError(f"Line {line:,} of {path} opens a quote that is never closed. {_QUOTE_REMEDY}")
-    if quote and table.num_rows < content.count(b"\n", offset):
+    if quote and quote.encode() in content and table.num_rows < content.count(b"\n", offset):
         _refuse_swallowed_rows(path, content, table, separator)
     return table
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.errors import DependentRowsError
-from pbgnet.tables.cells import show
+from pbgnet.tables.cells import first_rows, show
 from pbgnet.tables.guards.copies import Copies, find_copies, find_interpolated
 from pbgnet.tables.guards.leaks import Leak, find_leaks
 from pbgnet.tables.guards.table import Table
@@ -35,22 +35,21 @@ def guard(X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, declare
     """
     table = Table.of(X, declared)
     if len(classes) == 0:  # the tests compare classes, so numbers count as low or high
-        table, labels = (
-            replace(table, digests=table.digests + pd.util.hash_array(labels)),
-            (labels > np.median(labels)) * 1,
-        )
+        table = replace(table, digests=table.digests + pd.util.hash_array(labels))
+        labels = (labels > np.median(labels)) * 1
     copies = find_copies(table, labels, units.codes)
     if len(labels) < _FEWEST_ROWS:
         return copies
     if len(classes) and copies.oversampled:
         c, share = copies.oversampled
         raise _filled_up(classes.tolist()[c], f"only {share:.0%} of its rows differ, far fewer than in another class")
-    if len(classes) and (interpolated := find_interpolated(table, labels, copies.twins)):
+    distinct = first_rows(copies.twins)
+    if len(classes) and (interpolated := find_interpolated(table, labels, distinct)):
         c, share = interpolated
         raise _filled_up(
             classes.tolist()[c], f"{share:.0%} of its rows lie on a line between two others, as SMOTE's do"
         )
-    if leaks := find_leaks(table, labels, units.codes, timed=units.clock is not None):
+    if leaks := find_leaks(table, labels, distinct, units.codes, timed=units.clock is not None):
         raise DependentRowsError(_explain(leaks))
     return copies
 
@@ -71,7 +70,7 @@ def guard_errors(table: pd.DataFrame, wrong: np.ndarray, classes: int) -> None:
     """Stop if a model's errors come in clusters, by a column that is named as ids are. It needs no features."""
     centred = wrong - wrong.mean()
     for name, cells in table.items():
-        if not (is_id_name(str(name)) or names_a_person(str(name))) or cells.is_unique:
+        if not (is_id_name(str(name)) or names_a_person(str(name))) or cells[wrong].is_unique:
             continue
         ids = pd.factorize(cells.where(cells.ne("")))[0]
         sums, squares, fourths, errors = (

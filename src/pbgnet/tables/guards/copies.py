@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from pbgnet import notices
-from pbgnet.tables.guards.table import Table, Values
+from pbgnet.tables.cells import first_rows
+from pbgnet.tables.guards.table import Table, Values, count_repeats
 
 # Fewer copies than this share of a class move no bound by more than a hundredth of itself.
 _LEAST_SHARE = 0.01
@@ -66,12 +67,12 @@ class Copies(NamedTuple):
 
 def find_copies(table: Table, labels: np.ndarray, units: np.ndarray | None) -> Copies:
     """Identical rows within one of the `units` are no copies, since a unit counts once however many rows it has."""
-    twins, classes = pd.factorize(table.digests + labels.astype(np.uint64))[0], labels.max() + 1
-    counted = np.arange(len(labels))
+    digests, classes, counted = table.digests + labels.astype(np.uint64), labels.max() + 1, np.arange(len(labels))
+    twins = pd.factorize(digests)[0] if count_repeats(digests) else counted
     if units is not None:
         counted = counted[~pd.Index(units * len(twins) + twins).duplicated()]
     sizes = np.bincount(labels[counted], minlength=classes)
-    distinct = np.bincount(labels[np.unique(twins, return_index=True)[1]], minlength=classes) / np.maximum(sizes, 1)
+    distinct = np.bincount(labels[first_rows(twins)], minlength=classes) / np.maximum(sizes, 1)
     surprising, copied, spread_out = np.zeros(classes, bool), np.zeros(classes, bool), np.ones(classes)
     for c in np.flatnonzero((distinct <= 1 - _LEAST_SHARE) & (sizes > 0)):
         rows = counted[labels[counted] == c]
@@ -124,12 +125,13 @@ def _few_kinds_at_random(columns: list[Values], rows: np.ndarray, twins: np.ndar
     return len(counts) <= _SHORT_LIST or coarse
 
 
-def find_interpolated(table: Table, labels: np.ndarray, twins: np.ndarray) -> tuple[int, float] | None:
+def find_interpolated(table: Table, labels: np.ndarray, distinct: np.ndarray) -> tuple[int, float] | None:
     """A class whose rows lie on the lines between their neighbours, as SMOTE's do, and the share that does."""
     columns = [column for column in table.features if column.kind == "number"]
-    distinct = np.unique(twins, return_index=True)[1]
+    if len(columns) < 2:
+        return None
     by_class = {c: rows for c in np.unique(labels) if len(rows := distinct[labels[distinct] == c]) >= _FEWEST_ROWS}
-    if len(columns) < 2 or len(by_class) < 2:
+    if len(by_class) < 2:
         return None
     probes = int(np.clip(_PROBED_ROWS // len(by_class), *_PROBED_IN_A_CLASS))
 

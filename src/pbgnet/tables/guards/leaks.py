@@ -74,12 +74,13 @@ class _Rows:
     rng: np.random.Generator
 
 
-def find_leaks(table: Table, labels: np.ndarray, units: np.ndarray | None, *, timed: bool) -> list[Leak]:
+def find_leaks(
+    table: Table, labels: np.ndarray, distinct: np.ndarray, units: np.ndarray | None, *, timed: bool
+) -> list[Leak]:
     """The first leak among the ids, and the first among the clocks; or else among the repeated measurements.
 
     Rows that are `timed` are split by time already, so no clock is a suspect.
     """
-    distinct = np.flatnonzero(~pd.Index(table.digests + labels.astype(np.uint64)).duplicated())
     rows = _Rows(table, labels, units, distinct, np.random.default_rng(0))
     suspects = _shared_values(rows) if table.has_columns else []
     ids = [each for each in suspects if each.kind != "measurement"][:_MOST_TESTED]
@@ -104,10 +105,9 @@ def _suspects(table: Table) -> Iterator[_Suspect]:
     for column in table.columns:
         if column.stems is not None:
             yield _Suspect("stem", column, pd.factorize(column.stems)[0])
-        if column.kind in ("category", "number"):
-            yield _Suspect(
-                "id" if column.kind == "category" or column.is_whole else "measurement", column, column.codes
-            )
+        if column.kind == "category" or (column.kind == "number" and column.repeats):
+            kind: Kind = "id" if column.kind == "category" or column.is_whole else "measurement"
+            yield _Suspect(kind, column, column.codes)
 
 
 def _shared_values(rows: _Rows) -> list[_Suspect]:

@@ -54,6 +54,11 @@ class Values:
         return pd.factorize(self.values)[0].astype(np.int32)
 
     @cached_property
+    def repeats(self) -> int:
+        """How many cells have the value of an earlier one."""
+        return count_repeats(self.values)
+
+    @cached_property
     def is_whole(self) -> bool:
         fractions = (part != np.floor(part) for part in (self.values[:100], self.values))  # the first is quick
         return self.kind == "number" and not any(
@@ -63,7 +68,7 @@ class Values:
     @cached_property
     def is_serial(self) -> bool:
         """Whether it holds whole numbers that never repeat, as row numbers, ids and time stamps do."""
-        return self.is_whole and self.codes.max() + 1 == len(self.codes)
+        return self.is_whole and not self.repeats and not np.isnan(self.values).any()
 
     @cached_property
     def is_sorted(self) -> bool:
@@ -130,6 +135,12 @@ class Table:
             if j in kept or is_id_name(column.name) or (may_be_ids and len(columns) < 2 * _MOST_COLUMNS):
                 columns.append(column)
         return cls(columns, digests, has_columns=True)
+
+
+def count_repeats(values: np.ndarray) -> int:
+    """Sorting is many times as fast as hashing where most values differ."""
+    ordered = np.sort(values)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def _read(name: str, series: pd.Series, declared: str | None) -> Values:
