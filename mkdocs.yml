@@ -22,7 +22,7 @@ nav:
       - Sets, intervals and regression: sets-and-intervals.md
       - Handle patients, time and copies: independence.md
       - Choose a model: models.md
-      - Certify your own torch model: own-model.md
+      - Train your own torch model on a bound: own-model.md
       - Write a report: report.md
       - Verify a certificate: verify.md
       - Export to ONNX: export.md

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from samples import QUICK, blobs, notes, screening, visits
@@ -151,6 +152,32 @@ def test_the_sets_are_those_that_were_counted(model, for_each, tmp_path):
         assert verify(tmp_path / "m.pbg", X, y).ok
         assert np.array_equal(pbgnet.load(tmp_path / "m.pbg").predict_set(X), model.predict_set(X))
     assert not pbgnet.check(model, *blobs(600, classes=3, seed=1)).contradicted
+
+
+def test_what_was_certified_is_what_predicts():
+    (X, y), module = blobs(400), torch.nn.Linear(5, 2, bias=False)
+    module.weight.data, X = torch.eye(2, 5), pd.DataFrame(X, columns=list("abcde"))
+    model = CertifiedClassifier(module).fit(X, y)
+    module.weight.data *= -1
+    assert 1 - model.score(X[list("edcba")].assign(more=1), y) == pytest.approx(model.certificate_.empirical_risk)
+
+
+@pytest.mark.parametrize("change", [lambda X: X.round(6).iloc[:, ::-1], lambda X: X.to_numpy("float32")])
+def test_check_knows_the_fits_rows_in_another_form_and_says_what_it_cannot_know(change):
+    X, y = blobs(400)
+    model = CertifiedClassifier(DecisionTreeClassifier()).fit(X := pd.DataFrame(X, columns=list("abcde")), y)
+    with pytest.raises(VoidCertificateError, match="fitted on these rows"):
+        pbgnet.check(model, change(X), y)
+    assert "user's word" in str(pbgnet.check(model, *blobs(seed=1)))
+
+
+def test_a_column_of_the_users_cannot_take_the_place_of_the_models_outputs():
+    X, y = screening()
+    with pytest.raises(InputError, match="Rename yours"):
+        CertifiedClassifier(on_numbers(LinearSVC()), report_by=["prediction"]).fit(X.assign(prediction=y), y)
+    model = CertifiedClassifier(on_numbers(LinearSVC()), report_by=["group"])
+    model.fit(X.rename(columns={"sex": "group"}), y, groups=np.arange(len(y)) // 2)
+    assert model.certificate_.claim(subgroup=("group", "F")).n > 100
 
 
 def test_sets_need_a_coverage():

@@ -6,7 +6,7 @@ import pytest
 
 from pbgnet import PBGNetClassifier, load, refit, save
 from pbgnet.export import export_onnx
-from pbgnet.learners.recipes import FixedHiddenLayer
+from pbgnet.learners.fixed_layers import FixedHiddenLayer
 from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
 

@@ -1,5 +1,6 @@
 """Certificates from a model's outputs alone."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -52,15 +53,57 @@ def test_an_answer_that_is_no_class_is_wrong_and_reported():
     assert {claim.label for claim in c.section("classes")} == {"ham", "spam"}
 
 
-@pytest.mark.parametrize("scale", [expit, lambda odds: 600 + 40 * odds], ids=["probabilities", "points"])
+SCALES = {
+    "probabilities": expit,
+    "points": lambda odds: 600 + 40 * odds,
+    "saturated": lambda odds: expit(200 * (odds + 1)),
+    "nearly saturated": lambda odds: expit(odds + 33),
+}
+
+
+@pytest.mark.parametrize("scale", SCALES)
 @pytest.mark.parametrize("label", ["spam", "ham"])
 def test_the_printed_threshold_is_the_one_that_was_certified(scale, label):
     y, odds = scored()
-    c = certify_predictions(y, scores={"spam": scale(odds)}, max_miss_rate={label: 0.05})
-    claim, rows = c.claim("miss", label=label), c.run.bound_rows
-    own = scale(odds) if label == "spam" else 1 - scale(odds) if scale is expit else -scale(odds)
-    assert np.sum((y == label)[rows] & ~(own > c.threshold)[rows]) == claim.evidence.errors
-    assert claim.bound == 0.05 and claim.empirical > 0.02 and f"{c.threshold:.15g}" in str(c)
+    scores = SCALES[scale](odds)
+    c = certify_predictions(y, scores={"spam": scores}, max_miss_rate={label: 0.07})
+    side, value = re.search(rf"says '{label}' whenever 'score_spam' is (above|below) (\S+)\.\n", str(c)).groups()
+    flagged, rows = scores > float(value) if side == "above" else scores < float(value), c.run.bound_rows
+    assert np.sum((y == label)[rows] & ~flagged[rows]) == c.claim("miss", label=label).evidence.errors
+    assert np.sum((y != label)[rows] & flagged[rows]) == c.claim("false_alarm", label=label).evidence.errors
+    assert float(value) == c.threshold
+
+
+@pytest.mark.parametrize("total", [np.linspace(0.4, 0.9, 2000), 100.0], ids=["any sum", "percentages"])
+def test_columns_that_do_not_add_up_to_one_get_a_rule_on_their_shares(total):
+    y, odds = scored()
+    asked = {"max_miss_rate": {"spam": 0.1}, "coverage": 0.95}
+    c = certify_predictions(y, scores={"spam": total * expit(odds), "ham": total * expit(-odds)}, **asked)
+    assert c.threshold == certify_predictions(y, expit(odds), **asked).threshold
+    assert "as a share of both classes' scores" in str(c) and "share of the row's scores" in str(c)
+
+
+def test_sets_that_must_hold_classes_of_no_probability_say_so():
+    y, odds = scored()
+    assert "is at least 0. That was 2 classes" in str(certify_predictions(y, np.eye(2)[(odds > 0) * 1], coverage=0.99))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_true_labels_are_never_merged():
+    y = np.array(list("cCoO") * 100)
+    assert certify_predictions(y, np.char.lower(y)).empirical_risk == 0.5
+
+
+def test_each_column_of_scores_finds_its_class():
+    y, odds = scored()
+    p, error, numbered = expit(odds), np.mean(y != said(odds)), (y == "spam") + 1
+    assert certify_predictions(y, pd.DataFrame({"p_spam": p, "p_ok": 1 - p})).empirical_risk == error
+    for scores in (p, pd.DataFrame(np.c_[1 - p, p]), {0: 0 * p, 1: 1 - p, 2: p}, np.c_[0 * p, 1 - p, p]):
+        assert certify_predictions(numbered, scores=scores).claim("miss", label=2).empirical < 0.2
+    with pytest.raises(InputError, match="Name its class"):  # too few rows to tell, and the habit is the other way
+        certify_predictions(numbered[:40], scores=p[:40], max_miss_rate={1: 0.4})
+    texts = np.arange(12).astype(str)[np.arange(600) % 12]
+    assert certify_predictions(texts, (texts[:, None] == np.unique(texts)) * 1.0).empirical_risk == 0
 
 
 def test_sets_hold_the_classes_above_the_printed_probability():
@@ -124,6 +167,8 @@ Y, ODDS = scored(200)
         ({"scores": 600 + ODDS}, "neither probabilities nor log-odds"),
         ({"scores": np.c_[ODDS, ODDS, ODDS]}, "one column for each"),
         ({"y_pred": said(ODDS), "regression": True}, "number"),
+        ({"scores": ODDS, "report_by": {"score": ODDS > 0}}, "Rename it"),
+        ({"scores": expit(ODDS), "versus": Y, "max_miss_rate": {"spam": 0.2}}, "without the target"),
         ({}, "Give the model's predictions"),
     ],
 )
@@ -150,7 +195,8 @@ def test_a_coverage_needs_enough_rows():
 def test_a_saved_certificate_verifies_and_every_number_in_it_matters(asked, tmp_path):
     y, odds = scored(600)
     table = pd.DataFrame({"versus": said(odds + 1), "score": odds})
-    c = certify_predictions(y, scores=odds, versus=table["versus"], **asked)
+    c = certify_predictions(y, scores=odds, versus=None if "min_precision" in asked else table["versus"], **asked)
+    table = table if c.comparison else table[["score"]]
     pbgnet.save(c, tmp_path / "c.pbg")
     assert pbgnet.load(tmp_path / "c.pbg") == c and str(pbgnet.load(tmp_path / "c.pbg")) == str(c)
     units = {"groups": asked.get("groups")}

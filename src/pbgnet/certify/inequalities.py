@@ -8,7 +8,7 @@ Rounding only ever loosens a bound.
 import math
 from collections.abc import Callable
 
-from scipy.special import betaincc
+from scipy.special import betainc, betaincc, betaln
 
 from pbgnet.claims.evidence import CATONI_GRID
 from pbgnet.claims.ledger import check_delta
@@ -16,6 +16,8 @@ from pbgnet.errors import InputError
 
 # Far above the few ulps that root finding can lose, far below anything that is printed.
 _ROOT_MARGIN = 1e-12
+# The logarithm of a binomial coefficient of millions loses more.
+_LOG_GAMMA_MARGIN = 3e-11
 
 
 def _check_risk(risk: float) -> float:
@@ -154,3 +156,22 @@ def clopper_pearson(errors: int, n: int, delta: float) -> float:
         )
     delta = check_delta(delta)
     return _least_rejected(errors / n, lambda p: betaincc(errors + 1, n - errors, p) < delta)
+
+
+def compression_bound(k: int, n: int, delta: float) -> float:
+    """For a predictor that k of the n rows determine, and that gets all the others right (Campi and Garatti 2023).
+
+    Their Theorem 4 gives the ε in [k/n, 1] with (δ/n)·Σ C(m, k)/C(n, k)·(1 − ε)^−(n − m) = 1, over m from k to n − 1.
+    That sum is a negative binomial's, so with X ~ Bin(n, ε) the equation is δ·P(X > k) = n·ε·P(X = k).
+
+    >>> round(compression_bound(1199, 60_000, 0.05), 4)
+    0.0224
+    """
+    if not 0 <= k <= n or n < 1 or k % 1 or n % 1:
+        raise InputError(f"Cannot keep {k!r} of {n!r} rows.")
+    limit = math.log(n / (n + 1) / check_delta(delta)) - betaln(k + 1, n - k + 1)
+
+    def rejects(p: float) -> bool:
+        return math.log(betainc(k + 1, n - k, p)) - (k + 1) * math.log(p) - (n - k) * math.log1p(-p) > limit
+
+    return min(1.0, _least_rejected(k / n, rejects) + _LOG_GAMMA_MARGIN)

@@ -12,6 +12,7 @@ from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
+    Compression,
     Counted,
     Hoeffding,
     Seeger,
@@ -21,11 +22,13 @@ from pbgnet.claims.evidence import (
     VoteOf51,
 )
 from pbgnet.claims.ledger import (
+    COMPRESSION,
     HOLDOUT,
     OTHER_CLAIMS,
     OTHER_DRAWS,
     OTHER_PRIORS,
     OTHER_SCALES,
+    OTHER_STOPS,
     OTHER_THRESHOLDS,
     ROUND_DOWN,
     SAMPLING,
@@ -34,7 +37,7 @@ from pbgnet.claims.ledger import (
     check_delta,
     one_share,
 )
-from pbgnet.claims.predictors import AVERAGE, GIBBS, POSTERIOR_RULES, PRIOR, TESTED, VOTE
+from pbgnet.claims.predictors import AVERAGE, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
 from pbgnet.claims.risks import ERROR, RISKS, Tally
 from pbgnet.errors import InputError, VoidCertificateError
 
@@ -193,6 +196,18 @@ def _holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> C
         bound = inequalities.clopper_pearson(cast(int, tally.errors), tally.n, own)
     evidence = (Hoeffding if tally.grouped else ClopperPearson)(tally.errors, tally.near_ties)
     return _counted_claim(predictor, tally, evidence, bound, ledger, priors)
+
+
+def compression_claim(tally: Tally, run: Compression, delta: float, priors: int) -> Claim:
+    """For Pick-to-Learn. The tally's errors must include the picked rows."""
+    ledger = one_share(COMPRESSION, delta, {OTHER_PRIORS: priors, OTHER_STOPS: run.stops})
+
+    def claim(each: Tally) -> Claim:
+        bound = inequalities.compression_bound(cast(int, each.errors), each.n, ledger.share(COMPRESSION))
+        evidence = replace(run, errors=each.errors, near_ties=each.near_ties)
+        return _counted_claim(NETWORK, each, evidence, bound, ledger, priors)
+
+    return _with_fresh_rows(tally, claim)
 
 
 def lower_bound(tally: Tally, delta: float) -> float:

@@ -62,8 +62,8 @@ class Certificate(Record):
         rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote", "prior" or "given".
         independent: Whether it rests on the user's word that the rows are independent.
         period: The `start` and the `end` of the bound rows, if they were split by time.
-        threshold: With a target, the score above which the class is predicted, or a row is answered. With more than
-            two classes, it is how many times every other class's score that one must be.
+        threshold: With a target, the score beyond which the class is predicted, or a row is answered.
+        threshold_rule: The sentence that says how the `threshold` is applied.
         coverage: With sets or intervals, their `level`, their `cutoffs` and their mean `size`.
         comparison: With a second model's predictions, how the two errors differ.
         no_class: How many of a file's answers were no class. They count as wrong.
@@ -80,7 +80,8 @@ class Certificate(Record):
     no_class: Count = 0
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold: Annotated[float | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
-    threshold_unit: Annotated[str, NOT_IN_JSON] = field(default="", repr=False, compare=False)
+    threshold_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    score_name: Annotated[str, NOT_IN_JSON] = field(default="probability", repr=False, compare=False)
     coverage: Annotated[Coverage | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
     bound = _view("main_claim", "bound")
@@ -234,7 +235,10 @@ class Certificate(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
-        more = {name: to_json(getattr(self, name)) for name in ("threshold", "coverage", "comparison", "no_class")}
+        more = {
+            name: to_json(getattr(self, name))
+            for name in ("threshold", "threshold_rule", "coverage", "comparison", "no_class")
+        }
         claims = [claim.to_dict() for claim in self.claims]
         return {**self.named_fields(), **to_json(self.basis), **more, "claims": claims}
 

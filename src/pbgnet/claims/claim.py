@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
 
-from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Drawn
+from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Compression, Drawn
 from pbgnet.claims.ledger import Ledger, Share
 from pbgnet.claims.predictors import TESTED
 from pbgnet.claims.questions import COVERAGE, TARGET
@@ -147,7 +147,7 @@ class Claim(Record):
         require(self.risk in RISKS, f"it claims the risk {self.risk!r}, which only a later release knows")
         covered = self.predictor in self.evidence.covers and (self.evidence.any_risk or self.is_overall)
         covered &= not (isinstance(self.evidence, Drawn) and RISKS[self.risk].conditions_on_prediction)
-        if isinstance(self.evidence, ClopperPearson):
+        if isinstance(self.evidence, ClopperPearson | Compression):
             covered &= not self.grouped and isinstance(self.evidence.errors, int)
         require(covered, f"the theorem {self.theorem!r} does not cover the {self.risk} of {self.predictor!r}")
         require(RISKS[self.risk].by_class in (None, self.label is not None), "a claim's label does not fit its risk")

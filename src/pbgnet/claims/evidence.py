@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from pbgnet.claims.ledger import HOLDOUT, THEOREM
+from pbgnet.claims.ledger import COMPRESSION, HOLDOUT, THEOREM
 from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
 from pbgnet.claims.wording import figure, share
 from pbgnet.limits import MAX_DRAWS, MAX_PASSES
@@ -162,6 +162,36 @@ class Hoeffding(Counted):
 
 
 @dataclass(frozen=True)
+class Compression(Counted):
+    """Pick-to-Learn. Its `errors` include all the rows that it `picked`, and it kept the best of so many `stops`.
+
+    The model holds those rows, and the `starting` rows that were set aside.
+    """
+
+    picked: Count = 0
+    starting: Count = 0
+    stops: PositiveCount = 1
+    theorem: Literal["compression"] = "compression"
+
+    covers = (NETWORK,)
+    purpose = COMPRESSION
+    any_risk = False
+
+    @property
+    def rows_held(self) -> str:
+        return (
+            f"This model holds {self.picked + self.starting:,} of its training rows, as numbers and with their labels. "
+            "Share its file, or an export, only with those who may see the data."
+        )
+
+    def working(self, claim: "Claim") -> str:
+        return (
+            "Campi and Garatti's bound, the ε with δ·P(X > k) = n·ε·P(X = k) for X ~ Bin(n, ε), where k is "
+            f"{self.count(claim)}, including the {self.picked:,} rows that it picked, and δ = {share(claim.delta)}"
+        )
+
+
+@dataclass(frozen=True)
 class Drawn(Counted):
     """The best of so many `draws` from the posterior. The other fields are `DrawCertificate`'s."""
 
@@ -196,6 +226,15 @@ class CatoniDraw(Drawn):
 
 
 AnyEvidence = Annotated[
-    Seeger | CatoniGrid | TwiceGibbs | VoteOf51 | Tandem | ClopperPearson | Hoeffding | SingleDraw | CatoniDraw,
+    Seeger
+    | CatoniGrid
+    | TwiceGibbs
+    | VoteOf51
+    | Tandem
+    | ClopperPearson
+    | Hoeffding
+    | Compression
+    | SingleDraw
+    | CatoniDraw,
     Field(discriminator="theorem"),
 ]

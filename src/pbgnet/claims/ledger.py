@@ -10,10 +10,12 @@ from pbgnet.records import Delta, Record, Text
 
 THEOREM = "PAC-Bayes bound"
 HOLDOUT = "hold-out bound"
+COMPRESSION = "sample-compression bound"
 SAMPLING = "sampled empirical risk"
 OTHER_SCALES = "other prior scales"
 OTHER_PRIORS = "other priors that competed"
 OTHER_DRAWS = "other draws that competed"
+OTHER_STOPS = "other rounds at which it could have stopped"
 OTHER_CLAIMS = "other claims of its table"
 OTHER_THRESHOLDS = "other thresholds that could have been chosen"
 

@@ -5,6 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.evidence import Compression
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
 from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TABLES, TARGET, WALKED
 from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS, UNCOVERED
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _MOST_CLASS_LINES = 12
 _HIGH_PRICE = 0.5
+# A probability of zero counts as 10⁻³⁰⁰.
+_SURPRISE_OF_ZERO = 600
 
 
 def new_rows(claim: Claim) -> str:
@@ -50,18 +53,11 @@ def whole_promise(c: "Certificate", claim: Claim, who: str = "`predict`") -> str
     )
 
 
-def threshold_in_words(c: "Certificate") -> str | None:
-    """A prediction that is not the class with the highest score looks like a bug without it."""
-    if c.threshold is None or not (targets := c.section(TARGET)):
-        return None
-    label = targets[0].label
-    who, does = ("its best class's", "answers") if label is None else ("that class's", f"says {label!r}")
-    return f"The model {does} whenever {who} score is above {c.threshold:.15g}{c.threshold_unit}."
-
-
 def findings(c: "Certificate") -> list[str]:
     """What a certificate says beside its claims."""
     said = [str(c.comparison)] if c.comparison else []
+    if isinstance(run := c.main_claim.evidence, Compression):
+        said.append(run.rows_held)
     if c.no_class:
         said.append(f"Answers that are no class count as wrong. There were {c.no_class:,}.")
     if c.coverage is None:
@@ -71,8 +67,14 @@ def findings(c: "Certificate") -> list[str]:
         same = math.isclose(c.coverage.size, 2 * cutoff)
         reach = f" Each reaches {number(cutoff, ROUND_CEILING)} to either side." * same
         return [*said, f"The intervals were {size} wide on average.{reach}"]
-    least = "its own cutoff" if c.coverage.for_each == "class" else number(math.exp(-cutoff), ROUND_FLOOR)
-    return [*said, f"A set holds each class whose probability is at least {least}. That was {size} classes on average."]
+    least = [number(math.exp(-each), ROUND_FLOOR) if each < _SURPRISE_OF_ZERO else "0" for each in c.coverage.cutoffs]
+    if c.coverage.for_each == "class":
+        least = [f"{value} for {claim.label!r}" for value, claim in zip(least, c.section(COVERAGE), strict=True)]
+    listed = ", ".join(least[:_MOST_CLASS_LINES]) + ", and so on" * (len(least) > _MOST_CLASS_LINES)
+    return [
+        *said,
+        f"A set holds each class whose {c.score_name} is at least {listed}. That was {size} classes on average.",
+    ]
 
 
 def price_warning(c: "Certificate") -> str | None:
@@ -107,7 +109,7 @@ def sentences(c: "Certificate") -> list[str]:
     for target, price in zip(c.section(TARGET), c.section(PRICE), strict=False):
         lines.append(f"{sure}, {whole_promise(c, target, who)}.")
         lines.append(f"The price, {sure.lower()}: {promise(price, who)}. That is {price.working}.")
-        lines += filter(None, (price_warning(c), threshold_in_words(c), f"The first bound is {target.working}."))
+        lines += filter(None, (price_warning(c), c.threshold_rule, f"The first bound is {target.working}."))
     for claim in c.section(COVERAGE)[:1]:
         lines.append(f"{sure}, {whole_promise(c, claim)}. That is {claim.working}.")
     for section in (section for section in WALKED if len(c.section(section)) > 1):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.evidence import Counted, Drawn
+from pbgnet.claims.evidence import Compression, Counted, Drawn
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
 from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TARGET
 from pbgnet.claims.risks import ERROR, MISS
@@ -15,7 +15,6 @@ from pbgnet.claims.sentences import (
     new_rows,
     price_warning,
     stated_above,
-    threshold_in_words,
     whole_promise,
 )
 from pbgnet.claims.wording import confidence, percent, subgroup_name, weakness
@@ -67,7 +66,7 @@ def headline(c: "Certificate") -> str:
 
 
 def summarise(c: "Certificate") -> Summary:
-    own, notes = c.prediction_claim, [price_warning(c), threshold_in_words(c), *findings(c)]
+    own, notes = c.prediction_claim, [price_warning(c), c.threshold_rule, *findings(c)]
     if own is None or c.rule in POSTERIOR_RULES:
         table = [("A network picked at random", _measured(c.gibbs_claim), percent(c.bound))]
         table += [("Their vote, which predict gives", "", percent(own.bound))] if own else []
@@ -83,6 +82,8 @@ def summarise(c: "Certificate") -> Summary:
                 kind = "subgroups" if claims[-1].subgroup else "classes"
                 notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}.")
         notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
+        if isinstance(own.evidence, Compression):
+            notes.insert(0, f"It learned from {own.evidence.picked:,} of these rows, which all count as wrong.")
     notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
     notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
     notes += [
@@ -100,6 +101,8 @@ def _row(claim: Claim) -> tuple[str, str, str]:
         name += f" in class {claim.label!r}"
     if claim.subgroup is not None:
         name += f" where {subgroup_name(claim.subgroup)}"
+    if isinstance(claim.evidence, Compression):
+        name = "Picked or wrong"
     return name + f" ({claim.section})" * (claim.section in (TARGET, PRICE)), _measured(claim), percent(claim.bound)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
 _NAMED_PRIORS = ("learned", "random", "dziugaite-roy", "langford-caruana")
-_MODELS = ("--regression",)
+_MODELS = {"--regression": "CertifiedRegressor", "--pick-to-learn": "PickToLearnClassifier"}
 _FLAGS = {"hidden_layer_sizes": "--hidden", "n_jobs": "--jobs"}
 
 
@@ -32,6 +32,10 @@ def fit(
     self_certified: Annotated[
         bool,
         typer.Option("--self-certified", help="Train and certify on the same rows: --prior random --deploy network."),
+    ] = False,
+    pick_to_learn: Annotated[
+        bool,
+        typer.Option("--pick-to-learn", help="Learn from the rows that it gets wrong. The model holds those rows."),
     ] = False,
     prior: Annotated[
         str | None,
@@ -138,9 +142,12 @@ def fit(
         regression,
     )
     kind = "gaussian" if implied else family
-    if regression and kind:
-        raise InputError("--regression trains an ensemble. Leave out --family, and the flags of a Gaussian network.")
-    kind = "--regression" if regression else kind
+    for flag in (flag for flag, given in zip(_MODELS, (regression, pick_to_learn), strict=True) if given):
+        if kind or self_certified:
+            raise InputError(f"{flag} is a kind of model of its own. Leave out the flags that choose another.")
+        kind = flag
+    if pick_to_learn and data.is_dir():  # it sets no images aside, so none may decide their shape
+        settings["backbone"] = backbone or "hog"
     estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch
     if prior not in _NAMED_PRIORS:
         options = _shaped_as(estimator().prior.model_.schema.row_shape, options)
@@ -174,8 +181,8 @@ def _estimator(family: str | None, settings: dict[str, Any]) -> Any:
     if settings["prior"] not in _NAMED_PRIORS:
         settings = settings | {"prior": load_estimator(settings["prior"], device=settings["device"])}
         family = family or settings["prior"].model_.require_posterior().architecture.family
-    kinds = {"gaussian": estimators.GaussianNetClassifier, "--regression": estimators.CertifiedRegressor}
-    estimator = kinds.get(family or "", estimators.PBGNetClassifier)(verbose=True)
+    kinds = _MODELS | {"gaussian": "GaussianNetClassifier"}
+    estimator = getattr(estimators, kinds.get(family or "", "PBGNetClassifier"))(verbose=True)
     known, defaults = estimator.get_params(), estimators.PBGNetClassifier().get_params()
     for name in (name for name, value in settings.items() if name not in known and value != defaults.get(name)):
         flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")

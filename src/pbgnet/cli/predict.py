@@ -37,7 +37,6 @@ def predict(
 
     from pbgnet import progress
     from pbgnet.atomic import atomic_write
-    from pbgnet.claims.sentences import threshold_in_words
     from pbgnet.storage import read_model_file
     from pbgnet.storage.opening import open_model
     from pbgnet.tables.files.fitted import kept_columns, read_for_model
@@ -66,8 +65,8 @@ def predict(
     with progress.showing():
         found = fitted.predict(rows.X, device=device)
 
-    if scores and (c := fitted.shown_certificate) and (threshold := threshold_in_words(c)):
-        common.note(f"{threshold} That meets its target.")
+    if scores and (c := fitted.shown_certificate) and c.threshold_rule:
+        common.note(f"{c.threshold_rule} That meets its target.")
     labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
     parts += [*kept, pd.DataFrame({"prediction": found.predicted if fitted.schema.number else labels[found.predicted]})]

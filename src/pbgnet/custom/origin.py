@@ -20,13 +20,9 @@ from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.fitting.surroundings import trained_in_this_process
+from pbgnet.pacbayes.given_prior import PROBED_ROWS, refuse_if_skilled
 
 _FALSE_ALARM = 1e-6
-_PROBED_ROWS = 256
-# Untrained weights do better than so many shuffles of themselves once in as many times.
-_SHUFFLES = 30, 3000
-# A large module gets fewer, so that they move about this many weights in all.
-_SHUFFLED_WEIGHTS = 300_000_000
 _CHOICES = (
     "pretrained_on='nothing' if it is untrained; pretrained_on='other data' if it never saw any of your rows; or "
     "pretrained_on=loader, with the rows that you trained it on, and then certify on other rows"
@@ -86,32 +82,16 @@ def check_origin(runner: Runner, rows: BoundRows, survey: Survey) -> Pretraining
     if conversion.pretrained_on is None:
         _require_initialised(state.copy_of(prior))  # a checkpoint may have brought other weights
     elif conversion.pretrained_on == "nothing" and not _is_as_initialised(prior):
-        _refuse_if_skilled(runner, state.copy_of(prior).to(runner.device), rows, survey.labels)
+        probe, take, copy = probed_rows(rows.n, PROBED_ROWS), rows.cached(), state.copy_of(prior).to(runner.device)
+
+        def predict() -> np.ndarray:
+            return runner.decide(runner.scores(take, probe, copy), 0.0).predicted
+
+        remedy = f"Tell make_gaussian what it was trained on: {_CHOICES}."
+        refuse_if_skilled(list(copy.parameters()), predict, survey.labels[probe], remedy)
     if conversion.prior_rows is not None:
         _refuse_shared_rows(conversion.prior_rows, survey.digests)
     return conversion.pretrained_on or "nothing"
-
-
-@torch.no_grad()
-def _refuse_if_skilled(runner: Runner, prior: nn.Module, rows: BoundRows, labels: np.ndarray) -> None:
-    """Untrained weights can be lucky, but are then no better than the same weights in another order."""
-    probe, take, generator = probed_rows(rows.n, _PROBED_ROWS), rows.cached(), torch.Generator().manual_seed(0)
-
-    def error() -> float:
-        return float(np.mean(runner.decide(runner.scores(take, probe, prior), 0.0).predicted != labels[probe]))
-
-    own, guessing = error(), 1 - np.bincount(labels[probe]).max() / len(probe)
-    if own >= 0.75 * guessing:
-        return
-    for _ in range(np.clip(_SHUFFLED_WEIGHTS // runner.weight_count, *_SHUFFLES)):
-        for values in prior.parameters():
-            values.copy_(values.flatten()[torch.randperm(values.numel(), generator=generator)].view_as(values))
-        if error() <= own:
-            return
-    raise VoidCertificateError(
-        f"The module was said to be untrained, but its weights already err on only {own:.0%} of the bound rows, where "
-        f"guessing errs on {guessing:.0%}. Tell make_gaussian what it was trained on: {_CHOICES}."
-    )
 
 
 def _refuse_shared_rows(prior: np.ndarray, bound: np.ndarray) -> None:

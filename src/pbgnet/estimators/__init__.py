@@ -3,6 +3,7 @@
 from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
 from pbgnet.estimators.persistence import load, save
+from pbgnet.estimators.picking import PickToLearnClassifier
 from pbgnet.estimators.refitting import refit
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "CertifiedRegressor",
     "GaussianNetClassifier",
     "PBGNetClassifier",
+    "PickToLearnClassifier",
     "TanhMLPClassifier",
     "load",
     "refit",

@@ -98,7 +98,8 @@ class ModelEstimator(BaseEstimator):
         return self._fit_within(surroundings_of(self), X, y, groups, time)
 
     def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
-        candidates, seed, X = self._candidates(), read_seed(self.random_state), check_rows(X)
+        X = check_rows(X)
+        candidates, seed = self._candidates(X), read_seed(self.random_state)
         truths = self._read_truths(y, check_labels(y, X, groups=groups, time=time))
         with self._working():
             self.model_ = fit_model(X, truths, candidates, seed, groups, time, surroundings, self._learn)
@@ -110,7 +111,7 @@ class ModelEstimator(BaseEstimator):
     def _learn(self, run: Run) -> Learned:
         raise NotImplementedError
 
-    def _candidates(self) -> list[Settings]:
+    def _candidates(self, X: Any = None) -> list[Settings]:
         parameters = {name: value for name, value in self.get_params(deep=False).items() if name not in _NO_SETTINGS}
         return candidate_settings(parameters | self.fixed, getattr(self, "candidates", None))
 
@@ -155,7 +156,7 @@ class ModelEstimator(BaseEstimator):
             refuse_lost_groups()
         # The default would clone a transferred prior too, which forgets its weights.
         parameters = self.get_params(deep=False)
-        kept = ("prior", "backbone")
+        kept = ("prior", "backbone", "callback")
         twin = type(self)(**{k: v if k in kept else clone(v, safe=False) for k, v in parameters.items()})
         if hasattr(self, "_metadata_request"):  # from set_fit_request
             twin._metadata_request = clone(self._metadata_request, safe=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, is_regressor
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -87,11 +87,13 @@ class CertifiedClassifier(Wrapper, WithTargets):
 
     def _with_known_classes(self, X: Any, truths: Truths) -> Truths:
         """A trained model may know classes that these rows lack."""
+        if hasattr(self.estimator, "__sklearn_tags__") and is_regressor(self.estimator):
+            raise InputError("estimator predicts numbers, and not classes. Use CertifiedRegressor.")
         if not self._is_trained:
             return truths
-        self.estimator_ = self.estimator
+        self.estimator_ = self._own_copy()
         if isinstance(self.estimator, nn.Module):
-            self.estimator_ = ModuleClassifier(self.estimator, self._features(X), truths.classes)
+            self.estimator_ = ModuleClassifier(self.estimator_, self._features(X), truths.classes)
         known = np.asarray(getattr(self.estimator_, "classes_", truths.classes))
         absent = answer_indices(known, truths.classes) == len(truths.classes)
         if absent.all():
@@ -192,7 +194,7 @@ class CertifiedRegressor(RegressorMixin, Wrapper):
             raise InputError("A torch module is no scikit-learn regressor. Use certify_predictions(regression=True).")
         self._spreads, y = None, prior.labels
         if self._is_trained:
-            self.estimator_ = self.estimator
+            self.estimator_ = self._own_copy()
             if len(prior) == 0:
                 return s
             predicted = np.ravel(self.estimator_.predict(X))

@@ -1,10 +1,11 @@
 """The scikit-learn classifiers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from pbgnet.claims.predictors import PRIOR
@@ -14,7 +15,7 @@ from pbgnet.fitting.candidates import list_candidates
 from pbgnet.fitting.posteriors import learn_posterior
 from pbgnet.fitting.run import Learned, Run
 from pbgnet.learners.runtime import check_device
-from pbgnet.model.record import Checkpoint
+from pbgnet.model.record import history_table
 from pbgnet.pacbayes.measurement import gibbs_risk
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.search import Candidate
@@ -22,22 +23,18 @@ from pbgnet.predictors.architectures import GaussianArchitecture, SignArchitectu
 from pbgnet.tables.labels import label_indices
 
 
-def _curves(history: tuple[Checkpoint, ...]) -> list[dict[str, float]]:
-    return [{name: value for name, value in asdict(row).items() if value is not None} for row in history]
-
-
 class NetClassifier(ModelClassifier):
     """A classifier whose networks compete, and train on the bound rows."""
 
     network_: Network = of_model("posterior.network")
     search_results_: list[dict[str, Any]] = of_model("fit.search", lambda rows: [asdict(row) for row in rows])
-    history_: list[dict[str, float]] = of_model("fit.history", _curves)
+    history_: pd.DataFrame = of_model("fit.history", history_table)
 
     def _learn(self, run: Run) -> Learned:
         return learn_posterior(run, self._list_priors)
 
     def _list_priors(self, *arguments: Any) -> list[Candidate]:
-        """A method, so that `pbgnet validate` can plant a leak here."""
+        """A method, so that `own_loop.py` can bring a posterior, and `pbgnet validate` can plant a leak."""
         return list_candidates(*arguments)
 
 
@@ -64,8 +61,10 @@ class PBGNetClassifier(_WithPosterior):
     Args:
         hidden_layer_sizes: The hidden widths; () is the linear classifier. "auto" with a learned prior is one layer
             above an ensemble of trees and networks. With another prior it searches, and pays in δ.
-        prior: "learned" on a share of the rows, "random", or a model fitted on another task's rows.
-        objective: "bound", or "linear": the linear loss with L2, chosen on a validation fifth.
+        prior: "learned" on a share of the rows, "random", a `pbgnet.nn.Prior`, or a model fitted on another task.
+        objective: What the posterior trains on: "bound"; "linear", the linear loss with L2, chosen on a validation
+            fifth; or a torch function of the empirical risk, the KL and n. The certificate's theorem stays the same.
+        callback: It is given the `history_` so far after each epoch of a posterior, and may return True to stop it.
         learn_variance: Train each weight's variance, and in a random prior's automatic search their
             correlations too. False is the paper's N(θ, I).
         method: How training computes the layer sum: "exact", "enumerate", or "sample" as in the paper.
@@ -117,7 +116,7 @@ class PBGNetClassifier(_WithPosterior):
         network_ (Module): The torch module, with its posterior and its prior.
         bound_rows_ (ndarray): Which training rows the certificate was measured on.
         search_results_ (list): Each candidate's last score. These rank candidates and certify nothing.
-        history_ (list): The training curves.
+        history_ (DataFrame): The posterior's running `risk`, `kl` and `bound`, by `epoch`. These certify nothing.
         seed_ (int): The seed that was used.
     """
 
@@ -128,7 +127,8 @@ class PBGNetClassifier(_WithPosterior):
         hidden_layer_sizes: Sequence[int] | str = "auto",
         *,
         prior: Any = "learned",
-        objective: str = "bound",
+        objective: str | Callable[..., Any] = "bound",
+        callback: Callable[[pd.DataFrame], Any] | None = None,
         learn_variance: bool = True,
         method: str = "exact",
         draws: int = 100,
@@ -186,7 +186,8 @@ class GaussianNetClassifier(_WithPosterior):
         activation: str | None = None,
         conv_channels: Sequence[int] = (),
         prior: Any = "learned",
-        objective: str = "bound",
+        objective: str | Callable[..., Any] = "bound",
+        callback: Callable[[pd.DataFrame], Any] | None = None,
         learn_variance: bool = True,
         backbone: Any = None,
         delta: float = 0.05,

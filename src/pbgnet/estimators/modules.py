@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 256
 class ModuleClassifier:
     """It runs in eval mode, on its own device. It gives logits or probabilities: one a row, or one for each class.
 
-    Output k is for the label k, or else for the k-th of the sorted `labels`.
+    Its outputs are for the sorted `labels`. If there are more outputs than those, output k is for the label k.
     """
 
     def __init__(self, module: nn.Module, X: Any, labels: np.ndarray) -> None:
@@ -35,22 +35,18 @@ class ModuleClassifier:
         self.classes_ = labels if len(labels) == len(numbered) else numbered
 
     def _outputs(self, X: Any) -> np.ndarray:
-        like = next(
-            (each for each in chain(self.module.parameters(), self.module.buffers()) if each.is_floating_point()),
-            torch.zeros(0),
-        )
+        tensors = chain(self.module.parameters(), self.module.buffers())
+        like = next((each for each in tensors if each.is_floating_point()), torch.zeros(0))
         modes, parts = {part: part.training for part in self.module.modules()}, []
+        # Whole numbers may then be the ids of tokens.
+        embeds = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in modes)
         try:
             self.module.eval()
             for rows in progress.track(slices(np.shape(X)[0], _ROWS_AT_ONCE), "Predicting"):
                 x = dense(take_rows(X, rows))
-                # Whole numbers may be the ids of tokens.
                 x = x.clone() if isinstance(x, torch.Tensor) else torch.tensor(np.array(x))
-                embeds = not x.is_floating_point() and any(
-                    isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in modes
-                )
                 with torch.no_grad():
-                    output = self.module(x.to(like.device) if embeds else x.to(like))
+                    output = self.module(x.to(like.device) if embeds and not x.is_floating_point() else x.to(like))
                 parts.append(getattr(output, "logits", output).double().cpu().numpy().reshape(len(x), -1))
         except (RuntimeError, TypeError, AttributeError) as error:
             raise InputError(

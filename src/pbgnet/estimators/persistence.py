@@ -9,12 +9,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.evidence import Compression
 from pbgnet.claims.questions import complement
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import ModelEstimator
 from pbgnet.estimators.certified import CertifiedRegressor
 from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
+from pbgnet.estimators.picking import PickToLearnClassifier
 from pbgnet.learners.recipes import SCALERS
 from pbgnet.learners.runtime import check_device, plain_torch
 from pbgnet.model.model import Model
@@ -23,8 +26,8 @@ from pbgnet.storage.model_file import ModelFile, write_model_file
 from pbgnet.storage.opening import open_model
 
 _CLASSES: dict[str, Any] = {"sign": PBGNetClassifier, "gaussian": GaussianNetClassifier, "tanh": TanhMLPClassifier}
-# These say where a fit ran, which is no part of the model.
-_NOT_SAVED = ("device", "n_jobs", "verbose")
+# These say where and how visibly a fit ran, which is no part of the model.
+_NOT_SAVED = ("callback", "device", "n_jobs", "verbose")
 
 
 def save(model: ModelEstimator | Certificate, path: str | os.PathLike[str]) -> None:
@@ -33,6 +36,12 @@ def save(model: ModelEstimator | Certificate, path: str | os.PathLike[str]) -> N
     For a model from outside pbgnet, give its certificate, which is then saved alone.
     """
     write_model_file(to_model_file(model), path)
+    if (
+        isinstance(model, ModelEstimator)
+        and (c := model.certificate_)
+        and isinstance(run := c.main_claim.evidence, Compression)
+    ):
+        notices.warn(run.rows_held)
 
 
 def load(path: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
@@ -68,9 +77,8 @@ def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: 
     model = open_model(file, backbone)
     if model.given is not None:
         return model.shown_certificate
-    estimator = (_CLASSES[model.posterior.architecture.family] if model.posterior else CertifiedRegressor)(
-        device=device
-    )
+    other = PickToLearnClassifier if model.picks else CertifiedRegressor
+    estimator = (_CLASSES[model.posterior.architecture.family] if model.posterior else other)(device=device)
     known = estimator.get_params(deep=False).keys() - set(_NOT_SAVED)
     estimator.set_params(**{name: value for name, value in _restored(model.parameters).items() if name in known})
     # A transferred model got the module through its source, and not as a parameter.
@@ -79,9 +87,8 @@ def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: 
     if (target := model.target) is not None and target.label is not None:  # JSON has made the class's name text
         name = "max_miss_rate" if target.risk == "miss" else "min_precision"
         rate = target.level if target.risk == "miss" else complement(target.level)
-        estimator.set_params(
-            **{name: {model.schema.classes.labels[model.schema.classes.values.index(target.label)]: rate}}
-        )
+        classes = model.schema.classes
+        estimator.set_params(**{name: {classes.labels[classes.values.index(target.label)]: rate}})
     estimator.model_ = model
     check_device(device)
     return estimator

@@ -106,6 +106,8 @@ def refit(
     """
     saved = load_estimator(path, backbone=backbone).set_params(verbose=verbose)
     model: Model = saved.model_
+    if str(getattr(saved, "objective", "")).startswith("<"):  # no file holds a function, and it shaped no prior
+        saved.set_params(objective="bound")
     if model.certificate is None or model.prior_source == "transfer":
         kind = (
             "has no certificate" if model.certificate is None else "has a transferred prior, whose source no file holds"
@@ -118,7 +120,7 @@ def refit(
         try:
             # The guards have had their say, and those of an earlier release let more through.
             again = clone(saved).set_params(random_state=model.fit.seed, independent=not model.fit.copies)
-            again.set_params(quick=model.fit.quick)
+            again.set_params(**{"quick": model.fit.quick} if "quick" in again.get_params() else {})
             surroundings = Surroundings(None, model.fit.searched)
             labels = y if model.schema.number else pd.Categorical(y)
             again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))

@@ -3,6 +3,7 @@
 Its `model_` is that of a file of predictions, and reads the table that `_answers` makes.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Self
@@ -30,11 +31,12 @@ from pbgnet.given.certifying import Answers, settle_on_own_rows
 from pbgnet.model.goals import Goals
 from pbgnet.model.model import Model, Void
 from pbgnet.predictors.given import Given
+from pbgnet.tables.cells import read_cells
 from pbgnet.tables.dialect import Dialect
 from pbgnet.tables.guards import guard_columns
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.labels import answer_indices
-from pbgnet.tables.plain import plain_cells
+from pbgnet.tables.names import listing
 from pbgnet.tables.rows import from_arrow
 from pbgnet.tables.sample import PriorSample, Sample
 from pbgnet.tables.schema import Truths
@@ -77,7 +79,7 @@ class Wrapper(ModelEstimator):
     def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
         if self.estimator is None:
             return super()._fit_within(surroundings, X, y, groups, time)
-        if not (hasattr(self.estimator, "fit") or self._is_trained):
+        if isinstance(self.estimator, type) or not (hasattr(self.estimator, "fit") or self._is_trained):
             raise InputError(
                 f"estimator is a {type(self.estimator).__name__}, but must be a scikit-learn estimator. For any other "
                 "model, run it yourself and use certify_predictions."
@@ -90,7 +92,8 @@ class Wrapper(ModelEstimator):
             raise InputError("X has 0 samples. Give some labelled rows.")
         truths = self._read_truths(y, check_labels(y, rows, groups=groups, time=time))
         units = read_units(rows, groups, time)
-        self._unread, self._seed = _unit_columns(rows, units, time), seed
+        self._seed, self._names = seed, list(X.columns) if isinstance(X, pd.DataFrame) else None
+        self._unread = _unit_columns(rows, units, time)
         with notices.keeping(), self._working():
             truths, carried = self._with_known_classes(X, truths), _unit_cells(rows, units, groups, time)
             model = self._certify(X, rows, truths, units, carried, s, surroundings.candidates)
@@ -109,6 +112,10 @@ class Wrapper(ModelEstimator):
         set_aside = sample.rows_in(seed, self._prior_units(s, sample.unit_count))
         prior, bound = sample.split(seed, set_aside)
         prior = prior[::-1] if prior.timed else prior  # earliest first, as a splitter by time expects
+        if not self._is_trained and len(classes) and len(np.unique(prior.labels)) < 2:
+            raise InputError(
+                f"The {len(prior):,} rows set aside for training all have one class. Give more rows of the others."
+            )
         s = self._train(self._features(_safe_indexing(X, prior.take()[:, 0])), prior, s, seed)
         kept = self._bound_rows = bound.take()[:, 0]
 
@@ -125,7 +132,10 @@ class Wrapper(ModelEstimator):
         else:
             breakdowns = settle_on_own_rows(goals.breakdowns, whole)
         columns = [*(unit_cells(each.column, rows, "subgroups")[0] for each in breakdowns), *carried.values()]
-        table = table.assign(**{str(cells.name): cells.iloc[kept].array for cells in columns})
+        for cells in columns:
+            if cells.name in (*given.scores, given.prediction, TRUTH):
+                raise InputError(f"The certificate's table has a column {cells.name!r} of its own. Rename yours.")
+            table[str(cells.name)] = cells.iloc[kept].array
 
         names = (carried[kind].name if kind in carried else None for kind in ("groups", "time"))
         own_units = read_units(table, next(names), next(names), like=units.clock)
@@ -147,6 +157,16 @@ class Wrapper(ModelEstimator):
             raise InputError("There is 1 sample or group, which leaves none to certify the model on. Give more.")
         return min(max(round((s.prior_fraction or ENSEMBLE_FRACTION) * units), 1), units - 1)
 
+    def _own_copy(self) -> Any:
+        """Of a trained model, since training it further must not change what was certified."""
+        try:
+            return deepcopy(self.estimator)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"The model cannot be copied ({error}), so nothing could keep it as it was certified. Run it yourself, "
+                "and use certify_predictions."
+            ) from error
+
     def _fitted_copy(self, X: Any, y: np.ndarray, groups: np.ndarray | None, seed: int) -> Any:
         """Parts without a seed get ours. A search keeps each group within one of its folds."""
         copy, options = clone(self.estimator), {}
@@ -156,17 +176,22 @@ class Wrapper(ModelEstimator):
         takes_groups = is_search(copy) and (isinstance(copy.cv, int | None) or "Group" in type(copy.cv).__name__)
         if groups is not None and takes_groups:
             options = {"groups": groups}
-            copy.set_params(cv=copy.cv if hasattr(copy.cv, "split") else GroupKFold(copy.cv or _FOLDS))
+            copy.set_params(
+                cv=copy.cv if hasattr(copy.cv, "split") else GroupKFold(min(copy.cv or _FOLDS, len(set(groups))))
+            )
         return copy.fit(X, y, **options)
 
     def _features(self, X: Any) -> Any:
-        """Without the columns of groups and times; and for a model that was trained beforehand, its own columns."""
-        if not isinstance(X, pd.DataFrame):
-            return np.delete(X, self._unread, axis=1) if self._unread and not self._is_trained else X
+        """The fit's columns in its order, but for those of groups and times; or a trained model's own columns."""
         own = getattr(self.estimator, "feature_names_in_", None) if self._is_trained else None
-        if own is not None and set(own) <= set(X.columns):
-            return X[list(own)]
-        return X.drop(columns=self._unread, errors="ignore") if self._unread else X
+        if not isinstance(X, pd.DataFrame) or self._names is None:
+            whole = self._names is None or np.shape(X)[1:] == (len(self._names),)
+            unread = self._unread if whole and not (self._is_trained and self._names is None) else []
+            return np.delete(np.asarray(X), unread, axis=1) if unread else X
+        names = [name for j, name in enumerate(self._names) if j not in self._unread] if own is None else list(own)
+        if missing := [name for name in names if name not in X.columns]:
+            raise InputError(f"X lacks the column(s) {listing(missing)}, which the model was fitted with. Add them.")
+        return X if list(X.columns) == names else X[names]
 
     def _numbers(self, X: Any, classes: np.ndarray) -> np.ndarray:
         table, given = self._answers(X, classes)
@@ -175,13 +200,11 @@ class Wrapper(ModelEstimator):
         return answer_indices(table["prediction"], classes)[:, None]
 
     def _views(self, rows: Any) -> list[Any]:
-        """A table's columns are the estimator's to read, so only an exact copy of a row is recognised."""
+        """Each cell of a table as a number: its own, or one that stands for its text."""
+        rows = self._features(rows) if rows.shape[1] else rows
         if not isinstance(rows, pd.DataFrame):
             return [rows]
-        rows = self._features(rows)
-        if rows.shape[1] == 0:
-            return []
-        return [(pd.util.hash_pandas_object(plain_cells(rows), index=False).to_numpy() >> np.uint64(12))[:, None]]
+        return [np.column_stack([_as_numbers(cells) for _, cells in rows.items()])] if rows.shape[1] else []
 
     def _read(self, X: Any) -> Any:
         if self.estimator is None:
@@ -209,20 +232,26 @@ def _indexable(X: Any) -> Any:
     return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "__getitem__") else np.asarray(X)
 
 
-def _unit_columns(rows: Any, units: Units, time: Any) -> list[Any]:
-    """Ids are never a feature. Times that were passed apart may be one, if X has them too."""
-    if not isinstance(rows, pd.DataFrame):
-        return list(units.id_columns)
-    return [*rows.columns[list(units.id_columns)], *[units.time_column] * (isinstance(time, str) and time != ROW_ORDER)]
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    cells = read_cells(column)
+    cells.numbers[cells.rows] = (pd.util.hash_array(np.array(cells.texts, object)) / 2.0**64)[cells.codes]
+    return np.nan_to_num(cells.numbers, posinf=0, neginf=0)
+
+
+def _unit_columns(rows: Any, units: Units, time: Any) -> list[int]:
+    """Their positions. Ids are never a feature. Times that were passed apart may be one, if X has them too."""
+    named = isinstance(time, str) and time != ROW_ORDER
+    return [*units.id_columns, *([unit_cells(time, rows, "time")[1] or 0] if named else [])]
 
 
 def _unit_cells(rows: Any, units: Units, groups: Any, time: Any) -> dict[str, pd.Series]:
     cells = {}
     if groups is not None:
-        cells["groups"] = unit_cells(groups, rows, "groups")[0].rename(units.group_column or "group")
+        cells["groups"] = unit_cells(groups, rows, "groups")[0].rename(units.group_column or "fit's groups")
     if units.clock is not None:
-        times = units.times if units.clock.source == "order" else time
-        cells["time"] = unit_cells(times, rows, "time")[0].rename(units.time_column or "time")
+        times = unit_cells(units.times if units.clock.source == "order" else time, rows, "time")[0]
+        times = times.dt.to_timestamp() if isinstance(times.dtype, pd.PeriodDtype) else times
+        cells["time"] = times.rename(units.time_column or "fit's time")
     return cells
 
 

@@ -25,7 +25,7 @@ _FULL_GRID: dict[str, list[Any]] = {
 _SMALL_GRIDS: dict[str, dict[str, list[Any]]] = {
     "MLP-tanh": {"hidden_layer_sizes": [(100,), (100, 100)], "learning_rate": [0.01, 0.001], "weight_decay": [1e-6]},
     "PBGNet-l": {"hidden_layer_sizes": [(100,)], "learning_rate": [0.1, 0.01], "weight_decay": [0.0, 1e-6]},
-    "PBGNet": {"hidden_layer_sizes": [(10,), (50,)], "learning_rate": [0.1, 0.01]},
+    "PBGNet": {"hidden_layer_sizes": [(10,), (50,)], "learning_rate": [1.0, 0.1]},
     "PBGNet-pre": {"hidden_layer_sizes": [(10,), (100,)], "learning_rate": [0.1, 0.01], "batch_size": [32]},
 }
 

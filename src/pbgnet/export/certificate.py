@@ -6,7 +6,7 @@ from typing import Any
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.evidence import Counted, Drawn
+from pbgnet.claims.evidence import Compression, Counted, Drawn
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.questions import COVERAGE, PRICE, TARGET
 from pbgnet.claims.sentences import promise
@@ -21,7 +21,7 @@ class DrawCertificate:
     """A bound on the error of one network h. It holds with probability 1 − `delta`, over the rows and any draw.
 
     Attributes:
-        bound: By the `theorem`: "clopper-pearson", "single-draw" or "catoni-draw".
+        bound: By the `theorem`: "clopper-pearson", "compression", "single-draw" or "catoni-draw".
         empirical_risk: L̂(h), which is `errors` over `n`.
         errors: The bound rows that h gets wrong, or that are `near_ties`.
         near_ties: The bound rows on which rounding could change the class.
@@ -101,6 +101,8 @@ class DrawCertificate:
         lines = [f"{sure}, {promise(claim, 'this model')}." for claim in self.claims[1:]]
         lines.append(f"{sure}, {promise(self.claims[0], 'the exported network')}.")
         lines += self.basis.remarks()
+        if isinstance(run := self.claims[0].evidence, Compression):
+            lines.append(run.rows_held)
         if self.weak:
             lines.append(weakness(self.baseline_risk, unit))
         return [

@@ -14,9 +14,11 @@ from pbgnet.predictors.operations import (
     Activate,
     ApplyEncoder,
     Branches,
+    Bumps,
     Convolution,
     Dense,
     EdgeEnergy,
+    Fold,
     Operation,
     PerChannel,
     Pixels,
@@ -116,6 +118,19 @@ def _activate(operation: Activate, graph: Graph, x: str) -> str:
         # ONNX's Sign gives 0 at 0, where a sign unit gives −1.
         return graph.add("Where", graph.add("Greater", x, 0.0), 1.0, -1.0)
     return graph.add(operation.kind.capitalize(), x)
+
+
+@emit.register
+def _fold(operation: Fold, graph: Graph, x: str) -> str:
+    padded = graph.add("Pad", x, ints(0, 0, 0, -operation.inputs % operation.outputs))
+    return graph.add("ReduceSum", graph.add("Reshape", padded, ints(0, -1, operation.outputs)), ints(1), keepdims=0)
+
+
+@emit.register
+def _bumps(operation: Bumps, graph: Graph, x: str) -> str:
+    own = graph.add("ReduceSum", _squared(graph, x), ints(1))
+    distances = graph.add("Add", graph.add("Gemm", x, -2 * operation.centres, operation.lengths, transB=1), own)
+    return graph.add("Exp", graph.apply("Mul", graph.add("Relu", distances), -operation.sharpness))
 
 
 @emit.register

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 from scipy import sparse
@@ -13,20 +13,25 @@ from pbgnet.fitting.preparation import Preparer
 from pbgnet.fitting.settings import TREES, Settings
 from pbgnet.fitting.transfer import Transfer, check_transfer
 from pbgnet.learners.encoders import Style
+from pbgnet.learners.fixed_layers import ROWS_FOR_GAUSSIAN_UNITS, FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.learners.rows import PreparedRows
 from pbgnet.limits import MAX_CORRELATED_INPUTS
-from pbgnet.pacbayes.priors import PriorPlan
+from pbgnet.pacbayes.given_prior import Prior
+from pbgnet.pacbayes.priors import PriorPlan, build_prior
 from pbgnet.pacbayes.published import METHODS
 from pbgnet.pacbayes.search import Candidate
 from pbgnet.pacbayes.training import PosteriorPlan
 from pbgnet.predictors.architectures import Architecture
 from pbgnet.predictors.ensemble import Ensemble
+from pbgnet.predictors.picked import MOST_STARTING_ROWS
 from pbgnet.tables.rows import image_shape
 from pbgnet.tables.sample import Sample
 from pbgnet.tables.units import Units
 
 _COLUMNS = Style()
 _COMPONENTS = Style(rotate=True)
+_LEADING_COMPONENTS = Style(rotate=True, least_variance_kept=0.0)
+_SCALED = Style("overall")
 _AS_THEY_ARE = Style("none")
 _BINNED = Style(bins=True, rotate=True)
 # Fixed hidden units are nearly linear, and their bends lie in faint components.
@@ -44,6 +49,8 @@ _CNN_FRACTION = 0.55
 ENSEMBLE_FRACTION = 0.6
 # up to about as many rows as it can train on.
 _MOST_ENSEMBLE_ROWS = 300_000
+# Pick-to-Learn starts from the rows that fit its preprocessing, and those cost nothing in its bound.
+_PICKING_FRACTION = 0.2
 # A random prior's preprocessing needs at least this many rows to tell a column's kind.
 _FEWEST_PREPROCESSING_ROWS = 10
 # A learned prior's hidden width, by the number of prior rows that it needs. Width costs it no KL, only time.
@@ -58,12 +65,24 @@ _FEWEST_ROWS_TO_BIN = 1000
 _FEWEST_ROWS_TO_SEARCH = 100
 # With more columns, random directions find no bends that are worth their noise.
 _MOST_NARROW_COLUMNS = 100
-# The fixed hidden units' outputs are held for all the rows, which at this many takes 150 MB.
-_MOST_ROWS_FOR_FIXED_HIDDEN = 50_000
+# A fixed layer's outputs are held for all the rows, which at this many takes up to 200 MB.
+_MOST_ROWS_FOR_FIXED_LAYERS = 65_000
+# Broad units suit classes that lie well apart, and more and sharper ones those that are tangled.
+_GAUSSIAN_LAYERS = FixedGaussianLayer(0.5, 40), FixedGaussianLayer(1.0, 256)
+# They sit among the prior rows, so they need so many of those, and get this share of the rows.
+_FEWEST_ROWS_FOR_GAUSSIAN_UNITS, _GAUSSIAN_FRACTION = 120, 1 / 16
 # With fewer, a bend costs more KL than it saves, and the candidate only costs δ.
 _FEWEST_ROWS_FOR_FIXED_HIDDEN = 250
 # Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
 _MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
+
+
+class Shape(NamedTuple):
+    """A network's trained `hidden` layers, the `style` of its inputs, and the recipe of any fixed layer below those."""
+
+    hidden: tuple[int, ...] = ()
+    style: Style = _COMPONENTS
+    fixed_layer: Any = None
 
 
 def list_candidates(sample: Sample, units: Units, candidates: list[Settings], seed: int) -> list[Candidate]:
@@ -98,8 +117,13 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
         count = round((_CNN_FRACTION if s.trains_cnn else _LEARNED_FRACTION) * n)
     elif s.preprocessor is None:
         return 0
+    elif s.learner == "picking":
+        count = min(round(_PICKING_FRACTION * n), MOST_STARTING_ROWS)
     else:
         count = min(max(math.ceil(n ** (2 / 3) / 2), _FEWEST_PREPROCESSING_ROWS), n // 4)
+        for_units = min(round(_GAUSSIAN_FRACTION * n), ROWS_FOR_GAUSSIAN_UNITS)
+        searches = s.hidden_layer_sizes == s.preprocessor == "auto" and s.prior == "random" and s.backbone is None
+        count = max(count, for_units) if searches and for_units >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS else count
     return min(max(count, 1), n - 1)
 
 
@@ -125,45 +149,61 @@ def _own_priors(
     rows: float = n
     if preparer.sample.groups is not None:
         rows = n * count / max(1, units) if may_prune else math.inf
-    if len(shapes) > 1 and s.prior == "random" and _is_narrow_table(s, preparer.sample.X, rows):
-        shapes = _table_shapes(n, outputs)
-    for hidden, style in shapes:
-        data = preparer.prepare(s, count, style, fixed_hidden=style.scaling == _BENDS.scaling)
+    if (
+        len(shapes) > 1
+        and s.prior == "random"
+        and _is_dense(s, preparer.sample.X)
+        and rows <= _MOST_ROWS_FOR_FIXED_LAYERS
+    ):
+        X = preparer.sample.X
+        shapes = (
+            _table_shapes(n, outputs, preparer.seed) if X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS else shapes
+        )
+        shapes += [Shape((), _SCALED, layer) for layer in _GAUSSIAN_LAYERS if units >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS]
+    for hidden, style, fixed_layer in shapes:
+        data = preparer.prepare(s, count, style, fixed_layer)
         width = data.bound_rows.width
         if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
             continue
         activation = s.activation or (METHODS[s.recipe].activation if s.recipe else "relu")
         images = image_shape(preparer.sample.X.shape[1:]) if s.conv_channels else ()
-        yield _prior_plan(s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images)), data
+        plan = _prior_plan(s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images))
+        if plan.given is not None:
+            plan.given.check_origin(data.bound_rows, build_prior(plan, data.prior_rows, preparer.seed))
+        yield plan, data
 
 
-def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
-    """The hidden layers and encodings to try. Only "auto" gives more than one."""
+def _shapes(s: Settings, prior_rows: int, n: int, outputs: int) -> list[Shape]:
+    """Only "auto" gives more than one."""
     learned = s.prior == "learned"
+    if isinstance(s.prior, Prior):
+        return [Shape(s.prior.sizes[1:-1])]
     if s.hidden_layer_sizes != "auto":
-        return [(s.hidden_layer_sizes, _COMPONENTS)]
+        return [Shape(s.hidden_layer_sizes)]
     if s.recipe:
-        return [((METHODS[s.recipe].width,), _COMPONENTS)]
+        return [Shape((METHODS[s.recipe].width,))]
     if s.conv_channels or (s.trains_cnn and learned):
-        return [((), _COMPONENTS)]
+        return [Shape()]
     if learned:
         linear_style = _BINNED if prior_rows >= _FEWEST_ROWS_TO_BIN else _COMPONENTS
-        return [((_width(_LEARNED_WIDTHS, prior_rows),), _COMPONENTS), ((), linear_style)]
+        return [Shape((_width(_LEARNED_WIDTHS, prior_rows),)), Shape((), linear_style)]
     if n < _FEWEST_ROWS_TO_SEARCH:
-        return [((), _COMPONENTS)]
+        return [Shape()]
     width = max(_width(_RANDOM_WIDTHS, n), _UNITS_PER_CLASS * outputs)
-    return [((), _COMPONENTS), ((), _BINNED), ((), _COLUMNS), ((width,), _COMPONENTS)]
+    return [Shape((), _LEADING_COMPONENTS), Shape((), _BINNED), Shape((), _COLUMNS), Shape((width,))]
 
 
-def _is_narrow_table(s: Settings, X: Any, rows: float) -> bool:
-    plain = s.backbone is None and s.preprocessor == "auto" and not sparse.issparse(X)
-    return plain and X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS and rows <= _MOST_ROWS_FOR_FIXED_HIDDEN
+def _is_dense(s: Settings, X: Any) -> bool:
+    return s.backbone is None and s.preprocessor == "auto" and not sparse.issparse(X)
 
 
-def _table_shapes(n: int, outputs: int) -> list[tuple[tuple[int, ...], Style]]:
-    """On a table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
-    styles = [_EVENED_COMPONENTS, _BINNED, _COLUMNS] + [_BENDS] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
-    return [((), style._replace(row_norm=_TWO_CLASS_ROW_NORM) if outputs == 1 else style) for style in styles]
+def _table_shapes(n: int, outputs: int, seed: int) -> list[Shape]:
+    """On a narrow table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
+    shapes = [Shape((), style) for style in (_EVENED_COMPONENTS, _BINNED, _COLUMNS)]
+    shapes += [Shape((), _BENDS, FixedHiddenLayer(seed))] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
+    return (
+        [k._replace(style=k.style._replace(row_norm=_TWO_CLASS_ROW_NORM)) for k in shapes] if outputs == 1 else shapes
+    )
 
 
 def _width(widths: dict[int, int], rows: int) -> int:
@@ -171,6 +211,12 @@ def _width(widths: dict[int, int], rows: int) -> int:
 
 
 def _prior_plan(s: Settings, architecture: Architecture) -> PriorPlan:
+    if isinstance(s.prior, Prior):
+        if s.prior.sizes != architecture.sizes:
+            raise InputError(
+                f"The Prior has the widths {s.prior.sizes}, but these rows and classes need {architecture.sizes}."
+            )
+        return PriorPlan(architecture, "transfer", given=s.prior)
     if s.recipe:
         return PriorPlan(architecture, "random", recipe=s.recipe)
     if s.prior == "random":
@@ -193,4 +239,6 @@ def _posterior_plan(s: Settings, prior: PriorPlan) -> PosteriorPlan:
     ours = s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
     shapes = prior.architecture.weight_shapes()
     small = len(shapes) == 1 and shapes[0][1] <= MAX_CORRELATED_INPUTS
-    return PosteriorPlan(**given, correlated=ours and small and bool(s.learn_variance) and s.objective == "bound")
+    return PosteriorPlan(
+        **given, correlated=ours and small and bool(s.learn_variance) and s.objective != "linear", callback=s.callback
+    )

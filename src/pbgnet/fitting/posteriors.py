@@ -21,6 +21,7 @@ from pbgnet.learners.runtime import run_jobs
 from pbgnet.limits import MAX_DRAWN_WEIGHTS
 from pbgnet.model.posterior import Posterior
 from pbgnet.pacbayes.draws import best_draw, frozen_seed
+from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.prior_mean import best_prior_mean
@@ -123,7 +124,9 @@ def _refuse_uncovered_goals(run: Run) -> None:
             f"No theorem covers {goals.target.parameter} for a network that is drawn, as it is with a random or "
             "transferred prior. Use prior='learned', or max_miss_rate."
         )
-    if s.source and (open_ended := [each.column for each in goals.breakdowns if not each.declared]):
+    if (s.source or isinstance(s.prior, Prior)) and (
+        open_ended := [each.column for each in goals.breakdowns if not each.declared]
+    ):
         raise InputError(
             f"A transfer may have no prior rows to take the subgroups of {listing(open_ended)} from. Declare "
             "their values: report_by={'sex': ['F', 'M']}, or --report-by sex=F,M."

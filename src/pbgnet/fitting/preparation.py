@@ -14,10 +14,10 @@ from pbgnet.fitting.settings import TREES, Settings
 from pbgnet.learners.cnn import TrainCnn
 from pbgnet.learners.encoders import Style
 from pbgnet.learners.ensemble import TrainEnsemble
+from pbgnet.learners.fixed_layers import FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.learners.recipes import (
     FitScaler,
     FitTransformer,
-    FixedHiddenLayer,
     GivenBackbone,
     InferColumns,
     ReadNumbers,
@@ -35,7 +35,6 @@ ALL_COPIES = (
     "Every row that was set apart for the bound is a copy of another row, so none can test the model. "
     "Remove the copies. If identical rows are real, separate cases, give --independent (independent=True)."
 )
-_FIXED_HIDDEN = "principal components of fixed hidden units"
 _PROBED_ROWS = 8
 _PROBE_TOLERANCE = 1e-3  # of a feature's size; float32's rounding varies far less with the batch
 _LAST_DIGITS = 1e-6
@@ -90,10 +89,10 @@ class Preparer:
         self._read, self._split = cache(self._read_cells), cache(self._split_cells)
         self._prepared: dict[tuple[Any, ...], PreparedRows] = {}
 
-    def prepare(self, s: Settings, prior_rows: int, wanted: Style, *, fixed_hidden: bool = False) -> PreparedRows:
-        """`wanted` is the encoding to use if the settings leave it open."""
+    def prepare(self, s: Settings, prior_rows: int, wanted: Style, fixed_layer: Any = None) -> PreparedRows:
+        """`wanted` is the encoding to use if the settings leave it open. A `fixed_layer` is a backbone's recipe."""
         reading, backbone = _recipes(s, self.sample.X, self.seed, prior_rows)
-        below = prior_rows, reading, FixedHiddenLayer(self.seed) if fixed_hidden else backbone
+        below = prior_rows, reading, fixed_layer or backbone
         last = _encoder_recipe(s, self.sample.X, wanted)
         if (below, last) not in self._prepared:
             prior, through = self._split(*below)
@@ -168,7 +167,9 @@ def _encoder_recipe(s: Settings, X: Any, wanted: Style) -> Style | FitScaler:
 
 def _describe(encoder: Encoder, recipe: Style | FitScaler, backbone: Any) -> str:
     if isinstance(backbone, FixedHiddenLayer):
-        return _FIXED_HIDDEN
+        return "principal components of fixed hidden units"
+    if isinstance(backbone, FixedGaussianLayer):
+        return f"up to {backbone.components} principal components of fixed Gaussian units"
     if isinstance(backbone, TrainEnsemble) and encoder.source is None:
         return "the ensemble's scores"
     source = encoder.source

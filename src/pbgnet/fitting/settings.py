@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -18,6 +18,7 @@ from pbgnet.limits import MAX_HIDDEN_LAYERS, MAX_PASSES, MAX_WIDTH
 from pbgnet.model.goals import AboveZero, Amount, Fraction, Request, plain
 from pbgnet.model.model import Model
 from pbgnet.model.record import PriorRecipe
+from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.predictors.architectures import Activation, Architecture, GaussianArchitecture, Width
 from pbgnet.records import must_be, require
 from pbgnet.tables.names import listing
@@ -75,6 +76,7 @@ BatchSize = Annotated[Annotated[StrictInt, Field(ge=1, le=10**9)] | None, must_b
 Passes = Annotated[
     Annotated[StrictInt, Field(ge=1, le=MAX_PASSES)] | None, must_be(f"a whole number from 1 to {MAX_PASSES:,}")
 ]
+Function = Callable[..., Any]
 Preprocessor = Annotated[
     Literal["auto", "standard"] | Annotated[Any, _having("transform")] | None,
     must_be("'auto', 'standard', None or a scikit-learn transformer"),
@@ -94,8 +96,11 @@ class Settings(Request):
     hidden_layer_sizes: Annotated[Literal["auto"] | Widths, BeforeValidator(_as_widths), _WIDTHS] = "auto"
     activation: Activation | None = None
     conv_channels: Annotated[Widths, BeforeValidator(_as_widths), _WIDTHS] = ()
-    prior: Any = "random"  # a name that the family knows, or the `Model` to transfer from
-    objective: Literal["bound", "linear"] = "linear"
+    prior: Any = "random"  # a name that the family knows, a `Prior`, or the `Model` to transfer from
+    objective: Annotated[
+        Literal["bound", "linear"] | Function, must_be("'bound', 'linear' or a function of the risk, the KL and n")
+    ] = "linear"
+    callback: Annotated[Function | None, must_be("a function of the history")] = None
     learn_variance: Annotated[StrictBool | Literal[0, 1], must_be("True or False")] = False
     method: Literal["exact", "enumerate", "sample"] = "exact"
     draws: Draws = 100
@@ -127,7 +132,7 @@ class Settings(Request):
     @property
     def origin(self) -> Pretraining | None:
         """What the user said that anything which was trained beforehand had seen."""
-        return self.pretrained_on
+        return self.pretrained_on or (self.prior.origin if isinstance(self.prior, Prior) else None)
 
     @property
     def recipe(self) -> PriorRecipe | None:
@@ -154,16 +159,23 @@ class Settings(Request):
     def check(self) -> None:
         named = ("learned", "random", *self.family.recipes)
         require(
-            self.source or (isinstance(self.prior, str) and self.prior in named),
-            f"prior is {self.prior!r}, but must be {listing(named)} or a model already fitted on another task",
+            isinstance(self.prior, Model | Prior) or (isinstance(self.prior, str) and self.prior in named),
+            f"prior is {self.prior!r}, but must be {listing(named)}, a Prior, or a model fitted on another task",
         )
         super().check()
+        if isinstance(self.prior, Prior):
+            same = self.hidden_layer_sizes in ("auto", self.prior.sizes[1:-1]) and not self.conv_channels
+            require(same, "A Prior brings its own layers. Leave out hidden_layer_sizes and conv_channels")
+            require(
+                not self.prior.by_weight or (self.learn_variance and self.objective != "linear"),
+                "A Prior with a variance for each weight needs learn_variance=True, and an objective with a KL",
+            )
         require(
             self.sampling_delta is None or self.sampling_delta < self.delta,
             f"sampling_delta is {self.sampling_delta!r}, but must be below delta, of which it is a part",
         )
         require(
-            self.deploy != "prior" or self.prior == "learned" or self.source,
+            self.deploy != "prior" or self.prior == "learned" or isinstance(self.prior, Model | Prior),
             "deploy='prior' predicts with a learned prior. Set prior='learned', or leave deploy out",
         )
         require(
@@ -186,6 +198,8 @@ def _settings(parameters: dict[str, Any]) -> Settings:
     fields = dict(parameters)
     if "prior" in fields:
         fields["prior"] = getattr(fields["prior"], "model_", fields["prior"])
+    if isinstance(fields.get("prior"), Prior) and fields["preprocessor"] == "auto":  # its weights are for X as it is
+        fields["preprocessor"] = None
     return Settings.of(fields)
 
 

@@ -8,12 +8,14 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.comparison import Comparison
 from pbgnet.errors import InputError, WeakCertificateWarning
 from pbgnet.given.certifying import certify_table
 from pbgnet.model.goals import Request
 from pbgnet.predictors.given import Given
+from pbgnet.tables.cells import tidy
 from pbgnet.tables.labels import as_series, clean_labels
 from pbgnet.tables.rows import from_arrow, require_same_index
 from pbgnet.tables.schema import Truths
@@ -59,13 +61,12 @@ def certify_predictions(
     truths = _read_truths(y_true, regression)
     if scores is None and not regression and _are_scores(y_pred, truths.classes):
         y_pred, scores = None, y_pred
-    own = {"prediction": y_pred, "versus": _plain(versus)}
-    own = {name: cells for name, cells in own.items() if cells is not None}
-    scored, subgroups = _columns(scores, "score"), _columns(_plain(report_by), "subgroup")
+    own = {name: cells for name, cells in (("prediction", y_pred), ("versus", _plain(versus))) if cells is not None}
+    scored, subgroups = _score_columns(scores, truths.classes), _columns(_plain(report_by), "subgroup")
+    own |= {name: cells for name, (_, cells) in scored.items()}
     if clash := own.keys() & subgroups.keys():
-        raise InputError(f"report_by has a column called {clash.pop()!r}. Give it another name.")
-    named = {f"score_{name}" if len(scored) > 1 or isinstance(scores, Mapping) else str(name): name for name in scored}
-    table = _table(y_true, own | dict(zip(named, scored.values(), strict=True)) | subgroups, groups=groups, time=time)
+        raise InputError(f"report_by has a column called {clash.pop()!r}, as the model's outputs do. Rename it.")
+    table = _table(y_true, own | subgroups, groups=groups, time=time)
 
     declared = {
         str(name): list(cells.categories) if isinstance(cells := table[str(name)].dtype, pd.CategoricalDtype) else None
@@ -74,7 +75,7 @@ def certify_predictions(
     targets = {"max_miss_rate": max_miss_rate, "min_precision": min_precision, "max_error": max_error}
     others = {"coverage": coverage, "for_each": for_each, "tolerance": tolerance, "independent": independent}
     asked = Request.of({"delta": delta, "report_by": declared or None, **targets, **others})
-    labelled = {column: name if isinstance(scores, Mapping) else None for column, name in named.items()}
+    labelled = {name: label for name, (label, _) in scored.items()}
     given = Given(None if y_pred is None else "prediction", versus=None if versus is None else "versus")
     return cast(Certificate, certify_table(table, truths, given, labelled, asked, groups, time).shown_certificate)
 
@@ -87,6 +88,8 @@ def compare(
     >>> compare([0, 1] * 50, [0, 1] * 50, [1, 1] * 50).high < 0
     True
     """
+    if y_pred_a is None or y_pred_b is None:
+        raise InputError("compare takes the true labels, and then both models' predictions.")
     with warnings.catch_warnings(action="ignore", category=WeakCertificateWarning):
         certificate = certify_predictions(y_true, y_pred_a, groups, delta=delta, versus=y_pred_b, **more)
     return replace(cast(Comparison, certificate.comparison), names=("a", "b"))
@@ -103,24 +106,44 @@ def _read_truths(y: Any, regression: bool) -> Truths:
         raise InputError("There are no rows to certify. Give some labelled rows.")
     if regression:
         return Truths.of_numbers(cells)
-    # Text is read as a file's is, so that Ham is ham. That also refuses a missing label.
-    is_text = pd.api.types.infer_dtype(cells) in ("string", "categorical") or cells.isna().any()
-    labels = clean_labels(cells) if is_text else cells.infer_objects().to_numpy()
-    return Truths.of_classes(labels, declared=isinstance(cells.dtype, pd.CategoricalDtype))
+    if cells.isna().any() or cells.eq("").any():
+        clean_labels(cells, exact=True)  # which says what is missing
+    labels = cells.infer_objects().to_numpy()
+    truths = Truths.of_classes(labels, declared=isinstance(cells.dtype, pd.CategoricalDtype))
+    if len({tidy(str(label)) for label in truths.classes}) < len(truths.classes):
+        notices.warn("Some true labels differ only by case or padding, and count as different classes.")
+    return truths
 
 
 def _are_scores(answers: Any, classes: np.ndarray) -> bool:
-    if isinstance(answers, Mapping) or np.shape(answers)[1:] not in ((), (1,)):
+    if isinstance(answers, Mapping) or _is_wide(answers):
         return True
     cells = as_series(answers).infer_objects()
     return cells.dtype.kind == "f" and bool((cells[~cells.isin(classes)] % 1 > 0).any())
+
+
+def _is_wide(values: Any) -> bool:
+    return np.shape(np.array(values, object) if isinstance(values, list) else values)[1:] not in ((), (1,))
+
+
+def _score_columns(scores: Any, classes: np.ndarray) -> dict[str, tuple[Any, Any]]:
+    """Each column by its name, with its class if that is known."""
+    columns = _columns(scores, "score")
+    labels: list[Any] = list(columns) if isinstance(scores, Mapping) else [None] * len(columns)
+    if len(columns) > 1 and not isinstance(scores, Mapping) and list(columns) == list(range(len(columns))):
+        labels = classes.tolist() if len(classes) == len(columns) else list(columns)  # positions are no names
+    prefix = "score_" * (
+        len(columns) > 1 or isinstance(scores, Mapping) or bool({"prediction", "versus"} & set(columns))
+    )
+    pairs = zip(labels, columns.items(), strict=True)
+    return {f"{prefix}{name if label is None else label}": (label, cells) for label, (name, cells) in pairs}
 
 
 def _columns(values: Any, name: str) -> dict[Any, Any]:
     """One column, or several by their names or positions."""
     if values is None or isinstance(values, Mapping | pd.DataFrame):
         return {} if values is None else dict(values.items())
-    if np.shape(values)[1:] not in ((), (1,)):
+    if _is_wide(values):
         return dict(enumerate(np.asarray(values).T))
     return {getattr(values, "name", None) or name: values}
 
@@ -129,8 +152,7 @@ def _table(y: Any, columns: dict[Any, Any], **units: Any) -> pd.DataFrame:
     columns = {str(name): cells for name, cells in columns.items()}
     require_same_index(**{"y_true": y} | units | columns)
     for name, cells in columns.items():
-        if np.shape(cells)[:1] != (len(y),):
-            count = np.size(cells) if np.ndim(cells) < 2 else len(cells)
+        if (count := len(cells) if hasattr(cells, "__len__") else 1) != len(y):
             raise InputError(f"y_true has {len(y):,} rows, but {name} has {count:,}. Give one value for each row.")
     index = y.index if isinstance(y, pd.Series) else None
     arrays = {

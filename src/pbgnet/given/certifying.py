@@ -188,6 +188,11 @@ def _require_outputs(given: Given, asked: Request, goals: Goals, *, of_numbers: 
             "A target or a coverage sets a threshold on the model's scores, and there are only predictions. Give "
             "scores (--score), or a model with predict_proba or decision_function."
         )
+    if given.versus and goals.target and goals.target.label is not None:
+        raise InputError(
+            "A target changes the model's predictions, so they are not those to compare. Run the comparison (--versus) "
+            "without the target."
+        )
     needs_errors = given.versus or not goals.coverage or (goals.breakdowns and not asked.for_each)
     if of_numbers and asked.tolerance is None and needs_errors:
         raise InputError("Say how far off a number may be, and not count as an error: give a tolerance (--tolerance).")

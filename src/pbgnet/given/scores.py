@@ -18,13 +18,17 @@ from pbgnet.tables.schema import Truths
 
 # If no more scores than this lie outside [0, 1], the others are probabilities, and those few are mistakes.
 _MOST_STRAYS = 0.01
-_POSITIVE = ("1", "yes", "positive")
+_SAME_SUM = 0.95
+_NEGATIVE, _POSITIVE = ("0", "-1", "no", "negative"), ("1", "yes", "positive")
 # By so many standard errors, scores that were taken for one class's are plainly the other's.
-_REVERSED_Z = 4.0
+_CLEAR_Z = 4.0
 
 
 def are_probabilities(scores: np.ndarray) -> bool:
-    return bool(np.mean((scores < 0) | (scores > 1)) <= _MOST_STRAYS)
+    """Or in proportion to them, as percentages and votes are, whose rows have one sum."""
+    sums = scores.sum(1)
+    shares = scores.shape[1] > 1 and scores.min() >= 0 and sums.min() > _SAME_SUM * sums.max()
+    return bool(shares or np.mean((scores < 0) | (scores > 1)) <= _MOST_STRAYS)
 
 
 def arrange_scores(
@@ -38,25 +42,34 @@ def arrange_scores(
     found = [_class_of(name, label, classes) for name, label in named.items()]
     given = replace(given, scores=tuple(named), probabilities=are_probabilities(scores))
     if len(named) == 1:
-        return replace(
-            given, positive=_positive(*next(iter(named.items())), found[0], scores[:, 0], truths, targeted)
-        ), truths
-    if sorted(k for k in found if k is not None) == list(range(len(classes))):
-        spelled = [
-            (label or name) if k is None else classes[k] for (name, label), k in zip(named.items(), found, strict=True)
-        ]
-        if None in found:
-            spelled = list(clean_labels(spelled, exact=True))
-            wider = np.unique(np.array(spelled))
-            truths = Truths(label_indices(classes, wider)[truths.labels], wider)
-        columns = dict(zip(label_indices(spelled, truths.classes).tolist(), named, strict=True))
-        return replace(given, scores=tuple(columns[k] for k in sorted(columns))), truths
-    if len(named) == len(classes) and not any(named.values()):
-        return given, truths
-    raise InputError(
-        f"The columns of scores are {listing(named)}, and the classes are {listing(classes)}. Give one column for each "
-        "class, and name its class, as in --score spam=p_spam, or by a DataFrame's columns."
-    )
+        ((column, label),) = named.items()
+        return replace(given, positive=_positive(column, label, found[0], scores[:, 0], truths, targeted)), truths
+    unlabelled = all(label is None for label in named.values())
+    if unlabelled and len(named) == len(classes):
+        found = _filled_in(found)
+    if sorted(k for k in found if k is not None) != list(range(len(classes))):
+        raise InputError(
+            f"The columns of scores are {listing(named)}, and the classes are {listing(classes)}. Give one column for "
+            "each class, and name its class, as in --score spam=p_spam, or by a DataFrame's columns."
+        )
+    for column, k, leads in zip(named, found, (scores - scores.mean(1, keepdims=True)).T, strict=True):
+        if k is not None and named[column] is None and _evidence(leads, truths.labels == k) < -_CLEAR_Z:
+            raise _reversed(column, classes.tolist()[k], "the other rows", "LABEL")
+    own = [column if label is None else label for column, label in named.items()]
+    spelled = [name if k is None else classes[k] for name, k in zip(own, found, strict=True)]
+    if None in found:
+        wider = np.unique(clean_labels(spelled, exact=True))
+        truths = Truths(label_indices(classes, wider)[truths.labels], wider)
+    columns = dict(zip(label_indices(spelled, truths.classes).tolist(), named, strict=True))
+    return replace(given, scores=tuple(columns[k] for k in sorted(columns))), truths
+
+
+def _filled_in(found: list[int | None]) -> list[int | None]:
+    """Columns whose names tell no class are in the classes' order, unless the other names show another."""
+    if all(k in (None, j) for j, k in enumerate(found)):
+        return list(range(len(found)))
+    spare = set(range(len(found))) - set(found)
+    return [min(spare) if k is None and len(spare) == 1 else k for k in found]
 
 
 def _class_of(column: str, label: Any, classes: np.ndarray) -> int | None:
@@ -72,7 +85,7 @@ def _class_of(column: str, label: Any, classes: np.ndarray) -> int | None:
 
 
 def _positive(column: str, label: Any, named: int | None, scores: np.ndarray, truths: Truths, targeted: Any) -> int:
-    """The class whose score a single column is: the one named, or else 1, yes, a target's class, or the second."""
+    """The class whose score a single column is. The rows can only stop a guess, and never change it."""
     labels, classes, _ = truths
     if len(classes) != 2:
         raise InputError(
@@ -81,13 +94,25 @@ def _positive(column: str, label: Any, named: int | None, scores: np.ndarray, tr
         )
     if label is not None:
         return int(label_indices([label], classes)[0])
-    likely = answer_indices([*_POSITIVE, str(targeted)], classes).tolist()
-    positive = next(k for k in (named, *likely, 1) if k is not None and k < 2)
-    high, own = np.sign(scores - np.median(scores)), labels == positive
-    if np.sum((high - high.mean())[own]) < -_REVERSED_Z * high.std() * np.sqrt(own.sum() * (1 - own.mean())):
-        other = classes.tolist()[1 - positive]
-        raise InputError(
-            f"{show(column)} was taken for the score of {show(classes[positive])}, but it is higher for {show(other)}. "
-            f"Name its class: --score {shlex.quote(f'{other}={column}')}, or scores={{{other!r}: …}} in Python."
-        )
-    return positive
+    negative, positive = (min(answer_indices(words, classes).tolist()) for words in (_NEGATIVE, _POSITIVE))
+    plain = positive if negative + positive == 1 else None
+    guess = next(int(k) for k in (named, plain, *answer_indices([str(targeted)], classes), 1) if k in (0, 1))
+    # scikit-learn's habit is the second class's score, so a target on the first needs the rows to bear it out.
+    in_doubt = named is None and plain is None and guess == 0
+    if _evidence(scores, labels == guess) < (_CLEAR_Z if in_doubt else -_CLEAR_Z):
+        other = classes.tolist()[1 - guess]
+        raise _reversed(column, classes.tolist()[guess], show(other), other)
+    return guess
+
+
+def _evidence(scores: np.ndarray, own: np.ndarray) -> float:
+    """By how many standard errors these `own` rows score higher than the others."""
+    high = np.sign(scores - np.median(scores))
+    return float(np.sum((high - high.mean())[own]) / (high.std() * np.sqrt(own.sum() * (1 - own.mean())) or 1))
+
+
+def _reversed(column: str, label: Any, others: str, likelier: Any) -> InputError:
+    return InputError(
+        f"{show(column)} was taken for the score of {show(label)}, but it may well be higher for {others}. Name its "
+        f"class: --score {shlex.quote(f'{likelier}={column}')}, or scores={{{likelier!r}: …}} in Python."
+    )

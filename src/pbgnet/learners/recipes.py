@@ -11,9 +11,8 @@ from torch import nn
 
 from pbgnet import notices
 from pbgnet.errors import InputError
-from pbgnet.learners.encoders import Style, affine_encoder, fit_encoder
+from pbgnet.learners.encoders import affine_encoder
 from pbgnet.predictors.encoding import Encoder
-from pbgnet.predictors.ensemble import Ensemble, Member, Networks
 from pbgnet.predictors.images import EdgeHistograms
 from pbgnet.predictors.outside import own_backbone, pretrained_backbone
 from pbgnet.predictors.readers import Ngrams, Outside, Reader, Transformer
@@ -21,8 +20,7 @@ from pbgnet.predictors.sentences import SentenceEncoder
 from pbgnet.tables.cells import read_texts, show
 from pbgnet.tables.columns import Column, number_columns
 from pbgnet.tables.inference import declared_kinds, infer_columns
-from pbgnet.tables.keys import derive_key
-from pbgnet.tables.rows import flat, image_shape
+from pbgnet.tables.rows import image_shape
 from pbgnet.tables.sample import PriorSample
 from pbgnet.tables.texts import rarity, tells_labels, texts_of
 
@@ -37,8 +35,6 @@ _FEWEST_BUCKETS = 1 << 10
 # Frequencies hardly change with more texts.
 _MOST_COUNTED_TEXTS = 50_000
 _ROWS_FOR_RANGE = 1000
-# With fewer fixed hidden units, the leading components are noisy. More take longer, and gain little.
-_UNITS = 384
 
 SCALERS = {
     scaler.__name__: scaler
@@ -162,28 +158,3 @@ class GivenBackbone:
         if self.backbone == "hog":
             return EdgeHistograms(image_shape(prior.take(slice(0)).shape[1:]), waves=self.alone), None
         return pretrained_backbone(str(self.backbone), prior.take()), None
-
-
-@dataclass(frozen=True)
-class FixedHiddenLayer:
-    """ReLU units in random directions, which bend where the prior rows lie. It reads no label, nor text.
-
-    It is never trained, so it costs no KL, and lets the one layer above it draw a curved boundary.
-    """
-
-    seed: int
-
-    def fit(self, prior: PriorSample) -> tuple[Ensemble, None]:
-        cells = flat(prior.take(slice(_UNITS)))
-        if prior.categories is not None:
-            cells = cells[:, : len(prior.categories)]
-        encoder = fit_encoder(cells, prior.categories, Style(), None if prior.people is None else prior.people[:_UNITS])
-        rows, rng = encoder.transform(cells), np.random.default_rng(derive_key(self.seed, "fixed hidden layer"))
-        weight = rng.standard_normal((_UNITS, rows.shape[1]), np.float32)
-        # Only a mean and a spread go in. From bends at the rows themselves, a model file would give the rows away.
-        sums = rows @ weight.T
-        bias = (sums.std(0) * rng.standard_normal(_UNITS) - sums.mean(0)).astype(np.float32)
-        record = Networks("fixed hidden units", (rows.shape[1], _UNITS), copies=1, cut=True)
-        return Ensemble.of(
-            [Member(record, encoder, {"layers.0.weight": weight[None], "layers.0.bias": bias[None]})]
-        ), None

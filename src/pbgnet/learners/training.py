@@ -36,12 +36,16 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam's rate warms up briefly, and then falls to zero along a cosine."""
+    """Adam's rate warms up briefly, and then falls to zero along a cosine.
+
+    It has so many `checkpoints`, or else one after `every` so many steps.
+    """
 
     steps: int
     batch_size: int
     learning_rate: float
     checkpoints: int = _CHECKPOINTS
+    every: int | None = None
 
     def rate(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / (1 + self.steps / _WARM_UP_PARTS))
@@ -73,6 +77,8 @@ def train(
 ) -> None:
     count = min(schedule.checkpoints, max(1, schedule.steps // _FEWEST_STEPS_BETWEEN_CHECKPOINTS))
     checkpoints, losses = {schedule.steps * k // count for k in range(1, count + 1)}, []
+    if schedule.every:
+        checkpoints = {*range(0, schedule.steps, schedule.every), schedule.steps}
     with torch.enable_grad():
         for step in progress.track(range(schedule.steps), label):
             losses.append(objective.step(*next(batches), schedule.rate(step), step / schedule.steps))

@@ -14,8 +14,10 @@ from pbgnet.claims.questions import Target
 from pbgnet.errors import InputError, NoCertificateError
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
-from pbgnet.predictors.given import Given, threshold_as_score
+from pbgnet.model.rules_in_words import describe_threshold, score_name
+from pbgnet.predictors.given import Given
 from pbgnet.predictors.layers import run_layers
+from pbgnet.predictors.picked import PickedRows
 from pbgnet.predictors.predictor import Backbone, Layers, Predictor
 from pbgnet.predictors.readers import Ngrams, Outside, Reader, Sentences, Transformer
 from pbgnet.records import NOT_IN_JSON, Record
@@ -75,6 +77,10 @@ class Model(Record):
         return self.predictor.given if self.predictor else None
 
     @property
+    def picks(self) -> PickedRows | None:
+        return self.predictor.picks if self.predictor else None
+
+    @property
     def uses_outside_code(self) -> bool:
         return self.outside is not None or isinstance(self.text, Sentences)
 
@@ -123,10 +129,9 @@ class Model(Record):
     def describe(self, certificate: Certificate, group_column: str | None = None) -> Certificate:
         """One of its certificates, with what a reader must know of the model's own decisions."""
         classes, predictor = self.schema.classes.values, self.predictor
-        told: dict[str, Any] = {"coverage": predictor and predictor.coverage}
+        told: dict[str, Any] = {"coverage": predictor and predictor.coverage, "score_name": score_name(self.given)}
         if predictor and (threshold := predictor.threshold(classes)):
-            score, unit = threshold_as_score(threshold.lead, threshold.label, len(classes), self.given)
-            told |= {"threshold": score, "threshold_unit": unit}
+            told["threshold"], told["threshold_rule"] = describe_threshold(threshold, classes, self.given)
         return certificate.described(group_column or self.fit.group_column, **told)
 
     def require_posterior(self) -> Posterior:

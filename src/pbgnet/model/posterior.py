@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pbgnet.limits import MAX_CORRELATED_INPUTS
-from pbgnet.model.record import Prior
+from pbgnet.model.record import PriorOrigin
 from pbgnet.predictors.architectures import AnyArchitecture
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.layers import Encode
@@ -30,12 +30,12 @@ class Posterior(Stored):
 
     layers: Layers
     architecture: AnyArchitecture
-    prior: Prior
+    prior: PriorOrigin
 
     prefix = "network"
 
     @classmethod
-    def of(cls, layers: Layers, architecture: Any, prior: Prior, network: "Network") -> "Posterior":
+    def of(cls, layers: Layers, architecture: Any, prior: PriorOrigin, network: "Network") -> "Posterior":
         arrays = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
         posterior = cls(layers, architecture, prior, arrays=arrays)
         vars(posterior)["network"] = network.eval()
@@ -64,7 +64,11 @@ class Posterior(Stored):
                 learned = np.ndim(self.arrays.get(f"{name}.log_std", 0)) > 0
                 layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("float32", shape)
                 layout[f"{name}.log_std"] = ("float32", shape if learned else ())
-                layout[f"{name}.prior_log_std"] = ("float32", ())
+                by_weight = learned and not self.correlated and np.ndim(self.arrays.get(f"{name}.prior_log_std", 0)) > 0
+                layout[f"{name}.prior_log_std"] = (
+                    "float32",
+                    shape if by_weight and self.prior.source == "transfer" else (),
+                )
         small = len(shapes) == 1 and inputs <= MAX_CORRELATED_INPUTS
         if self.correlated and small and layout["layers.0.weight.log_std"][1]:
             layout[_AXES] = ("float32", (inputs, inputs))

@@ -1,10 +1,12 @@
 """The record of one fit: its rows, its split and its search."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, JsonValue, StrictBool
 
 from pbgnet import __version__
@@ -22,7 +24,7 @@ Seed = Annotated[int, Field(strict=True, ge=0, lt=2**64)]
 
 
 @dataclass(frozen=True)
-class Prior(Record):
+class PriorOrigin(Record):
     """Where the prior came from. `scale` is a random prior's, unless its `recipe` took one from a grid."""
 
     source: Source
@@ -53,6 +55,13 @@ class Checkpoint(Record):
     kl: Number | None = None
     bound: Number | None = None
     validation: Number | None = None
+    epoch: Number | None = None
+
+
+def history_table(history: Sequence[Checkpoint]) -> pd.DataFrame:
+    """Without the columns that this kind of training has no values for."""
+    table = pd.DataFrame(map(asdict, history), columns=["epoch", "step", "risk", "kl", "bound", "validation"])
+    return table.dropna(axis=1, how="all") if history else table
 
 
 def class_counts(labels: np.ndarray, classes: int) -> tuple[int, ...]:

@@ -4,6 +4,8 @@ The bound is least when the covariance Σ has Σ⁻¹ = I/σ₀² + 2Cn·∂L̂/
 mean of xxᵀ, weighted by what more variance would cost each row. Its eigenvectors are the best axes.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -25,11 +27,13 @@ _DRAWS = 4
 class CorrelatedBound(Bound):
     """The bound, for a linear model whose classes share one set of axes. Adam finds the variance along each."""
 
-    def __init__(self, network: Network, rows: BoundRows, delta: float, generator: torch.Generator) -> None:
+    def __init__(
+        self, network: Network, rows: BoundRows, delta: float, generator: torch.Generator, **more: Any
+    ) -> None:
         (self.layer,) = network.stack
         self.axes = self.layer.weight.axes = torch.eye(rows.width).to(self.layer.weight.mean)
         self.rows, self.turns = rows[:_MOST_ROWS], list(_TURNS)
-        super().__init__(network, rows.half.unit_count, delta, generator, variance_rate=_VARIANCE_RATE)
+        super().__init__(network, rows.half.unit_count, delta, generator, variance_rate=_VARIANCE_RATE, **more)
 
     def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
         if self.turns and done >= self.turns[0]:

@@ -38,6 +38,7 @@ def rebuild(architecture: Architecture, arrays: dict[str, np.ndarray]) -> Networ
     network = build(architecture)
     for name, part in network.named_modules():
         if isinstance(part, GaussianTensor):
+            part.prior_log_std = torch.zeros(arrays[f"{name}.prior_log_std"].shape).to(part.mean)
             part.reset(learn_variance=arrays[f"{name}.log_std"].ndim > 0)
     return restore(network, arrays).eval()
 

@@ -15,9 +15,10 @@ from pbgnet.tables.keys import words
 
 
 class GaussianTensor(nn.Module):
-    """Q = N(mean, diag exp(log_std)²) and its prior P = N(prior_mean, exp(prior_log_std)²·I).
+    """Q = N(mean, diag exp(log_std)²) and its prior P = N(prior_mean, diag exp(prior_log_std)²).
 
-    It starts with Q = P. A variance that is not learned is one number for the whole tensor.
+    It starts with Q = P. A variance that is not learned is one number for the whole tensor, and so is a prior's
+    unless the user gave one for each weight.
     `copies` is how many independent draws of it one network holds; its KL counts that often.
     With `axes`, an orthogonal matrix, a unit's weights are correlated: its variances lie along the matrix's columns.
     """
@@ -47,11 +48,16 @@ class GaussianTensor(nn.Module):
         else:
             self.register_buffer("log_std", self.prior_log_std.clone())
 
-    def set_prior(self, mean: Tensor, std: float) -> None:
+    def set_prior(self, mean: Tensor, std: float | Tensor) -> None:
         """Move both P and Q. Neither argument may depend on a bound row."""
         self.prior_mean.copy_(mean.detach())
-        self.prior_log_std.fill_(math.log(std))
-        self.reset(self.learns_variance)
+        self.prior_log_std = torch.as_tensor(std, dtype=torch.float64).log().to(self.prior_mean)
+        self.reset(self.learns_variance or self.prior_log_std.ndim > 0)
+
+    @property
+    def prior_std(self) -> float:
+        """Or the geometric mean of them all."""
+        return math.exp(self.prior_log_std.mean())
 
     @property
     def learns_variance(self) -> bool:
@@ -93,7 +99,7 @@ class GaussianTensor(nn.Module):
 
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
-        shift = (self.mean - self.prior_mean).square().sum() * (-2 * self.prior_log_std).exp()
+        shift = ((self.mean - self.prior_mean).square() * (-2 * self.prior_log_std).exp()).sum()
         log_ratio = 2 * (self.log_std - self.prior_log_std)
         spread = (log_ratio.expm1() - log_ratio).sum() * (1 if self.learns_variance else self.mean.numel())
         if self.axes is not None:  # rounding leaves them not quite orthogonal

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pbgnet.certify.inequalities import best_catoni_c
+from pbgnet.errors import InputError
 from pbgnet.learners.adam import AdamState
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.network import Network
@@ -21,6 +22,7 @@ MOST_CATONI_C = 5.0
 _STEPS_BETWEEN_REWEIGHTING = 25
 # ln σ moves at this fraction of the means' rate, or the noise would shrink before the means have learned.
 _VARIANCE_RATE = 0.1
+_LEAST_KL, _MOST_KL_WEIGHT = 1.0, 1e6
 
 
 class LinearLoss:
@@ -46,6 +48,8 @@ class Bound:
     C follows its optimum for the running risk and KL. The KL's gradient is added in closed form, and is
     ramped in over the first `ramp` of training, so that the network learns before it is pulled back.
     Means move in units of the prior's standard deviation.
+
+    A user's `own` function of the risk, the KL and n gives the KL its weight in the same way, by its two slopes.
     """
 
     def __init__(
@@ -58,8 +62,9 @@ class Bound:
         ramp: float = RAMP,
         variance_rate: float = _VARIANCE_RATE,
         update_prior_scale: Callable[[], None] | None = None,
+        own: Callable[..., Tensor] | None = None,
     ) -> None:
-        self.network, self.n, self.delta, self.generator = network, n, delta, generator
+        self.network, self.n, self.delta, self.generator, self.own = network, n, delta, generator, own
         self.ramp, self.variance_rate, self.update_prior_scale = ramp, variance_rate, update_prior_scale
         self.parts = list(gaussian_tensors(network))
         self.spread_parts = [part for part in self.parts if part.learns_variance]
@@ -73,9 +78,12 @@ class Bound:
             self.update_prior_scale()
         with torch.no_grad():
             kl = float(self.network.kl())
-        self.prior_stds = [math.exp(part.prior_log_std) for part in self.parts]
+        self.prior_stds = [part.prior_std for part in self.parts]
         # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
         risk = min(max(self.risk, 1 / self.n), 0.5)
+        if self.own is not None and math.isfinite(kl + risk):
+            self.kl_weight = _ratio_of_slopes(self.own, risk, kl, self.n)
+            return
         c = best_catoni_c(risk, kl, self.n, self.delta) if math.isfinite(kl + risk) else 1.0
         self.kl_weight = 1 / (min(c, MOST_CATONI_C) * self.n)
 
@@ -88,8 +96,31 @@ class Bound:
 
         weight = self.kl_weight * (done / self.ramp if done < self.ramp else 1.0)
         for part, state, grad, std in zip(self.parts, self.means, grads, self.prior_stds, strict=False):
-            state.update(grad, rate * std, weight * part.copies / std**2)
+            pull = weight * part.copies / std**2
+            if part.prior_log_std.ndim:
+                shift = (part.mean.detach() - part.prior_mean) * (-2 * part.prior_log_std).exp()
+                grad, pull = grad + weight * part.copies * shift, 0.0
+            state.update(grad, rate * std, pull)
         for part, state, grad in zip(self.spread_parts, self.spreads, grads[len(self.parts) :], strict=True):
-            pull = (part.log_std.detach() - part.prior_log_std).mul_(2).exp_().sub_(1)
-            state.update(grad.add(pull, alpha=weight * part.copies), rate * self.variance_rate, 0.0)
+            by_kl = (part.log_std.detach() - part.prior_log_std).mul_(2).exp_().sub_(1)
+            state.update(grad.add(by_kl, alpha=weight * part.copies), rate * self.variance_rate, 0.0)
         return risk
+
+
+@torch.enable_grad()
+def _ratio_of_slopes(objective: Callable[..., Tensor], risk: float, kl: float, n: int) -> float:
+    """The KL's over the risk's. The KL starts at zero, where its square root would have no slope."""
+    point = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (risk, max(kl, _LEAST_KL))]
+    value = objective(*point, n)
+    if not (isinstance(value, Tensor) and value.requires_grad and value.numel() == 1):
+        raise InputError(
+            "objective must return one tensor that depends on the risk or the KL. Use torch's functions in it, and "
+            "not those of math or NumPy."
+        )
+    by_risk, by_kl = map(float, torch.autograd.grad(value, point, materialize_grads=True))
+    if not (0 <= by_risk < math.inf and math.isfinite(by_kl)):
+        raise InputError(
+            f"objective has the slopes {by_risk:g} and {by_kl:g} at a risk of {risk:g} and a KL of {kl:g}. They must "
+            "be finite, and it must not fall as the risk grows."
+        )
+    return by_kl / (max(by_risk, abs(by_kl) / _MOST_KL_WEIGHT) or 1.0)

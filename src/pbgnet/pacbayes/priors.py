@@ -10,8 +10,9 @@ from pbgnet.learners.ensemble import blending_layer
 from pbgnet.learners.noise import torch_generator
 from pbgnet.learners.rows import PriorRows
 from pbgnet.learners.training import Length, Schedule, steps_in, train
-from pbgnet.model.record import Prior, PriorRecipe, Source
+from pbgnet.model.record import PriorOrigin, PriorRecipe, Source
 from pbgnet.pacbayes.building import build
+from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.layers import GaussianLayer
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.objectives import LinearLoss
@@ -31,6 +32,7 @@ class PriorPlan:
         pretraining: "auto", or "linear" for the paper's PBGNetpre.
         head: For a transfer, the source's class that each class starts from, or None to start afresh.
             If it is empty, the output layer is learned on the prior rows.
+        given: The user's own prior, whose source counts as "transfer".
         members: If it blends an ensemble, how many scores each member gives.
     """
 
@@ -43,6 +45,7 @@ class PriorPlan:
     learning_rate: float | None = None
     batch_size: int | None = None
     head: tuple[int | None, ...] = ()
+    given: Prior | None = None
     members: tuple[int, ...] = ()
     quick: bool = False
 
@@ -52,9 +55,9 @@ class PriorPlan:
         return self.source != "random"
 
     @property
-    def record(self) -> Prior:
+    def record(self) -> PriorOrigin:
         has_scale = self.source == "random" and self.recipe == "bound"
-        return Prior(self.source, self.recipe, float(self.random_scale) if has_scale else None)
+        return PriorOrigin(self.source, self.recipe, float(self.random_scale) if has_scale else None)
 
     @property
     def random_scale(self) -> float:
@@ -99,6 +102,9 @@ _PAPER_SCALE = 1.0
 def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Network | None = None) -> Network:
     """A network whose posterior equals its prior. `source` is the network to transfer from."""
     network = build(plan.architecture).to(prior_rows.device)
+    if plan.given is not None:
+        plan.given.apply_to(network)
+        return network
     if plan.source == "transfer":
         assert source is not None
         _keep_hidden_layers(network, source)
@@ -164,12 +170,12 @@ def _learn_linear_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed:
     steps = steps_in(plan.epochs or _PAPER_EPOCHS, len(rows), batch_size)
     schedule = Schedule(steps, batch_size, plan.learning_rate or _PAPER_RATE)
     train(objective, rows.minibatches(schedule, seed), schedule, "Learning the prior")
-    return [math.exp(layer.weight.prior_log_std) for layer in network.stack]
+    return [layer.weight.prior_std for layer in network.stack]
 
 
 def _keep_hidden_layers(network: Network, source: Network) -> None:
     for layer, theirs in zip(network.stack[:-1], source.stack, strict=False):
-        network.set_prior(layer, *_means(theirs), math.exp(theirs.weight.prior_log_std))
+        network.set_prior(layer, *_means(theirs), theirs.weight.prior_std)
 
 
 def _learn_head(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> None:
@@ -200,7 +206,7 @@ def _reuse_head(network: Network, source: Network, plan: PriorPlan) -> None:
     rows = torch.stack([torch.zeros_like(known[0]) if k is None else known[k] for k in plan.head])
     if network.outputs == 1:
         rows = rows[1:] - rows[:1]
-    std = math.exp(source.stack[-1].weight.prior_log_std)
+    std = source.stack[-1].weight.prior_std
     if plan.scale is not None:
         std = max(std, plan.scale * float(rows.norm()) / math.sqrt(len(rows)))
     network.set_prior(network.stack[-1], rows[:, :-1], rows[:, -1], std)

@@ -16,7 +16,7 @@ from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.objectives import Bound
 from pbgnet.pacbayes.pretraining import fit_means, mean_scores
-from pbgnet.pacbayes.training import TrainedPosterior, train_on_bound
+from pbgnet.pacbayes.training import PosteriorPlan, TrainedPosterior, train_on_bound
 from pbgnet.predictors.architectures import Activation
 from pbgnet.tables.keys import derive_key
 
@@ -67,7 +67,9 @@ def _ordinary_schedule(rows: BoundRows, schedule: Schedule, rate: float) -> Sche
     return Schedule(length.steps(len(rows), _ORDINARY_BATCH_SIZE), _ORDINARY_BATCH_SIZE, rate)
 
 
-def dziugaite_roy(network: Network, rows: BoundRows, schedule: Schedule, delta: float, seed: int) -> TrainedPosterior:
+def dziugaite_roy(
+    network: Network, plan: PosteriorPlan, rows: BoundRows, schedule: Schedule, delta: float, seed: int
+) -> TrainedPosterior:
     """Train as usual; then train the means, the variances and the prior's variance on the bound."""
     grid = GRIDS["dziugaite-roy"]
     fit_means(network, rows, _ordinary_schedule(rows, schedule, _WIDE_RATE), seed, weight_decay=0.0)
@@ -80,12 +82,12 @@ def dziugaite_roy(network: Network, rows: BoundRows, schedule: Schedule, delta: 
 
     generator = torch_generator(seed, "noise", rows.device)
     objective = Bound(network, len(rows), delta, generator, update_prior_scale=follow)
-    posterior = train_on_bound(objective, rows, schedule, seed)
+    posterior = train_on_bound(objective, plan, rows, schedule, seed)
     return replace(posterior, scale_index=grid.move_prior(network))
 
 
 def langford_caruana(
-    network: Network, rows: BoundRows, schedule: Schedule, delta: float, seed: int
+    network: Network, plan: PosteriorPlan, rows: BoundRows, schedule: Schedule, delta: float, seed: int
 ) -> TrainedPosterior:
     """Train as usual; then give each weight the noise that raises the training loss by a set amount.
 
@@ -153,7 +155,7 @@ def _curvatures(network: Network, rows: BoundRows) -> list[Tensor]:
 class Method:
     """A paper's way to a posterior, and the hidden layer that it used."""
 
-    train: Callable[[Network, BoundRows, Schedule, float, int], TrainedPosterior]
+    train: Callable[[Network, PosteriorPlan, BoundRows, Schedule, float, int], TrainedPosterior]
     width: int
     activation: Activation
 

@@ -11,6 +11,7 @@ from pbgnet.learners.rows import BoundRows, PreparedRows
 from pbgnet.learners.runtime import run_jobs
 from pbgnet.model.record import SearchRow
 from pbgnet.pacbayes.gaussian import VOTES
+from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.measurement import default_passes, measure
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.priors import PriorPlan
@@ -139,12 +140,18 @@ def _try(
 ) -> tuple[float, TrainedPosterior]:
     """Train one posterior, and score it by its bound or its validation loss."""
     seed = derive_key(seed, "posterior")
-    network = prior.at_prior(plan.learn_variance and plan.objective == "bound").train()
+    network = prior.at_prior(plan.learn_variance and plan.objective != "linear").train()
     network.use_layer_sum(plan.method, plan.draws)
     delta = budget.delta / budget.priors
-    if prior_plan.recipe in METHODS:
+    if plan.trained is not None:  # it brings the posterior alone, so the prior stays the one that was declared
+        for own, theirs in zip(gaussian_tensors(network), gaussian_tensors(plan.trained), strict=True):
+            own.reset(theirs.learns_variance)
+            own.mean.data.copy_(theirs.mean.data)
+            own.log_std.data.copy_(theirs.log_std.data)
+        trained = TrainedPosterior(network)
+    elif prior_plan.recipe in METHODS:
         schedule = schedule_for(prior_plan, plan, len(rows), effort)
-        trained = METHODS[prior_plan.recipe].train(network, rows, schedule, delta, seed)
+        trained = METHODS[prior_plan.recipe].train(network, plan, rows, schedule, delta, seed)
     else:
         trained = train_posterior(network, prior_plan, plan, rows, effort, delta, seed)
     if plan.objective == "linear":
@@ -156,7 +163,7 @@ def _try(
         measured = measure(posterior.network, sample, derive_key(seed, "ranking"), passes)
         return _ranking_bound(replace(measured, n=rows.half.unit_count), posterior, prior_plan, budget)
 
-    options = [trained, replace(trained, network=prior.at_prior())] if prior_plan.informed else [trained]
+    options = [trained, *[replace(trained, network=prior.at_prior())] * (prior_plan.informed and not plan.trained)]
     return min(((score(option), option) for option in options), key=lambda scored: scored[0])
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_DRAWN_WEIGHTS
 from pbgnet.pacbayes import sign_gradients
+from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.kernels.layer_sum import METHODS, layer_sum
 from pbgnet.pacbayes.kernels.plan import error_bound
 from pbgnet.pacbayes.layers import (
@@ -45,6 +46,7 @@ class SignNetwork(Network):
         method: "exact", "enumerate" or "sample". Sampling only trains: in eval mode the sum is exact.
         draws: The number T of draws for "sample".
         seed: Of the initial weights; by default it comes from torch's global generator.
+        prior: A `Prior` of your own, in place of that one. Training starts from it.
 
     >>> net = SignNetwork([5, 8, 1])
     >>> net(torch.zeros(3, 5)).shape, net.kl().item()
@@ -59,6 +61,7 @@ class SignNetwork(Network):
         method: str = "exact",
         draws: int = 100,
         seed: int | None = None,
+        prior: Prior | None = None,
     ) -> None:
         if len(sizes) < 2 or not all(isinstance(size, Integral) and size >= 1 for size in sizes):
             raise InputError(f"sizes is {sizes!r}, but must be two or more positive widths, such as [784, 100, 1].")
@@ -70,8 +73,13 @@ class SignNetwork(Network):
             for k, (width, out) in enumerate(pairwise(sizes))
         ]
         super().__init__([*layers])
-        self.method, self.draws = method, draws
-        self.set_random_prior(int(torch.randint(2**62, ())) if seed is None else seed, SATURATING_PRIOR_SCALE)
+        self.method, self.draws, self.prior = method, draws, prior
+        self.seed = int(torch.randint(2**62, ())) if seed is None else seed
+        self.set_random_prior(self.seed, SATURATING_PRIOR_SCALE)
+        if prior is not None:
+            if prior.sizes != sizes:
+                raise InputError(f"sizes is {sizes}, but the prior's are {prior.sizes}. Make them agree.")
+            prior.apply_to(self)
 
     def set_prior(self, layer: GaussianLayer, weight: Tensor, bias: Tensor, std: float) -> None:
         # A sign ignores the scale of its weights, so the prior's variance can always be one.

@@ -2,17 +2,19 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pbgnet.certify.inequalities import seeger_bound
 from pbgnet.learners.noise import torch_generator
 from pbgnet.learners.rows import BoundRows
-from pbgnet.learners.training import Length, Schedule, Weights, log_loss, minimise, train
-from pbgnet.model.record import Checkpoint
+from pbgnet.learners.training import Length, Schedule, Weights, log_loss, minimise, steps_in, train
+from pbgnet.model.record import Checkpoint, history_table
 from pbgnet.pacbayes.axes import CorrelatedBound
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.objectives import RAMP, Bound, LinearLoss
@@ -23,6 +25,8 @@ from pbgnet.pacbayes.priors import PriorPlan
 _VALIDATION_FRACTION = 0.2
 # Checkpoints without progress before that training stops: a quarter of them.
 _PATIENCE = 10
+# A longer history skips epochs evenly. Each entry takes the whole KL, which costs about as much as a step.
+_MOST_EPOCHS_RECORDED, _MOST_EPOCHS_ASKED_FOR = 100, 2000
 # Smaller batches make the noisy risk's gradient noisier, and save little time.
 _BATCH_SIZE = 256
 # Steps are capped, so a large data set needs larger batches for all its rows to be seen.
@@ -53,9 +57,12 @@ _LOG_ODDS_OF_NOISE = 1.5
 
 @dataclass(frozen=True)
 class PosteriorPlan:
-    """How to train a posterior, which costs no δ. All but `correlated` are the estimators' parameters."""
+    """How to train a posterior, which costs no δ. All but the last three are saved as the search's settings.
 
-    objective: str = "bound"
+    `trained` is a posterior from the user's own loop, which then takes the place of training.
+    """
+
+    objective: str | Callable[..., Tensor] = "bound"
     learn_variance: bool = True
     method: str = "exact"
     draws: int | None = 100
@@ -64,13 +71,21 @@ class PosteriorPlan:
     batch_size: int | None = None
     weight_decay: float = 0.0
     correlated: bool = False
+    callback: Callable[[Any], Any] | None = field(default=None, compare=False)
+    trained: Network | None = None
 
     @classmethod
     def parameter_names(cls) -> list[str]:
-        return [field.name for field in fields(cls) if field.name != "correlated"]
+        return [field.name for field in fields(cls)[:-3]]
 
     def parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.parameter_names()}
+        named = {name: getattr(self, name) for name in self.parameter_names()}
+        return named | {"objective": "the user's own"} if callable(self.objective) else named
+
+    def stops(self, history: list[Checkpoint]) -> bool:
+        """Whether the user's callback says so."""
+        answer = self.callback and self.callback(history_table(history))
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 @dataclass
@@ -93,10 +108,12 @@ def train_posterior(
     if prior.source == "random" and len(network.stack) == 1:
         start_from_convex_fit(network, rows, schedule, seed)
     generator = torch_generator(seed, "noise", rows.device)
+    own = plan.objective if callable(plan.objective) else None
     if plan.correlated:
-        return train_on_bound(CorrelatedBound(network, rows, delta, generator), rows, schedule, seed)
-    objective = Bound(network, rows.half.unit_count, delta, generator, ramp=0 if prior.informed else RAMP)
-    return train_on_bound(objective, rows, schedule, seed)
+        objective: Bound = CorrelatedBound(network, rows, delta, generator, own=own)
+    else:
+        objective = Bound(network, rows.half.unit_count, delta, generator, ramp=0 if prior.informed else RAMP, own=own)
+    return train_on_bound(objective, plan, rows, schedule, seed)
 
 
 def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float) -> Schedule:
@@ -115,7 +132,7 @@ def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float
 def start_from_convex_fit(network: Network, rows: BoundRows, schedule: Schedule, seed: int) -> None:
     """Fit a linear model's means to the log loss. On the bound alone, it can give up a whole cluster for good."""
     (layer,) = network.stack
-    std = math.exp(layer.weight.prior_log_std)
+    std = layer.weight.prior_std
 
     def loss(x: Tensor, labels: Tensor, done: float) -> Tensor:
         mean, noise = layer.moments(x)
@@ -126,8 +143,13 @@ def start_from_convex_fit(network: Network, rows: BoundRows, schedule: Schedule,
     minimise(loss, [weights], rows.minibatches(schedule, seed), schedule, "Finding a start")
 
 
-def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: int) -> TrainedPosterior:
+def train_on_bound(
+    objective: Bound, plan: PosteriorPlan, rows: BoundRows, schedule: Schedule, seed: int
+) -> TrainedPosterior:
     posterior, n = TrainedPosterior(objective.network), rows.half.unit_count
+    epoch = steps_in(1, len(rows), schedule.batch_size)
+    most = _MOST_EPOCHS_ASKED_FOR if plan.epochs else _MOST_EPOCHS_RECORDED
+    schedule = replace(schedule, every=epoch * math.ceil(schedule.steps / epoch / most))
 
     def record(step: int, risk: float) -> bool:
         with torch.no_grad():
@@ -135,8 +157,8 @@ def train_on_bound(objective: Bound, rows: BoundRows, schedule: Schedule, seed: 
         if not math.isfinite(risk + kl):
             return True
         bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, n, objective.delta)
-        posterior.history.append(Checkpoint(step, risk, kl, bound))
-        return False
+        posterior.history.append(Checkpoint(step, risk, kl, bound, epoch=step / epoch))
+        return plan.stops(posterior.history)
 
     train(objective, rows.minibatches(schedule, seed), schedule, "Training on the bound", record)
     return posterior
@@ -161,11 +183,11 @@ def train_on_linear_loss(
         network.train()
         if not math.isfinite(risk + loss):
             return True
-        best.history.append(Checkpoint(step, risk, validation=loss))
+        best.history.append(Checkpoint(step, risk, validation=loss, epoch=step / steps_in(1, cut, schedule.batch_size)))
         stale += 1
         if best.validation_loss is None or loss <= best.validation_loss:
             best, stale = replace(best, network=copy.deepcopy(network), validation_loss=loss), 0
-        return stale >= _PATIENCE
+        return plan.stops(best.history) or stale >= _PATIENCE
 
     objective, schedule = LinearLoss(network, generator, plan.weight_decay), schedule_for(prior, plan, cut, effort)
     train(objective, training.minibatches(schedule, seed), schedule, "Training on the linear loss", record)

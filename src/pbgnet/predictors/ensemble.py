@@ -22,11 +22,12 @@ from pbgnet.predictors.operations import (
     Activate,
     ApplyEncoder,
     Array,
+    Bumps,
     Dense,
     Operation,
     SideBySide,
 )
-from pbgnet.records import Arrays, Layout, Record, Text, prefixed, require, under
+from pbgnet.records import Arrays, Layout, Positive, Record, Text, prefixed, require, under
 
 MAX_TREES = 200_000
 MAX_DEPTH = 64
@@ -176,10 +177,34 @@ class Networks(Record):
         return layout
 
 
+@dataclass(frozen=True)
+class GaussianUnits(Record):
+    """So many Gaussian `units`, and a linear layer above them."""
+
+    name: Text
+    inputs: Size
+    units: Width
+    outputs: Width
+    sharpness: Positive
+    kind: Literal["gaussian-units"] = "gaussian-units"
+
+    @property
+    def breadth(self) -> int:
+        return max(self.units, self.outputs)
+
+    def operations(self, arrays: Arrays) -> tuple[Operation, ...]:
+        centres, weight, bias = (arrays[name].astype(np.float64) for name in self.layout())
+        return Bumps(centres, self.sharpness), Dense(weight, bias)
+
+    def layout(self) -> Layout:
+        shapes = {"centres": (self.units, self.inputs), "weight": (self.outputs, self.units), "bias": (self.outputs,)}
+        return {name: ("float32", shape) for name, shape in shapes.items()}
+
+
 class Member(NamedTuple):
     """One learner, with the encoder that it reads and its own arrays."""
 
-    learner: Forest | Networks
+    learner: Forest | Networks | GaussianUnits
     encoder: Encoder
     arrays: Arrays
 
@@ -189,7 +214,8 @@ class Ensemble(Layer):
     """It gives its members' scores, in order."""
 
     members: Annotated[
-        tuple[Annotated[Forest | Networks, Field(discriminator="kind")], ...], Field(min_length=1, max_length=16)
+        tuple[Annotated[Forest | Networks | GaussianUnits, Field(discriminator="kind")], ...],
+        Field(min_length=1, max_length=16),
     ]
     kind: Literal["ensemble"] = "ensemble"
 

@@ -1,6 +1,5 @@
 """A model from outside pbgnet, which is known only by its outputs: some columns of a table."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -8,7 +7,6 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 from pydantic import Field, StrictBool
-from scipy.special import expit
 
 from pbgnet.certify.decisions import Outputs
 from pbgnet.errors import InputError
@@ -30,7 +28,8 @@ class Given(Record):
 
     Attributes:
         scores: One for each class; or of two classes, one for the class `positive`; or a number's two spreads.
-        probabilities: Whether the scores are those. Otherwise (score − `shift`)·`gain` is taken for log-odds.
+        probabilities: Whether the scores are those, or in proportion to them. Otherwise (score − `shift`)·`gain`
+            is taken for log-odds.
         versus: The predictions of a second model, to compare with.
     """
 
@@ -56,7 +55,7 @@ class Given(Record):
             return Outputs(scores, None, said)
         if not self.probabilities:
             values = (scores - self.shift) * self.gain
-        elif (outside := np.argwhere((scores < 0) | (scores > 1))).size:
+        elif (outside := np.argwhere((scores < 0) | (scores > 1) & (len(self.scores) == 1))).size:
             row, j = outside[0]
             raise InputError(
                 f"The scores are probabilities, but {show(self.scores[j])} is {scores[row, j]:g} in row {row + 1:,}. "
@@ -79,22 +78,3 @@ def read_scores(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     for row, name in zip(scores, names, strict=True):
         row[:] = read_numbers(table[name], Column(name, "number"))
     return scores.T
-
-
-def threshold_as_score(lead: float, label: int | None, classes: int, given: Given | None) -> tuple[float, str]:
-    """A lead in log-odds as the score that a user sees, with as few digits as keep it, and what that is a score of."""
-
-    def score(lead: float) -> float:
-        if given is None or given.probabilities:
-            return -1.0 if lead < -700 else float(expit(lead)) if classes == 2 else math.exp(min(lead, 700))
-        if len(given.scores) > 1 or label is None:
-            return lead / given.gain
-        # The other class's score is the given one with its sign turned.
-        return lead / given.gain + given.shift * (1 if label == given.positive else -1)
-
-    slack = DOUBT if given else 1e-3
-    shorter = (float(f"{score(lead):.{digits}g}") for digits in range(3, 18))
-    value = next(each for each in shorter if score(lead - slack) <= each <= score(lead + slack))
-    if given and not given.probabilities and len(given.scores) > 1:
-        return value, " more than every other's"
-    return value, " times every other's" * (classes > 2)

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
 
 from pbgnet.certify.decisions import sum_error
 from pbgnet.predictors.encoding import LARGEST, Encoder
+from pbgnet.tables.rows import dense
 
 Array = np.ndarray
 
@@ -76,7 +78,7 @@ class Dense(Affine):
 
 
 class Branches(Affine):
-    """A operation of a tree: each unit reads its own run of the units below."""
+    """An operation of a tree: each unit reads its own run of the units below."""
 
     def _sums(self, x: Array, weight: Array) -> Array:
         return np.einsum("nui,ui->nu", x.reshape(len(x), *weight.shape), weight)
@@ -162,6 +164,48 @@ class Activate(Operation):
         if self.kind == "relu":
             return np.where(x < -doubt, 0.0, doubt)
         return doubt + FUNCTION_ERROR  # neither has a slope above 1, nor a value
+
+
+@dataclass(frozen=True, eq=False)
+class Bumps(Operation):
+    """Gaussian units: exp(−sharpness·‖x − centre‖²) for each of the `centres`."""
+
+    centres: Array
+    sharpness: float
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Of the centres, squared."""
+        return np.square(self.centres).sum(1)
+
+    def __call__(self, x: Array) -> Array:
+        exponents = (2 * x) @ self.centres.T
+        exponents -= self.lengths
+        exponents -= np.square(x).sum(1, keepdims=True)
+        exponents *= self.sharpness
+        return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
+
+    def doubt(self, x: Array, doubt: Any) -> Array:
+        """No slope is above 1, so the doubt in the exponent will do."""
+        length, moved = (np.linalg.norm(each, axis=1, keepdims=True) for each in (x, doubt + 0 * x))
+        reach = length + np.sqrt(self.lengths) + moved
+        return self.sharpness * reach * (2 * moved + sum_error(x.shape[1]) * reach) + FUNCTION_ERROR
+
+
+@dataclass(frozen=True)
+class Fold(Operation):
+    """Input j is added to output j modulo `outputs`. The input may be sparse."""
+
+    inputs: int
+    outputs: int
+
+    def __call__(self, x: Any) -> Array:
+        each = np.arange(self.inputs)
+        return dense(x @ sparse.csr_array((np.ones(self.inputs), (each, each % self.outputs))))
+
+    def doubt(self, x: Any, doubt: Any) -> Array:
+        rounding = sum_error(self.inputs // self.outputs)
+        return self(rounding * abs(x) + (1 + rounding) * doubt)
 
 
 class EdgeEnergy(Operation):

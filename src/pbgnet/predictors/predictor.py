@@ -17,14 +17,15 @@ from pbgnet.predictors.ensemble import Ensemble
 from pbgnet.predictors.given import Given
 from pbgnet.predictors.images import Cnn, EdgeHistograms
 from pbgnet.predictors.layers import Encode, PlainNetwork, run_layers
+from pbgnet.predictors.picked import PickedRows
 from pbgnet.records import Count, require
 
 Backbone = Ensemble | Cnn | EdgeHistograms
 Layers = Annotated[
-    tuple[Annotated[Backbone | Encode | PlainNetwork, Field(discriminator="kind")], ...],
-    Field(max_length=3),
+    tuple[Annotated[Backbone | Encode | PickedRows | PlainNetwork, Field(discriminator="kind")], ...],
+    Field(max_length=4),
 ]
-"""At most one backbone, then an encoder, and in a predictor then a network."""
+"""At most one backbone, then an encoder, and in a predictor then any picked rows and a network."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,10 @@ class Predictor(Decider):
     @property
     def network(self) -> PlainNetwork:
         return cast(PlainNetwork, self.layers[-1])
+
+    @property
+    def picks(self) -> PickedRows | None:
+        return next((layer for layer in self.layers if isinstance(layer, PickedRows)), None)
 
     def outputs(self, cells: Any, *, careful: bool = False) -> Outputs:
         """Only if it is `careful` can any row be called a near-tie."""

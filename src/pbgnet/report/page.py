@@ -26,7 +26,6 @@ from pbgnet.claims.sentences import (
     promise,
     stated_above,
     table_rows,
-    threshold_in_words,
     whole_promise,
 )
 from pbgnet.claims.wording import confidence, nats, percent, share
@@ -99,7 +98,7 @@ def _template(name: str) -> Template:
         new_rows=new_rows,
         column_name=column_name,
     )
-    environment.globals.update(stated_above=stated_above, threshold=threshold_in_words, price_warning=price_warning)
+    environment.globals.update(stated_above=stated_above, price_warning=price_warning)
     return environment.get_template(name)
 
 

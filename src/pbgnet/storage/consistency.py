@@ -4,8 +4,10 @@ import reprlib
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.evidence import Drawn, Tandem
+from pbgnet.claims.evidence import Compression, Drawn, Tandem
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR
 from pbgnet.claims.questions import COVERAGE, TARGET, complement
 from pbgnet.claims.risks import ERROR, UNCOVERED
@@ -14,9 +16,10 @@ from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
 from pbgnet.predictors.given import Given
 from pbgnet.predictors.images import ImageLayer
+from pbgnet.predictors.picked import PickedRows
 from pbgnet.predictors.predictor import Layers, Predictor
 from pbgnet.predictors.readers import Ngrams, Outside
-from pbgnet.records import require, to_json
+from pbgnet.records import Arrays, require, to_json
 
 
 def check_model(model: Model) -> None:
@@ -37,6 +40,8 @@ def check_model(model: Model) -> None:
         else:
             _check_given(model, predictor.given)
         _check_decisions(predictor, classes)
+        if predictor.picks is not None:
+            _check_picks(model, predictor, predictor.picks.arrays)
         require(predictor.prior_rows < model.fit.rows, "its deployed network leaves no row for the bound")
         require(_fits(predictor, posterior, model.fit), "its deployed network does not fit its posterior")
     require(bool(c) == (not posterior or posterior.architecture.certified), "every family but tanh has a certificate")
@@ -64,7 +69,8 @@ def _check_reading(model: Model) -> None:
 
 def _width(model: Model, layers: Layers, encoder: str) -> int | None:
     """How many features these layers give, or None if only an outside backbone can tell."""
-    allowed = [[encoder]] if model.outside else [[encoder], ["backbone", encoder]]
+    last = [encoder, *[PickedRows.prefix] * (model.picks is not None)]
+    allowed = [last] if model.outside else [last, ["backbone", *last]]
     require(
         [layer.prefix for layer in layers] in allowed, "its layers are not a backbone and an encoder, in that order"
     )
@@ -92,6 +98,13 @@ def _check_decisions(predictor: Predictor, classes: int) -> None:
         not coverage or 0 < len(coverage.cutoffs) == (classes if by_class else 1), "its cutoffs do not fit its sets"
     )
     require(not (predictor.tolerance if classes else predictor.walk), "its target does not fit what it predicts")
+
+
+def _check_picks(model: Model, predictor: Predictor, arrays: Arrays) -> None:
+    further = model.posterior or model.fit.groups or model.fit.breakdowns or predictor.walk or predictor.coverage
+    require(not further and len(predictor.network.weights) == 1, "Pick-to-Learn does not cover its claims")
+    for name, limit in (("labels", len(model.schema.classes)), ("rows", model.fit.rows - predictor.prior_rows)):
+        require(np.all((arrays[name] >= 0) & (arrays[name] < limit)), f"its picked {name} are out of range")
 
 
 def _fits(predictor: Predictor, posterior: Posterior | None, fit: Fit) -> bool:
@@ -127,6 +140,8 @@ def _check_claims(model: Model, c: Certificate) -> None:
     require(bool(deployed) == bool(predictor) == (c.rule in (NETWORK, GIVEN)), "its claims do not fit what it deploys")
     drawn = predictor is not None and predictor.draw is not None
     require(all(isinstance(claim.evidence, Drawn) == drawn for claim in deployed), "a theorem does not fit its network")
+    picked = all(isinstance(claim.evidence, Compression) == (model.picks is not None) for claim in c.claims)
+    require(picked, "a theorem does not fit its network")
     stated: set[Any] = {(claim.risk, claim.label, claim.bound) for claim in c.section(TARGET)}
     require(stated == ({(target.risk, target.label, target.level)} if target else set()), "its target is not its claim")
     coverage, tolerance = (predictor.coverage, predictor.tolerance) if predictor else (None, None)
@@ -138,5 +153,6 @@ def _check_claims(model: Model, c: Certificate) -> None:
         due = bool(model.schema.number), tolerance if claim.risk == ERROR.name else None
         require((claim.of_numbers, claim.tolerance) == due, "a claim does not fit what it predicts")
     versus = model.given and model.given.versus
+    require(not (versus and target and target.label is not None), "it compares a model that its target has changed")
     require(bool(c.comparison) == bool(versus), "its comparison does not fit its columns")
     require(model.given or not (c.no_class or c.basis.trained_elsewhere), "it speaks of a model from outside")

@@ -191,7 +191,7 @@ def read_numbers(cells: Any, column: Column) -> np.ndarray:
     if len(unusable := np.flatnonzero(~(np.abs(numbers) < _LARGEST_NUMBER))):
         raise InputError(
             f"In {show(column.name)}, row {unusable[0] + 1:,} reads {show(cells.iloc[unusable[0]])}, which is missing, "
-            f"NaN, infinite or no number ({len(unusable):,} such row(s) in all). Fill them in, or remove those rows."
+            f"NaN, infinite or no number ({len(unusable):,} such row(s) in all). Give each a finite number."
         )
     return numbers
 

@@ -2,8 +2,9 @@
 
 import math
 
+import numpy as np
 from scipy.optimize import brentq
-from scipy.special import betaincc, rel_entr, xlog1py
+from scipy.special import betaincc, logsumexp, rel_entr, xlog1py
 
 
 def kl_inverse(q: float, budget: float) -> float:
@@ -22,6 +23,17 @@ def clopper_pearson(errors: int, n: int, delta: float) -> float:
         return 1.0
     root = brentq(lambda p: betaincc(errors + 1, n - errors, p) - delta, 0, 1, xtol=1e-15, maxiter=1000, disp=False)
     return max(root, errors / n)
+
+
+def compression(k: int, n: int, delta: float) -> float:
+    """The ε with (δ/n)·Σ C(m, k)/C(n, k)·(1 − ε)^−(n − m) = 1, over m from k to n − 1, summed term by term."""
+    top, m = 1 - 1e-15, np.arange(n, k, -1)
+    log_ratios = np.cumsum(np.log1p(-k / m))
+
+    def excess(p: float) -> float:
+        return math.log(delta / n) + logsumexp(log_ratios - (n - m + 1) * math.log1p(-p))
+
+    return 1.0 if k >= n or excess(top) <= 0 else brentq(excess, k / n, top, xtol=1e-15, maxiter=1000)
 
 
 def seeger(risk: float, cost: float, n: int, delta: float) -> float:

@@ -9,6 +9,7 @@ TRAINED_HERE = (
     "the deployed network saw the prior rows alone",
     "the preprocessing was fitted on the prior rows alone",
     "the backbone was trained on the prior rows alone",
+    "the rows that Pick-to-Learn started from are prior rows",
 )
 """The assumptions that fitting again can bear out."""
 
@@ -52,13 +53,13 @@ def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
 
 
 def _has_built_network(model: Model) -> bool:
-    return model.predictor is not None and model.predictor.draw is None
+    return model.predictor is not None and model.predictor.draw is None and model.picks is None
 
 
 def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
     if model.given is not None:
         return *c.assumptions, "the table holds the model's real outputs, and every row that it was tested on"
-    source, (prior, network, preprocessing, backbone) = model.prior_source, TRAINED_HERE
+    source, (prior, network, preprocessing, backbone, starting) = model.prior_source, TRAINED_HERE
     outside = model.uses_outside_code
     trained = any(layer.fitted_here for layer in model.layers)
     has_goals = bool(model.fit.breakdowns or (model.predictor and model.predictor.walk))
@@ -70,6 +71,7 @@ def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
         "this is one run, and not the best of several": True,
         prior: source == "learned" and model.posterior is not None,
         network: _has_built_network(model),
+        starting: bool(model.picks and model.picks.starting),
         "the model that the prior was transferred from never saw these rows": source == "transfer",
         preprocessing: source != "transfer" and model.fit.prior_rows > 0,
         backbone: trained and source != "transfer",

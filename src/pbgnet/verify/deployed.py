@@ -12,6 +12,7 @@ from pbgnet.model.model import Model
 from pbgnet.tables.rows import dense
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
+from pbgnet.verify.picks import check_picks
 from pbgnet.verify.risks import Network
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
@@ -82,10 +83,11 @@ def check_errors(model: Model, c: Certificate, inputs: Inputs, split: Split) -> 
     split, network = replace(split, prior_rows=deployed.prior_rows), deployed.network
     positions = math.prod(network.architecture.image_shape[1:])
     breadth = max(max(len(w), positions * w[0].size * (w.ndim == 4)) for w, _ in network.weights)
-    batches = inputs.batches(split.rows, deployed.layers[:-1], network.architecture.sizes[0], 2 * breadth)
+    width = model.picks.inputs if model.picks else network.architecture.sizes[0]
+    batches = inputs.batches(split.rows, deployed.layers[:-1], width, 2 * breadth)
     parts = [_outputs(network, x) for _, x in batches]
     decisions = Decisions(model, split, *map(np.concatenate, zip(*parts, strict=True)))
-    return check_decisions(c, decisions)
+    return check_decisions(c, decisions) + (check_picks(model, c, inputs, split) if model.picks else [])
 
 
 def _outputs(network: Any, x: Any) -> tuple[np.ndarray, np.ndarray]:

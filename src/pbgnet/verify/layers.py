@@ -17,6 +17,7 @@ _STRIDES = (1, 2, 1, 2)
 _GRID = 7
 _DIRECTIONS = 8
 _WINDOWS = 5
+_FOLDED = 1024
 
 
 def run(layer: Any, x: Any) -> Any:
@@ -25,6 +26,8 @@ def run(layer: Any, x: Any) -> Any:
         return cnn_features(_images(layer, x), layer.arrays)
     if layer.kind == "hog":
         return hog_features(_images(layer, x), layer.waves)
+    if layer.kind == "picked":
+        return gaussian_units(fold(x), layer.arrays["centres"], layer.sharpness)
     return _ensemble(layer, x) if layer.kind == "ensemble" else encode(layer.arrays, x)
 
 
@@ -54,16 +57,38 @@ def _scale(e: dict[str, np.ndarray], values: Any, *, fill: bool = False) -> Any:
     return (values * e["scale"]).clip(-_LARGEST, _LARGEST).astype(np.float32).astype(np.float64)
 
 
+def fold(x: Any) -> np.ndarray:
+    sums = np.zeros((x.shape[0], min(x.shape[1], _FOLDED)))
+    for start in range(0, x.shape[1], _FOLDED):
+        part = dense(x[:, start : start + _FOLDED])
+        sums[:, : part.shape[1]] += part
+    return sums
+
+
+def gaussian_units(x: np.ndarray, centres: np.ndarray, sharpness: float) -> np.ndarray:
+    distances = np.square(x).sum(1)[:, None] + np.square(centres).sum(1) - 2 * x @ centres.T
+    return np.exp(-sharpness * distances.clip(0))
+
+
 def _ensemble(layer: Any, cells: Any) -> np.ndarray:
     scores = []
     for k, member in enumerate(layer.members):
         x, arrays = encode(under(f"{k}.encoder", layer.arrays), cells), under(str(k), layer.arrays)
-        scores.append(_forest(member, arrays, dense(x)) if member.kind == "forest" else _networks(member, arrays, x))
+        scores.append(
+            {"forest": _forest, "networks": _networks, "gaussian-units": _units}[member.kind](member, arrays, x)
+        )
     return np.hstack(scores)
 
 
-def _forest(record: Any, arrays: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    feature, right, value = arrays["feature"], arrays["right"], arrays["value"].astype(np.float64)
+def _units(record: Any, arrays: dict[str, np.ndarray], x: Any) -> np.ndarray:
+    return (
+        gaussian_units(dense(x), arrays["centres"].astype(np.float64), record.sharpness) @ arrays["weight"].T
+        + arrays["bias"]
+    )
+
+
+def _forest(record: Any, arrays: dict[str, np.ndarray], x: Any) -> np.ndarray:
+    x, feature, right, value = dense(x), arrays["feature"], arrays["right"], arrays["value"].astype(np.float64)
     rows = np.repeat(np.arange(len(x)), record.trees)
     nodes = np.tile(arrays["roots"], len(x))
     moving = np.flatnonzero(feature[nodes] >= 0)

@@ -1,12 +1,14 @@
 """What can be checked about a prior: a random one is drawn again from the seed."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.model.model import Model
-from pbgnet.model.record import Prior
+from pbgnet.model.record import PriorOrigin
 from pbgnet.verify import noise
 from pbgnet.verify.risks import Network
 from pbgnet.verify.verdict import Check, compare
@@ -19,7 +21,9 @@ _GRIDS = {"dziugaite-roy": (0.1, 100), "langford-caruana": (100, 10)}
 def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
     stated = model.require_posterior().prior
     source, recipe, index, rows = stated.source, stated.recipe, c.scale_index, model.fit.prior_rows
-    needed = source != "transfer" and (source == "learned" or _has_fitted_preprocessing(model))
+    needed = source != "transfer" and (
+        source == "learned" or has_fitted_preprocessing(model, model.require_posterior().layers)
+    )
     note = "A learned prior and fitted preprocessing need rows of their own, outside the bound."
     checks = [Check("prior rows", rows, "1 or more", rows > 0, note=note)] * needed
     if (index is None) == (recipe in _GRIDS):
@@ -43,8 +47,8 @@ def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
     ]
 
 
-def _has_fitted_preprocessing(model: Model) -> bool:
-    *below, encoder = model.require_posterior().layers
+def has_fitted_preprocessing(model: Model, layers: Sequence[Any]) -> bool:
+    *below, encoder = layers
     return (
         "source" in encoder.arrays
         or bool(encoder.arrays["scale"][0] != 1)
@@ -53,7 +57,7 @@ def _has_fitted_preprocessing(model: Model) -> bool:
     )
 
 
-def _random_layer(stated: Prior, seed: int, scale_index: int, prior: Network, k: int) -> tuple[np.ndarray, float]:
+def _random_layer(stated: PriorOrigin, seed: int, scale_index: int, prior: Network, k: int) -> tuple[np.ndarray, float]:
     """Layer k's weight means and its ln σ."""
     recipe, shape = stated.recipe, prior.layers[k].weight.mean.shape
     weight, root = np.zeros(shape), math.sqrt(math.prod(shape[1:]))

@@ -113,7 +113,12 @@ def check_counts(
             checks.append(compare(f"{name} errors", evidence.errors, None, note=CHANGED))
             continue
         question, own = Question(claim.risk, claim.label, claim.subgroup), claim.section == COVERAGE and covered
-        tally = question.tally(model.schema.classes.values, own or outcomes, answers)
+        counted = own or outcomes
+        if model.picks is not None:  # each picked row counts as an error
+            counted = counted._replace(
+                unsure=counted.unsure | np.isin(np.arange(len(counted.true)), model.picks.arrays["rows"])
+            )
+        tally = question.tally(model.schema.classes.values, counted, answers)
         more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
         counts = [(name, evidence.errors, claim.n, tally.errors, tally.n)]
         if claim.fresh is not None and tally.fresh is not None:

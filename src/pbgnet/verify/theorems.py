@@ -14,6 +14,7 @@ from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
+    Compression,
     Drawn,
     Hoeffding,
     Seeger,
@@ -23,11 +24,11 @@ from pbgnet.claims.evidence import (
     VoteOf51,
 )
 from pbgnet.claims.ledger import (
-    HOLDOUT,
     OTHER_CLAIMS,
     OTHER_DRAWS,
     OTHER_PRIORS,
     OTHER_SCALES,
+    OTHER_STOPS,
     OTHER_THRESHOLDS,
     SAMPLING,
     THEOREM,
@@ -36,7 +37,7 @@ from pbgnet.claims.predictors import GIVEN, NETWORK, PRIOR
 from pbgnet.claims.questions import OVERALL, WALKED, Question, list_questions
 from pbgnet.claims.wording import subgroup_name
 from pbgnet.model.model import Model
-from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, kl_inverse, seeger
+from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, compression, kl_inverse, seeger
 from pbgnet.verify.verdict import Check, compare, no_less
 
 BOUND_TOLERANCE = 1e-10  # above the margin that training's root finding adds
@@ -164,7 +165,7 @@ def _questions(model: Model, c: Certificate) -> list[Question]:
     breakdowns, labels = model.fit.breakdowns, model.schema.classes.values
     subgroups = [subgroup for each in breakdowns for subgroup in each.subgroups]
     # Release 0.1 made no tables, and deployed no network.
-    if not (deployed or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
+    if model.picks or not (deployed or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
         return [OVERALL]
     drawn, grouped = deployed is not None and deployed.draw is not None, bool(model.fit.groups)
     by_column = all(each.careful for each in breakdowns)  # release 0.2 gave every subgroup the same share
@@ -185,10 +186,11 @@ def _counted_shares(case: Case) -> Shares:
     question = case.question or OVERALL
     parts = {OTHER_PRIORS: claim.priors, OTHER_SCALES: 1 / _scale_share(case.c) if drawn else 1}
     parts |= {OTHER_DRAWS: case.evidence.draws if drawn else 1, OTHER_CLAIMS: question.table}
+    parts |= {OTHER_STOPS: case.evidence.stops} if isinstance(case.evidence, Compression) else {}
     shares, kept = {}, case.c.delta
     for rivals, count in (parts | {OTHER_THRESHOLDS: question.thresholds}).items():
         shares[rivals], kept = kept - kept / count, kept / count
-    return {THEOREM if drawn else HOLDOUT: kept} | shares
+    return {case.evidence.purpose: kept} | shares
 
 
 def counted_bound(case: Case, errors: float, n: int) -> float:
@@ -197,10 +199,11 @@ def counted_bound(case: Case, errors: float, n: int) -> float:
     if n == 0:
         return 1.0
     rate = min(1.0, errors / n + ROUNDING * case.claim.grouped)
+    if isinstance(evidence, Compression):
+        return compression(int(errors), n, delta)
     if isinstance(evidence, Drawn):
-        return (catoni_grid if isinstance(evidence, CatoniDraw) else seeger)(
-            rate, _log_ratio_ceiling(evidence), n, delta
-        )
+        theorem = catoni_grid if isinstance(evidence, CatoniDraw) else seeger
+        return theorem(rate, _log_ratio_ceiling(evidence), n, delta)
     return kl_inverse(rate, -math.log(delta) / n) if case.claim.grouped else clopper_pearson(int(errors), n, delta)
 
 
@@ -251,6 +254,7 @@ _CHECKERS: dict[Any, Callable[[Case], list[Check]]] = {
     Tandem: _tandem,
     ClopperPearson: _held_out,
     Hoeffding: _held_out,
+    Compression: _counted,
     SingleDraw: lambda case: _drawn(case, "random"),
     CatoniDraw: lambda case: _drawn(case, "transfer"),
 }

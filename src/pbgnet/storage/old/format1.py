@@ -12,7 +12,7 @@ from pbgnet.claims.evidence import ClopperPearson, OutputError, Seeger, Tandem, 
 from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, one_share
 from pbgnet.claims.predictors import AVERAGE, GIBBS, PRIOR
 from pbgnet.claims.risks import ERROR
-from pbgnet.model.record import Checkpoint, Prior, SearchRow, Seed
+from pbgnet.model.record import Checkpoint, PriorOrigin, SearchRow, Seed
 from pbgnet.predictors.architectures import AnyArchitecture
 from pbgnet.records import (
     Count,
@@ -136,7 +136,7 @@ class _Header(Record):
     columns: Columns | None
     backbone: _Backbone | None
     network: AnyArchitecture
-    prior: Prior
+    prior: PriorOrigin
     certificate: _Certificate | None
     search: Annotated[tuple[Annotated[SearchRow, _ignoring_other_keys(SearchRow)], ...], Field(min_length=1)]
     history: tuple[Annotated[Checkpoint, _ignoring_other_keys(Checkpoint)], ...]

@@ -52,8 +52,8 @@ def _find_target(path: Path, target: str, names: list[str], has_header: bool) ->
         found = f"Its columns are {listing(names)}" if has_header else "It seems to have no header (see --header)"
         quoted = ' To read names without their quotes, give --quote "\'".' * (f"'{target}'" in names)
         raise InputError(
-            f"{path} has no column {show(target)}. {found}. Give --target a name, a position from 1 to "
-            f"{len(names)}, or last.{quoted}"
+            f"{path} has no column {show(target)}. {found}. Give the labels' column by its name, a position from 1 "
+            f"to {len(names)}, or last.{quoted}"
         )
     if names.count(names[j]) > 1:
         raise InputError(f"{path} has more than one column called {show(names[j])}. Rename all but the labels.")

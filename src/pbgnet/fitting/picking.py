@@ -1,0 +1,91 @@
+"""The learner of `PickToLearnClassifier`: from the run in `learners/picking.py` to a predictor and its one claim."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from pbgnet import progress
+from pbgnet.certify.theorems import compression_claim
+from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.evidence import Compression
+from pbgnet.claims.predictors import NETWORK
+from pbgnet.claims.risks import baseline_risk, confusion
+from pbgnet.errors import DependentRowsError, InputError
+from pbgnet.fitting.candidates import prior_row_count
+from pbgnet.fitting.preparation import Preparer
+from pbgnet.fitting.run import Learned, Run
+from pbgnet.learners.encoders import Style
+from pbgnet.learners.picking import ROUNDS_BETWEEN_STOPS, Learner, Stop, round_sizes, run_rounds
+from pbgnet.learners.rows import PreparedRows
+from pbgnet.predictors.architectures import GaussianArchitecture
+from pbgnet.predictors.layers import PlainNetwork
+from pbgnet.predictors.picked import MOST_STARTING_ROWS, PickedRows, fold_for
+from pbgnet.predictors.predictor import Predictor
+
+# Ramps between a column's quantiles let the learner find which part of its range matters.
+_STYLE = Style(bins=True)
+# The run ends after so many stops without progress, once the picks are this share of the best count.
+_PATIENCE, _LEAST_PICKED = 3, 0.2
+# The scores estimate shares, and this spreads their softmax about as widely.
+_LOG_ODDS_SCALE = 5.0
+
+
+def learn_by_picking(run: Run) -> Learned:
+    if run.sample.groups is not None:
+        raise InputError(
+            "Pick-to-Learn's theorem is for independent rows, and covers neither groups nor times. Use "
+            "PBGNetClassifier, or leave out --pick-to-learn."
+        )
+    s, sample = run.settings, run.sample
+    set_aside = prior_row_count(s, len(sample), table=isinstance(sample.X, pd.DataFrame))
+    data = Preparer(sample, run.seed, s.device, merge_twins=False).prepare(s, set_aside, _STYLE)
+    start, rows, fold = data.prior_rows[:MOST_STARTING_ROWS], data.bound_rows, fold_for(data.bound_rows.width)
+    learner, sizes = Learner.blank(fold.outputs, len(sample.classes)), round_sizes(len(rows), len(start))
+    if len(start):
+        learner = learner.with_rows(fold(start.features(slice(None))), start.labels)
+    stops, count = (
+        run_rounds(learner, lambda part: fold(rows.features(part)), rows.labels, sizes),
+        len(sizes) // ROUNDS_BETWEEN_STOPS,
+    )
+    best = _best(progress.track(stops, "Picking rows", count))
+
+    # A later copy of a row is never picked, so the run on the fresh rows alone is this run, and has its own bound.
+    if rows.half.copies is not None and rows.half.copies[best.rows].any():
+        raise DependentRowsError(
+            "Some rows are copies of others but for a column such as a row number, which Pick-to-Learn cannot allow "
+            "for. Drop that column, or remove the copies."
+        )
+    predictor = _predictor(best, data, len(start))
+    scored = run.scored(predictor, data)
+    found, picked = scored.predictions(), np.isin(np.arange(len(rows)), best.rows)
+    tally = scored.truth.overall(found._replace(unsure=found.unsure | picked))
+    evidence = Compression(0, picked=len(best.rows), starting=len(start), stops=count)
+    claim = compression_claim(tally._replace(near_ties=int(found.unsure.sum())), evidence, s.delta, run.searched)
+    certificate = Certificate((claim,), NETWORK, baseline_risk(rows.labels, None))
+    return Learned(data, predictor, certificate, confusion(scored.truth.outcomes(found)))
+
+
+def _best(stops: Iterable[Stop]) -> Stop:
+    """Every stop has its share of δ, whether or not the run gets there."""
+    best, stale = None, 0
+    for stop in stops:
+        best, stale = (stop, 0) if best is None or stop.kept < best.kept else (best, stale + 1)
+        if len(stop.rows) >= best.kept or (stale >= _PATIENCE and len(stop.rows) >= _LEAST_PICKED * best.kept):
+            break
+    assert best is not None
+    return best
+
+
+def _predictor(stop: Stop, data: PreparedRows, starting: int) -> Predictor:
+    units, weights = stop.learner.units, stop.learner.weights.T
+    weights = weights[1:] - weights[:1] if len(weights) == 2 else weights.copy()
+    arrays = {
+        "centres": units.centres,
+        "labels": stop.learner.labels,
+        "rows": stop.rows,
+        "round": stop.round,
+    }
+    picked = PickedRows(data.bound_rows.width, starting, len(stop.rows), stop.rounds, units.sharpness, arrays=arrays)
+    last = PlainNetwork.of(GaussianArchitecture(weights.shape[::-1]), [weights, np.zeros(len(weights))])
+    return Predictor((*data.layers("deployed.encoder"), picked, last), data.set_aside, log_odds_scale=_LOG_ODDS_SCALE)

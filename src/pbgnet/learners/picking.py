@@ -1,0 +1,101 @@
+"""Pick-to-Learn (Paccagnan, Campi and Garatti 2023): pick rows that the model gets wrong, and train on those alone.
+
+Its theorem needs that a run on any subset of the rows which keeps the picked ones is the same run. So the learner
+draws no random number and reads no other row, and the size of each round is fixed by the numbers of rows.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from scipy.linalg import solve
+
+from pbgnet.predictors.operations import Bumps
+from pbgnet.tables.rows import slices
+
+# These are part of the file's format, as `verify` replays the run.
+ROUNDS_BETWEEN_STOPS = 4
+# A round picks this percentage of all that earlier ones could, and at least this percentage of the starting rows.
+_GROWTH, _OF_START = 6, 1
+_ENOUGH_PICKS = 3000
+# A row whose class leads by no more is picked. Rows that are far from every unit tie, and rounding must not decide.
+_LEAST_LEAD = 1e-3
+# A unit's exponent is this times the squared distance, over the variance of the centres.
+_SHARPNESS = 0.4
+_RIDGE = 0.1
+# The last picks swing the weights, so a running mean takes their place. It keeps this share in each round.
+_MEMORY = 0.75
+_ROWS_AT_ONCE = 512
+
+Features = Callable[[slice], np.ndarray]
+
+
+def round_sizes(rows: int, starting: int) -> list[int]:
+    """The most rows that each round may pick."""
+    sizes: list[int] = []
+    while sum(sizes) < min(rows, _ENOUGH_PICKS) or len(sizes) % ROUNDS_BETWEEN_STOPS:
+        sizes.append(max(100, _OF_START * starting, _GROWTH * sum(sizes)) // 100)
+    return sizes
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A Gaussian unit on each of its rows, and a last layer by ridge regression."""
+
+    units: Bumps
+    labels: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def blank(cls, inputs: int, classes: int) -> "Learner":
+        return cls(Bumps(np.empty((0, inputs)), 1.0), np.empty(0, np.int64), np.empty((0, classes)))
+
+    def with_rows(self, x: np.ndarray, labels: np.ndarray) -> "Learner":
+        centres, labels = np.vstack([self.units.centres, x]), np.append(self.labels, labels)
+        variance, classes = (centres - centres[0]).var(0).sum() or 1.0, self.weights.shape[1]
+        units = Bumps(centres, float(_SHARPNESS / variance))
+        gram = units(centres) + _RIDGE * np.eye(len(centres))
+        latest = solve(gram, np.eye(classes)[labels] - 1 / classes, assume_a="pos", overwrite_a=True)
+        return Learner(units, labels, _MEMORY * np.pad(self.weights, [(0, len(x)), (0, 0)]) + (1 - _MEMORY) * latest)
+
+    def gets_wrong(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        scores, rows = self.units(x) @ self.weights, np.arange(len(x))
+        own = scores[rows, labels]
+        scores[rows, labels] = -np.inf
+        return own - scores.max(1) <= _LEAST_LEAD
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A run after so many `rounds`. It picked the `rows`, each in its `round`. `kept` adds those still wrong."""
+
+    learner: Learner
+    rounds: int
+    rows: np.ndarray
+    round: np.ndarray
+    kept: int
+
+
+def run_rounds(learner: Learner, features: Features, labels: np.ndarray, sizes: list[int]) -> Iterator[Stop]:
+    """The rows are in the split's random order. One that the learner holds already is not picked again."""
+    batches, rows, rounds = slices(len(labels), _ROWS_AT_ONCE), list[int](), list[int]()
+    held = {(x.tobytes(), label) for x, label in zip(learner.units.centres, learner.labels, strict=True)}
+
+    def wrong_rows(learner: Learner) -> Iterator[tuple[int, np.ndarray]]:
+        for part in batches:
+            x, own = features(part), labels[part]
+            for k in np.flatnonzero(learner.gets_wrong(x, own)):
+                if (key := (x[k].tobytes(), own[k])) not in held:
+                    held.add(key)
+                    yield part.start + k, x[k]
+
+    for number, size in enumerate(sizes):
+        picked = dict(islice(wrong_rows(learner), size))
+        rows, rounds = [*rows, *picked], rounds + [number] * len(picked)
+        x = np.reshape(list(picked.values()), (len(picked), learner.units.centres.shape[1]))
+        learner = learner.with_rows(x, labels[list(picked)])
+        if (number + 1) % ROUNDS_BETWEEN_STOPS == 0:
+            wrong = np.concatenate([learner.gets_wrong(features(k), labels[k]) for k in batches])
+            wrong[rows] = True
+            yield Stop(learner, number + 1, np.array(rows, np.int64), np.array(rounds, np.int64), int(wrong.sum()))
