@@ -16,6 +16,7 @@ nav:
   - Quick start: index.md
   - Concepts: certificates.md
   - How PBGNet works: tutorial.md
+  - Pick-to-Learn: pick-to-learn.md
   - How to:
       - Limit missed cases: guarantees.md
       - Certify any model: any-model.md
@@ -23,6 +24,7 @@ nav:
       - Handle patients, time and copies: independence.md
       - Choose a model: models.md
       - Train your own torch model on a bound: own-model.md
+      - Try an idea: research.md
       - Write a report: report.md
       - Verify a certificate: verify.md
       - Export to ONNX: export.md

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbgnet.model.posterior import Posterior
-from pbgnet.model.record import Prior
+from pbgnet.model.record import PriorOrigin
 from pbgnet.pacbayes.draws import draw_predictors
 from pbgnet.predictors.architectures import SignArchitecture
 from pbgnet.predictors.encoding import PLAIN
@@ -23,5 +23,5 @@ def classify(predictor, cells):
 
 def keyed_draws(network, count):
     """Pairs of a predictor and its ln(Q/P)."""
-    layers, prior = (Encode(arrays=PLAIN.arrays()),), Prior("random", "bound", 1.0)
+    layers, prior = (Encode(arrays=PLAIN.arrays()),), PriorOrigin("random", "bound", 1.0)
     return draw_predictors(Posterior.of(layers, SignArchitecture(network.sizes), prior, network), 0, count, 0)

@@ -120,3 +120,19 @@ def test_predict_writes_each_rows_set(run):
     written = pd.read_csv(io.StringIO(run("predict", "m.pbg", "rows.csv")[1]), keep_default_na=False)
     sets = pbgnet.load("m.pbg").predict_set(pd.read_csv("rows.csv").drop(columns="label"))
     assert written["set"].tolist() == [" | ".join(np.array(["no", "yes"])[each]) for each in sets]
+
+
+def test_pick_to_learn_from_the_command(run):
+    fit = ["fit", "rows.csv", "--target", "label", "--pick-to-learn", "--seed", 0, "--out", "m.pbg"]
+    code, out, err = run(*fit)
+    assert code == 0 and "Picked or wrong" in out and "of its training rows" in err
+    assert run("verify", "m.pbg", "rows.csv")[0] == run("predict", "m.pbg", "rows.csv")[0] == 0
+    for flags in (
+        ["--max-error", 0.1],
+        ["--report-by", "colour"],
+        ["--coverage", 0.9],
+        ["--prior", "random"],
+        ["--self-certified"],
+    ):
+        code, _, err = run(*fit, *flags)
+        assert code == 2 and "--pick-to-learn" in err, flags

@@ -6,7 +6,7 @@ import pytest
 
 from pbgnet import PBGNetClassifier, load, refit, save
 from pbgnet.export import export_onnx
-from pbgnet.learners.fixed_layers import FixedHiddenLayer
+from pbgnet.learners.fixed_layers import FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
 
@@ -67,3 +67,29 @@ def test_its_bends_do_not_give_the_prior_rows_away():
     weight, bias = layer.arrays["layers.0.weight"][0], layer.arrays["layers.0.bias"][0]
     at_rows = layer.encoder.transform(X) @ weight.T + bias
     assert (np.abs(at_rows).min(0) < 1e-4).mean() < 0.05
+
+
+def rings(n, seed=0):
+    """Two rings in a plane, among too many columns for ReLU units."""
+    X = np.random.default_rng(seed).normal(size=(n, 2))
+    return X @ np.random.default_rng(0).normal(size=(2, 120)), (np.hypot(*X.T) * 1.2).astype(int) % 2
+
+
+def test_gaussian_units_win_on_tangled_classes_and_verify_and_export(tmp_path):
+    (X, y), (new, truth) = rings(3000), rings(4000, seed=1)
+    model = PBGNetClassifier(**SETTINGS | {"deploy": "network"}).fit(X, y)
+    assert (
+        model.model_.backbone.title == "fixed Gaussian units"
+        and 1 - model.score(new, truth) < model.certificate_.prediction_bound < 0.4
+    )
+    save(model, tmp_path / "m.pbg")
+    assert verify(tmp_path / "m.pbg", X, y).failures == []
+    runtime, exported = pytest.importorskip("onnxruntime"), export_onnx(model, X, y, tmp_path / "m.onnx")
+    (labels,) = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label"], exported.inputs(new))
+    assert labels.tolist() == model.predict(new).tolist()
+
+
+def test_no_gaussian_unit_sits_on_a_row_even_if_rows_repeat():
+    X = np.repeat(np.random.default_rng(0).normal(size=(60, 3)), 3, axis=0)
+    (layer,) = FixedGaussianLayer(1.0, 8).fit(Sample(X, np.arange(180) % 2, np.arange(2)).split(0, 179)[0])[0].parts
+    assert np.abs(layer.encoder.transform(X)[:, None] - layer.arrays["centres"]).max(2).min() > 0.01

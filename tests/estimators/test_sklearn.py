@@ -3,7 +3,14 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pbgnet import CertifiedClassifier, CertifiedRegressor, GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
+from pbgnet import (
+    CertifiedClassifier,
+    CertifiedRegressor,
+    GaussianNetClassifier,
+    PBGNetClassifier,
+    PickToLearnClassifier,
+    TanhMLPClassifier,
+)
 
 
 @pytest.mark.filterwarnings("ignore::pbgnet.errors.WeakCertificateWarning", "ignore::pbgnet.errors.DataWarning")
@@ -13,6 +20,7 @@ from pbgnet import CertifiedClassifier, CertifiedRegressor, GaussianNetClassifie
         PBGNetClassifier((), prior="random", epochs=30, passes=3),
         GaussianNetClassifier((8,), epochs=10, prior_epochs=40, passes=3),
         TanhMLPClassifier((8,), epochs=200),
+        PickToLearnClassifier(),
         CertifiedClassifier(LogisticRegression()),
         CertifiedRegressor(Ridge(), coverage=None),  # the checks have too few rows for a coverage
         CertifiedRegressor(coverage=None),

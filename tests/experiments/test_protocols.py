@@ -62,7 +62,7 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
 @pytest.mark.parametrize("fault", scenarios.PLANTED)
 def test_a_planted_fault_is_caught(fault):
     repeats = (
-        5 if fault.startswith(("leak", "no-kl", "groups", "seen", "pooled")) else 20
+        5 if fault.startswith(("leak", "no-kl", "groups", "seen", "pooled", "unpicked")) else 20
     )  # these spoil every fit, and the others half
     assert validity.simulate({fault: scenarios.PLANTED[fault]}, repeats)[0]["alarm"]
 
@@ -72,8 +72,8 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     rows = [
         runner.summarise(e, [runner.run_split(e, 0, data_dir, tmp_path, None)]) for e in catalog.experiments("vehicle")
     ]
-    ours, theirs, no_data = (row["prediction_bound"] for row in rows)
-    assert no_data > ours
+    ours, theirs, no_data, picked = (row["prediction_bound"] for row in rows)
+    assert no_data > picked > ours
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
     display.save_ratio_plot(rows, tmp_path / "ratios.png")
     assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")

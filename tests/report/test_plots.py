@@ -43,8 +43,8 @@ def test_plots_show_the_models_numbers(models, tmp_path):
     assert plot_bound(c, a) is a and plot_training(tmp_path / "model.pbg", ax=b) is b
     *_, last, total = a.patches
     assert last.get_x() + last.get_width() == pytest.approx(c.bound) and total.get_width() == c.bound
-    assert [list(line.get_ydata()) for line in b.lines] == [[row[key] for row in history] for key in ("bound", "risk")]
-    assert list(plot_kl(model).lines[0].get_ydata()) == [row["kl"] for row in history]
+    assert [list(line.get_ydata()) for line in b.lines] == [list(history[key]) for key in ("bound", "risk")]
+    assert list(plot_kl(model).lines[0].get_ydata()) == list(history["kl"])
     widths = [bar.get_width() for bar in plot_comparison(model).patches]
     assert widths == [c.prediction_bound, c.bound, c.holdout_bound, c.baseline_risk]
 

@@ -41,7 +41,7 @@ def test_migration_loses_nothing(name, tmp_path):
     }
     recorded = old.header["certificate"]
     assert (again.certificate_ and again.certificate_.named_fields()) == recorded
-    assert (again.search_results_, again.history_) == (old.header["search"], old.header["history"])
+    assert (again.search_results_, again.history_.to_dict("records")) == (old.header["search"], old.header["history"])
     assert (new.header["posterior"]["prior"], again.seed_) == (old.header["prior"], old.header["seed"])
     assert all(new.header["fit"][key] == old.header["data"][key] for key in ("rows", "fingerprint"))
     for now, before in zip(new.header["schema"]["columns"] or (), old.header["columns"] or (), strict=True):

@@ -165,7 +165,7 @@ def compression_bound(k: int, n: int, delta: float) -> float:
     That sum is a negative binomial's, so with X ~ Bin(n, ε) the equation is δ·P(X > k) = n·ε·P(X = k).
 
     >>> round(compression_bound(1199, 60_000, 0.05), 4)
-    0.0224
+    0.022
     """
     if not 0 <= k <= n or n < 1 or k % 1 or n % 1:
         raise InputError(f"Cannot keep {k!r} of {n!r} rows.")

@@ -240,8 +240,10 @@ def _describe(schema: "Schema", details: bool) -> str:
 
 
 def _as_json(model: Any) -> dict[str, Any]:
-    network = (model.model_.posterior or model.model_.predictor.network).architecture
-    return common.certificate_json(model.certificate_) | {"network": str(network), "seed": model.seed_}
+    return common.certificate_json(model.certificate_) | {
+        "network": str(model.model_.architecture),
+        "seed": model.seed_,
+    }
 
 
 def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson = False) -> None:

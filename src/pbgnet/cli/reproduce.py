@@ -29,7 +29,8 @@ def reproduce(
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for results. A run resumes from it.")] = Path("results"),
     full_grid: Annotated[
-        bool, typer.Option("--full-grid", help="Search the paper's whole grid, which takes days.")
+        bool,
+        typer.Option("--full-grid", help="Search the paper's whole grid, which takes from minutes to hours a task."),
     ] = False,
     model: Annotated[
         list[str] | None, typer.Option(help="Run only the rows with this model's name. Repeatable.")

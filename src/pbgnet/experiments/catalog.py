@@ -11,7 +11,7 @@ import numpy as np
 
 from pbgnet.data.datasets import Task, load_fashion_mnist, load_mnist, load_table, load_task
 from pbgnet.errors import InputError
-from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier
+from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, PickToLearnClassifier
 from pbgnet.experiments import paper
 from pbgnet.experiments.by_hand import ByHand
 
@@ -19,6 +19,7 @@ PRETRAINED = "facebook/dinov2-small"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT = "default"
 BY_HAND = "by hand"
+PICKING = "Pick-to-Learn"
 
 GROUPS = {
     "paper": ("ads", "ads-subset", "adult", "mnist17", "mnist49", "mnist56", "mnistLH"),
@@ -146,6 +147,7 @@ def _single_tasks() -> list[Experiment]:
     no_data: dict[str, Any] = {"prior": "random", "preprocessor": None}
     edges = _fixed(sign, hidden_layer_sizes=(), backbone="hog", deploy="network", **no_data)
     cnn = _fixed(sign, backbone="cnn", prior_fraction=0.7, prior_epochs=25)
+    picking = _fixed(PickToLearnClassifier)
     lotfi, viallard = "Lotfi et al. 2022", "Viallard et al. 2023"
     few_digits, few_shoes = _few_rows("mnist38", 3000), _few_rows("fashion57", 500)
     return [
@@ -192,6 +194,8 @@ def _single_tasks() -> list[Experiment]:
         Experiment("fashion10-cnn", "CNN backbone", clothes, _fixed(sign, backbone="cnn")),
         Experiment("mnist10-no-data", "fixed edge filters", digits, edges, published=_record(0.116, lotfi)),
         Experiment("fashion10-no-data", "fixed edge filters", clothes, edges, published=_record(0.328, lotfi)),
+        Experiment("mnist10-no-data", PICKING, digits, picking, published=_record(0.0306, "Bound to Disagree, 2026")),
+        Experiment("fashion10-no-data", PICKING, clothes, picking),
         Experiment("mnist10-learned", "CNN backbone", digits, cnn, published=_record(0.011, viallard)),
         Experiment("fashion10-learned", "CNN backbone", clothes, cnn, published=_record(0.102, viallard)),
         *_defaults("transfer-prior", few_digits, 1),
@@ -211,6 +215,7 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
     if task in GROUPS["tables"]:
         rivals = {DEFAULT: _fixed(PBGNetClassifier), BY_HAND: _fixed(ByHand)}
         rivals["random prior"] = _fixed(PBGNetClassifier, prior="random")
+        rivals[PICKING] = _fixed(PickToLearnClassifier)
         return [Experiment(task, name, _whole("tables", task), model, 3) for name, model in rivals.items()]
     if task in GROUPS["text"]:
         readers = {DEFAULT: _fixed(PBGNetClassifier), "MiniLM": _fixed(PBGNetClassifier, backbone=SENTENCE_ENCODER)}

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from pbgnet.atomic import atomic_write
-from pbgnet.experiments.catalog import BY_HAND, DEFAULT
+from pbgnet.experiments.catalog import BY_HAND, DEFAULT, PICKING
 
 _HEADINGS = {
     "prediction_bound": "Prediction bound",
@@ -35,13 +35,13 @@ def markdown_table(lines: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in ruled)
 
 
-def rival_pairs(rows: list[dict[str, Any]]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+def rival_pairs(rows: list[dict[str, Any]], rival: str = BY_HAND) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """The default beside its rival, for the tasks that have both."""
     by_name = {(row["task"], row["model"]): row for row in rows}
     return [
-        (row, by_name[task, BY_HAND])
+        (row, by_name[task, rival])
         for (task, name), row in by_name.items()
-        if name == DEFAULT and (task, BY_HAND) in by_name
+        if name == DEFAULT and (task, rival) in by_name
     ]
 
 
@@ -65,6 +65,9 @@ def results_table(rows: list[dict[str, Any]]) -> str:
     for row in rows:
         lines.append([row["task"], row["model"], *(_cell(row, key) for key in _HEADINGS), f"{row['seconds']:.0f}"])
     text = markdown_table(lines) + _comparison(rows)
+    if pairs := rival_pairs(rows, PICKING):
+        ratio = geometric_mean(picked["prediction_bound"] / default["prediction_bound"] for default, picked in pairs)
+        text += f"\n\n{PICKING}'s bound is {ratio:.3f} times the default's, by geometric mean."
     if sources := sorted({row["published"]["source"] for row in rows if row["published"]}):
         text += f"\n\nIn brackets, published figures: {'; '.join(sources)}. * Not checked against the source itself."
     return text

@@ -37,9 +37,10 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
     except (OSError, ValueError, KeyError, TypeError):
         pass
 
-    model = experiment.model(data_dir, split).set_params(verbose=True, n_jobs=jobs)
-    if "independent" in model.get_params():  # the published figures, and the rival, count every row
-        model.set_params(independent=True)
+    model = experiment.model(data_dir, split)
+    # The published figures, and the rival, count every row as independent.
+    shared = {"verbose": True, "n_jobs": jobs, "independent": True}
+    model.set_params(**{name: value for name, value in shared.items() if name in model.get_params()})
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pbgnet")
@@ -49,14 +50,18 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
     figures = {
         "identity": identity,
         "split": split,
-        "network": model.learner_ if isinstance(model, ByHand) else str(model.model_.posterior.architecture),
+        "network": model.learner_ if isinstance(model, ByHand) else str(model.model_.architecture),
         "seconds": seconds,
         "train_error": 1 - model.score(task.X_train, task.y_train),
         "test_error": 1 - model.score(task.X_test, task.y_test) if tested else None,
-        "test_gibbs_risk": model.gibbs_risk(task.X_test, task.y_test) if certificate and tested else None,
+        "test_gibbs_risk": model.gibbs_risk(task.X_test, task.y_test)
+        if tested and hasattr(model, "gibbs_risk")
+        else None,
         **{key: certificate and getattr(certificate, key) for key in FIGURES if key.endswith("bound")},
         "certificate": certificate and certificate.to_dict(),
     }
+    if certificate and not certificate.gibbs_claim:
+        figures["bound"] = None
     if hasattr(model, "prediction_bound_"):
         figures["prediction_bound"] = model.prediction_bound_
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,9 +4,11 @@ The true risks are exact, except where the Gibbs risk is sampled, when its stand
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import clone
@@ -24,13 +26,21 @@ from pbgnet.claims.evidence import Drawn
 from pbgnet.claims.predictors import GIBBS, PRIOR
 from pbgnet.claims.questions import TABLES
 from pbgnet.claims.risks import Tally
-from pbgnet.estimators import CertifiedClassifier, CertifiedRegressor, GaussianNetClassifier, PBGNetClassifier
+from pbgnet.estimators import (
+    CertifiedClassifier,
+    CertifiedRegressor,
+    GaussianNetClassifier,
+    PBGNetClassifier,
+    PickToLearnClassifier,
+)
 from pbgnet.experiments import outputs
 from pbgnet.experiments.populations import Population, Said, array, population, true_risk
 from pbgnet.experiments.validity import DELTA, Trial
 from pbgnet.fitting.candidates import list_candidates
+from pbgnet.fitting.preparation import Preparer
 from pbgnet.learners.rows import Rows
 from pbgnet.model.model import Model
+from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.search import Candidate
 from pbgnet.tables.rows import take_rows
@@ -79,6 +89,13 @@ def _own(kind: Any, estimator: Any, **parameters: Any) -> Any:
 
 _OWN = partial(_own, CertifiedClassifier, LogisticRegression())
 _OWN_NUMBERS = partial(_own, CertifiedRegressor, DecisionTreeRegressor())
+
+
+_OWN_PRIOR = Prior([[[-1, 1, 0, 0, 0, 0]], [0]], [[[1, 1, 0.1, 0.1, 0.1, 0.1]], 1], pretrained_on="other data")
+
+
+def _risk_alone(risk: Any, kl: Any, n: int) -> Any:
+    return risk
 
 
 def _hidden(*widths: int, **parameters: Any) -> dict[str, Any]:
@@ -133,6 +150,11 @@ SCENARIOS = {
     "sets, each class": Scenario("rare", 2000, _OWN, _SETS | {"for_each": "class"}),
     "sets, each subgroup, tied scores": Scenario("ties", 1000, _OWN, _SETS | _EACH_SEX),
     "sets, groups": Scenario("groups", 400, _OWN, _SETS),
+    "coins: Pick-to-Learn": Scenario("coin", 100, PickToLearnClassifier, {"preprocessor": None}),
+    "Pick-to-Learn": Scenario("ring", 400, PickToLearnClassifier),
+    "Pick-to-Learn, three classes": Scenario("three blobs", 250, PickToLearnClassifier, {"preprocessor": None}),
+    "fixed Gaussian units": Scenario("ring", 2000, _SIGN, _RANDOM | {"epochs": 5}),
+    "own prior and objective": Scenario("blobs", 100, _SIGN, {"prior": _OWN_PRIOR, "objective": _risk_alone}),
     "intervals": Scenario("rare numbers", 300, CertifiedRegressor, {"quick": True} | _BY_SEX),
     "intervals, own model": Scenario("rare numbers", 400, _OWN_NUMBERS, {"tolerance": 1.0}),
     "intervals, ratings, each subgroup": Scenario("rare ratings", 600, _OWN_NUMBERS, _EACH_SEX),
@@ -150,7 +172,8 @@ def trial(name: str, seed: int, fault: str | None = None) -> dict[str, bool]:
         estimator._list_priors = _leaking
     if fault == "seen-rows":
         estimator.estimator = FrozenEstimator(clone(estimator.estimator).fit(sample, y[rows]))
-    estimator.fit(sample, y[rows], groups if grouped else None)
+    with patch.object(Preparer, "prepare", _prepare_leaking) if fault == "unpicked-rows" else nullcontext():
+        estimator.fit(sample, y[rows], groups if grouped else None)
     c, coins = estimator.certificate_, scenario.distribution.startswith("coin")
     if fault in _THRESHOLD_FAULTS:
         bound = estimator.bound_rows_
@@ -179,6 +202,12 @@ def _leaking(*arguments: Any) -> list[Candidate]:
     """Priors that learn from the bound rows."""
     found: list[Any] = list_candidates(*arguments)
     return [replace(each, data=replace(each.data, prior_rows=each.data.bound_rows)) for each in found]
+
+
+def _prepare_leaking(*arguments: Any, prepare: Any = Preparer.prepare) -> Any:
+    """A learner that starts from the bound rows, and so need pick none."""
+    data = prepare(*arguments)
+    return replace(data, prior_rows=data.bound_rows)
 
 
 def _settled_wrongly(estimator: Any, X: Any, y: np.ndarray, fault: str) -> Model:
@@ -223,6 +252,7 @@ _FAULTS = {
     "no-kl": "coins: linear loss",
     "free-draws": "coins: best draw",
     **_THRESHOLD_FAULTS,
+    "unpicked-rows": "coins: Pick-to-Learn",
     "seen-rows": "intervals, own model",
     "undivided-table": "subgroups, many",
     "groups-as-rows": "groups, coin flips",

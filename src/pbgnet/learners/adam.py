@@ -31,7 +31,7 @@ class AdamState:
         self.steps += 1
         rate *= math.sqrt(1 - self.beta2**self.steps) / (1 - _BETA1**self.steps)
         if self.arrays is not None:
-            arrays = (*self.arrays, grad.contiguous().view(-1).numpy())
+            arrays = (*self.arrays, grad.numpy().ravel())
             parts = thread_count() if len(arrays[0]) >= _FEWEST_WEIGHTS_TO_SHARE else 1
             run_parts(_update_part, _update_parts, parts, arrays, np.array([rate, pull, 1 - self.beta2], np.float32))
             return

@@ -15,6 +15,7 @@ from pbgnet.errors import InputError, NoCertificateError
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
 from pbgnet.model.rules_in_words import describe_threshold, score_name
+from pbgnet.predictors.architectures import Architecture
 from pbgnet.predictors.given import Given
 from pbgnet.predictors.layers import run_layers
 from pbgnet.predictors.picked import PickedRows
@@ -66,6 +67,11 @@ class Model(Record):
     def layers(self) -> Layers:
         """Those of whatever `predict` runs."""
         return cast(Predictor, self.predictor or self.posterior).layers
+
+    @property
+    def architecture(self) -> Architecture:
+        """Of the posterior, or else of the predictor's last layers."""
+        return (self.posterior or cast(Predictor, self.predictor).network).architecture
 
     @property
     def backbone(self) -> Backbone | Outside | None:

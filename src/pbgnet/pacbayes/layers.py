@@ -99,7 +99,8 @@ class GaussianTensor(nn.Module):
 
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
-        shift = ((self.mean - self.prior_mean).square() * (-2 * self.prior_log_std).exp()).sum()
+        shifts = (self.mean - self.prior_mean).square()
+        shift = ((shifts if self.prior_log_std.ndim else shifts.sum()) * (-2 * self.prior_log_std).exp()).sum()
         log_ratio = 2 * (self.log_std - self.prior_log_std)
         spread = (log_ratio.expm1() - log_ratio).sum() * (1 if self.learns_variance else self.mean.numel())
         if self.axes is not None:  # rounding leaves them not quite orthogonal

@@ -78,7 +78,7 @@ class Bound:
             self.update_prior_scale()
         with torch.no_grad():
             kl = float(self.network.kl())
-        self.prior_stds = [part.prior_std for part in self.parts]
+        self.prior_stds = [(part.prior_std, part.prior_log_std.ndim > 0) for part in self.parts]
         # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
         risk = min(max(self.risk, 1 / self.n), 0.5)
         if self.own is not None and math.isfinite(kl + risk):
@@ -95,9 +95,9 @@ class Bound:
         self.steps += 1
 
         weight = self.kl_weight * (done / self.ramp if done < self.ramp else 1.0)
-        for part, state, grad, std in zip(self.parts, self.means, grads, self.prior_stds, strict=False):
+        for part, state, grad, (std, by_weight) in zip(self.parts, self.means, grads, self.prior_stds, strict=False):
             pull = weight * part.copies / std**2
-            if part.prior_log_std.ndim:
+            if by_weight:
                 shift = (part.mean.detach() - part.prior_mean) * (-2 * part.prior_log_std).exp()
                 grad, pull = grad + weight * part.copies * shift, 0.0
             state.update(grad, rate * std, pull)

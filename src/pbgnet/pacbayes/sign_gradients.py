@@ -1,17 +1,17 @@
 """A two-class sign network's risk and gradients on a CPU, derived by hand.
 
 At ordinary batch sizes, autograd's bookkeeping costs more than the arithmetic does. Matrix products stay in
-torch, whose threads the kernel shares, and the small steps between them use NumPy, whose calls are cheaper.
+torch, whose threads the kernel shares, and the small steps between them use NumPy and Numba, whose calls are cheaper.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pbgnet.learners.runtime import ON_AMD, thread_count
+from pbgnet.learners.runtime import ON_AMD, compiled, thread_count
 from pbgnet.pacbayes.kernels import numba_kernel
 from pbgnet.pacbayes.kernels.plan import MAX_NODES, plan_from_arrays
 from pbgnet.pacbayes.layers import GaussianLayer
@@ -39,16 +39,23 @@ class Layer(NamedTuple):
 class _Moments(NamedTuple):
     weight: Array
     bias: Array
-    weight_variance: Array
-    bias_variance: Array
+    weight_variance: Any
+    bias_variance: Any
 
 
 def _moments(layers: list[Layer]) -> list[_Moments]:
+    if layers[0].weight_log_std.ndim == 0:
+        return [
+            _Moments(k.weight, k.bias, math.exp(2 * k.weight_log_std.item()), math.exp(2 * k.bias_log_std.item()))
+            for k in layers
+        ]
     with np.errstate(over="ignore"):
         return [_Moments(k.weight, k.bias, np.exp(2 * k.weight_log_std), np.exp(2 * k.bias_log_std)) for k in layers]
 
 
 def _product(a: Array, b: Array) -> Array:
+    if b.shape[1] == 1:  # too little work for a call into torch
+        return np.einsum("ij,jk->ik", a, b)
     return torch.mm(torch.from_numpy(a), torch.from_numpy(b)).numpy()
 
 
@@ -62,50 +69,97 @@ def _product_by_units(a: Array, b: Array) -> Array:
     return torch.bmm(torch.from_numpy(left), right).numpy().reshape(len(a), -1)
 
 
+def _squared_lengths(rows: Array) -> Array:
+    lengths = np.zeros((len(rows), 1), rows.dtype)
+    for r in range(len(rows)):
+        row, total = rows[r], lengths[r, 0]
+        for i in range(len(row)):
+            total += row[i] * row[i]
+        lengths[r, 0] = total
+    return lengths
+
+
+_squared_lengths = compiled(_squared_lengths, fastmath={"reassoc", "contract"})
+
+
+@compiled
+def _ratios(sums_by_unit: Array, bias: Array, scale: Array) -> tuple[Array, Array]:
+    """Each erf's argument r, and −r² for its slope. The cap keeps that exponential out of slow denormals."""
+    units, rows = sums_by_unit.shape
+    ratio, exponent = np.empty((rows, units), bias.dtype), np.empty((rows, units), bias.dtype)
+    for r in range(rows):
+        for j in range(units):
+            ratio[r, j] = value = (sums_by_unit[j, r] + bias[j]) * scale[r, min(j, scale.shape[1] - 1)]
+            exponent[r, j] = -min(value * value, bias.dtype.type(36))
+    return ratio, exponent
+
+
+@compiled
+def _risk_and_slopes(outputs: Array, labels: Array) -> tuple[float, Array]:
+    risk, slopes = 0.5, np.empty_like(outputs)
+    for r in range(len(outputs)):
+        slopes[r, 0] = (0.5 - labels[r]) / len(outputs)
+        risk += slopes[r, 0] * outputs[r, 0]
+    return risk, slopes
+
+
+@compiled
+def _through_erf(upstream: Array, bells: Array, scale: Array) -> tuple[Array, Array]:
+    """The gradient in each unit's sum, and its total over the rows."""
+    by_sum, by_bias = np.empty_like(bells), np.zeros(bells.shape[1], bells.dtype)
+    peak = bells.dtype.type(2 / math.sqrt(math.pi))
+    for r in range(len(bells)):
+        for j in range(bells.shape[1]):
+            by_sum[r, j] = upstream[r, j] * bells[r, j] * peak * scale[r, min(j, scale.shape[1] - 1)]
+            by_bias[j] += by_sum[r, j]
+    return by_sum, by_bias
+
+
 def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: float) -> tuple[float, list[Tensor]] | None:
     """The mean of (1 − yF(x))/2, and its gradients in the order of `Network.trained_parameters`.
 
     None if the weights are beyond the quadrature, which the general path then deals with.
     """
     first, *rest = _moments(layers)
-    rows, learned = x.detach().numpy(), first.weight_variance.ndim > 0
+    rows, learned = np.ascontiguousarray(x.numpy(force=True)), layers[0].weight_log_std.ndim > 0
     if learned:
         axes = layers[0].axes
         squares = np.square(rows if axes is None else _product(rows, axes))
         variance = _product_by_units(first.weight_variance, squares.T).T + first.bias_variance
     else:
-        variance = np.einsum("ij,ij->i", rows, rows)[:, None] * first.weight_variance + first.bias_variance
-    scale = 1 / np.sqrt(2 * variance)
-    ratio = np.add(_product_by_units(first.weight, rows.T).T, first.bias, order="C") * scale
+        variance = _squared_lengths(rows) * first.weight_variance + first.bias_variance
+    scale = np.ascontiguousarray(1 / np.sqrt(2 * variance))
+    ratio, exponent = _ratios(_product_by_units(first.weight, rows.T), first.bias, scale)
     averages = torch.from_numpy(ratio).erf().numpy()
 
     sums = []
     for layer in rest:
-        total = layer.weight_variance.sum(1) if learned else layer.weight_variance * layer.weight.shape[1]
-        unit_scale = np.reshape(1 / np.sqrt(total + layer.bias_variance), -1)
-        a, b = layer.weight * unit_scale[:, None], layer.bias * unit_scale
+        if learned:
+            unit_scale = (layer.weight_variance.sum(1) + layer.bias_variance) ** -0.5
+            by_unit = unit_scale[:, None]
+        else:
+            by_unit = unit_scale = (layer.weight_variance * layer.weight.shape[1] + layer.bias_variance) ** -0.5
+        a, b = layer.weight * by_unit, layer.bias * unit_scale
         plan = plan_from_arrays(_product(averages, a.T) + b, a, b, tol)
         if plan.nodes.max() > MAX_NODES:
             return None
         outputs, kept = numba_kernel.forward_and_keep(averages, a, b, plan)
-        sums.append((layer, unit_scale, (averages, a, b, plan, kept)))
+        sums.append((layer, unit_scale, by_unit, (averages, a, b, plan, kept)))
         averages = outputs
 
-    upstream = np.array([[0.5 / len(rows)], [-0.5 / len(rows)]], rows.dtype)[labels.numpy()]
-    risk = 0.5 + float((upstream * averages).sum())
+    risk, upstream = _risk_and_slopes(averages, labels.numpy())
 
     by_means: list[Array] = []
     by_log_stds: list[Array] = []
-    for layer, unit_scale, (inputs, a, b, plan, kept) in reversed(sums):
+    for layer, unit_scale, by_unit, (inputs, a, b, plan, kept) in reversed(sums):
         upstream, by_a, by_b = numba_kernel.backward(inputs, a, b, plan, upstream, kept)
-        by_means[:0] = by_a * unit_scale[:, None], by_b * unit_scale
+        by_means[:0] = by_a * by_unit, by_b * unit_scale
         if learned:
             by_spread = -((by_a * a).sum(1) + by_b * b) * unit_scale**2
             by_log_stds[:0] = by_spread[:, None] * layer.weight_variance, by_spread * layer.bias_variance
 
-    # The cap keeps the exponential out of slow denormals.
-    by_sum = upstream * np.exp(-np.minimum(ratio * ratio, 36)) * (2 / math.sqrt(math.pi) * scale)
-    by_means[:0] = _product_by_units(by_sum.T, rows), by_sum.sum(0)
+    by_sum, by_bias = _through_erf(upstream, np.exp(exponent), scale)
+    by_means[:0] = _product_by_units(by_sum.T, rows), by_bias
     if learned:
         by_spread = -2 * by_sum * ratio * scale
         by_variance = _product_by_units(by_spread.T, squares)

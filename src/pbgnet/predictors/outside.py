@@ -97,7 +97,7 @@ def own_backbone(module: nn.Module, rows: np.ndarray) -> Outside:
     backbone = Outside("module", weights_digest(module), module=module)
     whole = cells.size > 0 and bool(np.all(cells % 1 == 0))
     # A module may read its cells as indices, and then refuse some mixtures of them.
-    for low, high in [(float(cells.min()), float(cells.max()))] * (cells.size > 0) + [(0.0, 1.0)]:
+    for low, high in [*([(float(cells.min()), float(cells.max()))] if cells.size else []), (0.0, 1.0)]:
         try:
             return replace(backbone, probe=take_probe(backbone.features, rows.shape[1:], low, high, whole=whole))
         except VoidCertificateError:
