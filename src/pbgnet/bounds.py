@@ -29,9 +29,9 @@ def _elementwise(plain: Callable[..., float]) -> Callable[..., Any]:
         if any(hasattr(each, "requires_grad") for each in values):
             from pbgnet.pacbayes import differentiable
 
-            if twin := getattr(differentiable, plain.__name__, None):
-                return differentiable.on_tensors(twin, values)
-            values = tuple(each.tolist() if hasattr(each, "tolist") else each for each in values)
+            checked = bound(*(each.tolist() if hasattr(each, "tolist") else each for each in values))
+            twin = getattr(differentiable, plain.__name__, None)
+            return differentiable.on_tensors(twin, values) if twin else checked
         return np.vectorize(plain, "d")(*values) if any(map(np.ndim, values)) else plain(*values)
 
     return bound

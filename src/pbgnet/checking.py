@@ -95,7 +95,8 @@ def check(
     claims, confusion = decider.claims(
         outputs, truth, partial(holdout_claim, TESTED, delta=delta, priors=1), walked=False
     )
-    basis = Basis(bool(independent), units.period(), recognises_rows=bool(own and own.seen and not own.given))
+    on_trust = not own or own.given or (own.certificate and own.certificate.basis.pretrained_on == "other data")
+    basis = Basis(bool(independent), units.period(), recognises_rows=bool(own and own.seen and not on_trust))
     certificate = Certificate(claims, TESTED, baseline_risk(true, units.codes) if labels else 1.0).resting_on(basis)
     certificate = own.describe(certificate, units.group_column) if own else certificate.described(units.group_column)
     trials: tuple[Trial, ...] = ()

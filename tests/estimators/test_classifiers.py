@@ -111,7 +111,7 @@ def test_constant_empty_and_enormous_columns_do_no_harm(preprocessor):
     [
         ({"delta": 1.0}, "delta is 1.0"),
         ({"prior": "flat"}, "prior is 'flat'"),
-        ({"prior": PBGNetClassifier()}, "already fitted"),
+        ({"prior": PBGNetClassifier()}, "fitted on another task"),
         ({"hidden_layer_sizes": (0,)}, "hidden_layer_sizes"),
         ({"hidden_layer_sizes": (10**9,)}, "20,000"),
         ({"hidden_layer_sizes": (30,), "method": "enumerate"}, "width 20"),

@@ -6,6 +6,7 @@ import pytest
 
 from pbgnet import PBGNetClassifier, load, refit, save
 from pbgnet.export import export_onnx
+from pbgnet.learners.encoders import Style, fit_encoder
 from pbgnet.learners.fixed_layers import FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
@@ -93,3 +94,11 @@ def test_no_gaussian_unit_sits_on_a_row_even_if_rows_repeat():
     X = np.repeat(np.random.default_rng(0).normal(size=(60, 3)), 3, axis=0)
     (layer,) = FixedGaussianLayer(1.0, 8).fit(Sample(X, np.arange(180) % 2, np.arange(2)).split(0, 179)[0])[0].parts
     assert np.abs(layer.encoder.transform(X)[:, None] - layer.arrays["centres"]).max(2).min() > 0.01
+
+
+@pytest.mark.parametrize("columns", [150, 300])
+def test_principal_axes_do_not_span_the_few_rows_that_they_came_from(columns):
+    X = (np.random.default_rng(0).random((50, columns)) < 0.3) * 1.0
+    encoder = fit_encoder(X, None, Style(rotate=True, least_variance_kept=0.0))
+    rows, leading = encoder.features(X), encoder.basis[:, :49]
+    assert np.linalg.norm(rows - rows @ leading @ leading.T, axis=1).min() > 1

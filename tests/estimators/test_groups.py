@@ -80,7 +80,7 @@ def test_more_rows_in_the_bound_groups_change_no_prior_and_no_bound():
 
 @pytest.mark.parametrize("fractions", [(None,), (0.2, 0.3)])
 def test_more_rows_in_the_bound_groups_change_no_candidate(monkeypatch, fractions):
-    monkeypatch.setattr(contenders, "_MOST_ROWS_FOR_FIXED_HIDDEN", 2 * len(Y))
+    monkeypatch.setattr(contenders, "_MOST_ROWS_FOR_FIXED_LAYERS", 2 * len(Y))
     settings = {"prior": "random", "candidates": [{"prior_fraction": each} for each in fractions], **QUICK}
     model = PBGNetClassifier(**settings).fit(X, Y, groups="patient")
     rows = np.r_[np.arange(len(Y)), np.tile(model.bound_rows_[-100:], 2 * len(Y) // 100)]

@@ -152,6 +152,20 @@ def test_a_last_layer_that_learned_from_other_rows_fails_to_verify(monkeypatch):
             assert failed(file, X, y), place
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (100, 5e6)])
+def test_the_columns_scale_and_offset_change_neither_the_bound_nor_the_checks(scale, offset, monkeypatch):
+    (X, y), model = blobs(300), PickToLearnClassifier(preprocessor=None, random_state=0)
+    bound, X = model.fit(X, y).certificate_.bound, X * scale + offset
+    assert model.fit(X, y).certificate_.bound == pytest.approx(bound, rel=0.2) and not failed(model, X, y)
+    honest = picking.run_rounds  # now from rows that were all moved towards their class
+    monkeypatch.setattr(
+        fitting,
+        "run_rounds",
+        lambda start, rows, y, sizes: honest(start, lambda k: rows(k) + 0.01 * scale * np.eye(2, 5)[y[k]], y, sizes),
+    )
+    assert "picked rows" in failed(model.fit(X, y), X, y)
+
+
 def test_rows_that_were_pasted_gain_nothing():
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.normal(size=(100, 30)), (6, 1)), np.tile(rng.integers(2, size=100), 6)

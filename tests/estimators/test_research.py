@@ -43,6 +43,11 @@ def test_a_bound_takes_arrays_and_tensors_and_its_gradient_is_its_slope(name):
     assert torch.autograd.gradcheck(lambda *each: bound(*each, *rest), tensors, eps=1e-5, atol=1e-6)
 
 
+def test_tensors_get_the_plain_checks():
+    with pytest.raises(InputError, match="delta is 95"):
+        bounds.seeger_bound(torch.tensor(0.05), 10, 1000, 95)
+
+
 def test_the_gradient_of_kl_inverse_is_finite_at_its_edges():
     q, budget = (torch.tensor(each, requires_grad=True) for each in ([0.0, 1.0, 0.3, 0.3], [0.1, 0.1, 0.0, 1e3]))
     assert all(each.isfinite().all() for each in torch.autograd.grad(bounds.kl_inverse(q, budget).sum(), (q, budget)))
@@ -66,7 +71,9 @@ def test_an_objective_steers_training_and_the_certificate_stays_ours(hidden, tmp
     assert saved_and_verified(light, tmp_path / "m.pbg") and pbgnet.refit(tmp_path / "m.pbg", X, Y).ok
 
 
-@pytest.mark.parametrize("objective", [lambda risk, kl, n: math.sqrt(kl), lambda risk, kl, n: kl - risk, "least"])
+@pytest.mark.parametrize(
+    "objective", [lambda risk, kl, n: risk + math.sqrt(kl), bounds.seeger_bound, lambda risk, kl, n: kl - risk, "least"]
+)
 def test_an_objective_that_cannot_train_is_refused(objective):
     with pytest.raises(InputError, match="objective"):
         PBGNetClassifier((), objective=objective, **RANDOM).fit(X, Y)
@@ -100,8 +107,17 @@ def test_a_priors_origin_is_declared_and_tested():
     with pytest.raises(VoidCertificateError, match="pretrained_on"):
         Prior(LINEAR)
     PBGNetClassifier(prior=Prior(LINEAR, pretrained_on=blobs(seed=1)[0])).fit(X, Y)
+    declared = Prior(LINEAR, pretrained_on=X[:20])
     with pytest.raises(VoidCertificateError, match="of these rows"):
-        PBGNetClassifier(prior=Prior(LINEAR, pretrained_on=X[:200])).fit(X, Y)
+        PBGNetClassifier(prior=declared).fit(X, Y)
+    with pytest.raises(InputError, match="cannot be tested"):
+        PBGNetClassifier(prior=declared, preprocessor="standard").fit(X, Y)
+    with pytest.raises(InputError, match="rows of 5 numbers"):
+        Prior(LINEAR, pretrained_on=np.c_[X, Y])
+    with pytest.raises(VoidCertificateError, match="fitted on these rows"):
+        pbgnet.check(PBGNetClassifier(prior=Prior(LINEAR, pretrained_on=X)).fit(*blobs(seed=1)), X, Y)
+    among_others = {"prior": Prior(LINEAR, pretrained_on="other data"), "candidates": [{"prior": "random"}, {}]}
+    assert PBGNetClassifier((), **among_others).fit(X, Y).certificate_.basis.pretrained_on == "other data"
     coins = np.random.default_rng(0).normal(size=(100, 200))
     memorised = [np.linalg.lstsq(coins, 2.0 * Y[:100] - 1)[0][None], np.zeros(1)]
     with pytest.raises(VoidCertificateError, match="said to be untrained"):

@@ -17,7 +17,10 @@ from pbgnet.errors import InputError
         ({"passes": 2.5}, "passes is 2.5, but must be a whole number from 1 to 100,000."),
         ({"prior_fraction": 1}, "prior_fraction is 1, but must be between 0 and 1."),
         ({"weight_decay": -1}, "weight_decay is -1, but must be zero or more."),
-        ({"objective": "hinge"}, "objective is 'hinge', but must be one of 'bound' or 'linear'."),
+        (
+            {"objective": "hinge"},
+            "objective is 'hinge', but must be 'bound', 'linear' or a function of the risk, the KL and n.",
+        ),
         ({"activation": "gelu"}, "activation is 'gelu', but must be one of 'relu', 'tanh', 'sigmoid' or 'sign'."),
         ({"learn_variance": None}, "learn_variance is None, but must be True or False."),
         (

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from scipy.special import bdtrc
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
@@ -20,9 +19,8 @@ from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.fitting.surroundings import trained_in_this_process
-from pbgnet.pacbayes.given_prior import PROBED_ROWS, refuse_if_skilled
+from pbgnet.pacbayes.given_prior import PROBED_ROWS, refuse_if_skilled, shared_beyond_chance
 
-_FALSE_ALARM = 1e-6
 _CHOICES = (
     "pretrained_on='nothing' if it is untrained; pretrained_on='other data' if it never saw any of your rows; or "
     "pretrained_on=loader, with the rows that you trained it on, and then certify on other rows"
@@ -89,18 +87,9 @@ def check_origin(runner: Runner, rows: BoundRows, survey: Survey) -> Pretraining
 
         remedy = f"Tell make_gaussian what it was trained on: {_CHOICES}."
         refuse_if_skilled(list(copy.parameters()), predict, survey.labels[probe], remedy)
-    if conversion.prior_rows is not None:
-        _refuse_shared_rows(conversion.prior_rows, survey.digests)
-    return conversion.pretrained_on or "nothing"
-
-
-def _refuse_shared_rows(prior: np.ndarray, bound: np.ndarray) -> None:
-    counts, bound = np.unique(prior, return_counts=True)[1], np.unique(bound)
-    # Good and Turing's estimate of the chance that an independent row is among the prior rows, with a margin.
-    chance = min(1.0, 1 - (np.sum(counts == 1) - 3) / len(prior))
-    shared = int(np.isin(bound, prior).sum())
-    if bdtrc(shared - 1, len(bound), chance + min(chance, 1 - chance) / 2) < _FALSE_ALARM:
+    if conversion.prior_rows is not None and (shared := shared_beyond_chance(conversion.prior_rows, survey.digests)):
         raise VoidCertificateError(
             f"{shared:,} of the bound rows are among those that the module was trained on, so the certificate would "
             "be false. Split the rows at random, train on one part, and certify on the other."
         )
+    return conversion.pretrained_on or "nothing"

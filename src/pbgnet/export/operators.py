@@ -128,8 +128,9 @@ def _fold(operation: Fold, graph: Graph, x: str) -> str:
 
 @emit.register
 def _bumps(operation: Bumps, graph: Graph, x: str) -> str:
+    (centres, lengths), x = operation.shifted, graph.apply("Sub", x, operation.centres[0])
     own = graph.add("ReduceSum", _squared(graph, x), ints(1))
-    distances = graph.add("Add", graph.add("Gemm", x, -2 * operation.centres, operation.lengths, transB=1), own)
+    distances = graph.add("Add", graph.add("Gemm", x, -2 * centres, lengths, transB=1), own)
     return graph.add("Exp", graph.apply("Mul", graph.add("Relu", distances), -operation.sharpness))
 
 

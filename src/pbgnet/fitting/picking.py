@@ -53,8 +53,8 @@ def learn_by_picking(run: Run) -> Learned:
     # A later copy of a row is never picked, so the run on the fresh rows alone is this run, and has its own bound.
     if rows.half.copies is not None and rows.half.copies[best.rows].any():
         raise DependentRowsError(
-            "Some rows are copies of others but for a column such as a row number, which Pick-to-Learn cannot allow "
-            "for. Drop that column, or remove the copies."
+            "Some rows are copies of others, in a way that Pick-to-Learn cannot allow for. Remove the copies. If they "
+            "are real, separate cases, give --independent (independent=True)."
         )
     predictor = _predictor(best, data, len(start))
     scored = run.scored(predictor, data)

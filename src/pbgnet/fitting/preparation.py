@@ -121,6 +121,8 @@ class Preparer:
             backbone, held_out = recipe.fit(cells.read.split(self.seed, prior_rows)[0])
             if isinstance(backbone, Outside) and backbone.users_own:
                 check_row_by_row(partial(backbone.features, device=self.device), cells.read.X, "backbone")
+            if isinstance(backbone, Outside) and not backbone.users_own and prior_rows == 0:
+                _require_known_range(cells.read.X)
             above = replace(cells.read, X=backbone_features(backbone, cells.read.X, self.device), categories=None)
             cells = replace(cells, backbone=backbone, sample=above)
         return cells.split(self.seed, prior_rows, self.device, held_out)
@@ -149,6 +151,13 @@ def _recipes(s: Settings, X: Any, seed: int, prior_rows: int) -> tuple[Any, Any]
     columns = InferColumns(declared, str(s.backbone) if embeds else None, choosy=not (blends or embeds or s.learner))
     ensemble = TrainEnsemble(seed, s.device, s.quick, s.backbone == TREES, s.prior_epochs, s.prior_learning_rate)
     return columns if infers else ReadNumbers(), ensemble if blends else None
+
+
+def _require_known_range(pixels: np.ndarray) -> None:
+    if pixels.dtype != np.uint8 and (np.nanmin(pixels) < 0 or np.nanmax(pixels) > 1):
+        raise InputError(
+            "No row is set aside that could tell the pixels' range. Give them as uint8, or as floats from 0 to 1."
+        )
 
 
 def _is_scaler(s: Settings, X: Any) -> bool:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
@@ -22,6 +23,7 @@ from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.predictors.architectures import Activation, Architecture, GaussianArchitecture, Width
 from pbgnet.records import must_be, require
 from pbgnet.tables.names import listing
+from pbgnet.tables.seen import Seen
 
 SEARCHABLE = (
     "hidden_layer_sizes",
@@ -135,6 +137,11 @@ class Settings(Request):
         return self.pretrained_on or (self.prior.origin if isinstance(self.prior, Prior) else None)
 
     @property
+    def seen(self) -> tuple[Seen, ...]:
+        """What recognises the rows that the prior came from."""
+        return self.source.fit.seen if self.source else self.prior.seen if isinstance(self.prior, Prior) else ()
+
+    @property
     def recipe(self) -> PriorRecipe | None:
         """The published method that the prior names."""
         return self.prior if self.prior in self.family.recipes else None
@@ -165,7 +172,12 @@ class Settings(Request):
         super().check()
         if isinstance(self.prior, Prior):
             same = self.hidden_layer_sizes in ("auto", self.prior.sizes[1:-1]) and not self.conv_channels
-            require(same, "A Prior brings its own layers. Leave out hidden_layer_sizes and conv_channels")
+            require(same and not self.prior_scale, "A Prior brings its own layers and variances. Leave those out")
+            require(
+                self.prior.origin == "other data" or (self.preprocessor is None and self.backbone is None),
+                "Behind a preprocessor or a backbone, a Prior's origin cannot be tested. Leave those out; or if the "
+                "prior never saw these rows, give it pretrained_on='other data'",
+            )
             require(
                 not self.prior.by_weight or (self.learn_variance and self.objective != "linear"),
                 "A Prior with a variance for each weight needs learn_variance=True, and an objective with a KL",
@@ -196,6 +208,8 @@ def _settings(parameters: dict[str, Any]) -> Settings:
                 f"pass it once more: model.set_params({name}=...)."
             )
     fields = dict(parameters)
+    if callable(fields.get("objective")):  # a plan must be hashable, and a user's object need not be
+        fields["objective"] = partial(fields["objective"])
     if "prior" in fields:
         fields["prior"] = getattr(fields["prior"], "model_", fields["prior"])
     if isinstance(fields.get("prior"), Prior) and fields["preprocessor"] == "auto":  # its weights are for X as it is

@@ -125,7 +125,7 @@ def fit_encoder(
     cells = np.asarray(dense(prior_cells), np.float64)
     cells = cells.clip(-1e150, 1e150)
     if categories is not None or cells.shape[1] <= _MOST_ROTATED_WHOLE:
-        cells = np.column_stack([_coarse(column, people) for column in cells.T])
+        cells = coarse(cells, people)
     if style.scaling == "centered":
         encoder = affine_encoder(np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
     else:
@@ -158,6 +158,10 @@ def _used_columns(cells: Any) -> Encoder:
     ):
         return PLAIN
     return _encoder([_Feature(j, low=-LARGEST, high=LARGEST) for j in used])
+
+
+def coarse(cells: np.ndarray, people: np.ndarray | None) -> np.ndarray:
+    return np.column_stack([_coarse(column, people) for column in cells.T])
 
 
 def _coarse(values: np.ndarray, people: np.ndarray | None) -> np.ndarray:
@@ -286,15 +290,20 @@ def _edges(ordered: np.ndarray) -> np.ndarray:
 
 
 def _principal_axes(centered: np.ndarray, least_kept: float) -> np.ndarray | None:
-    """All axes of a narrow table. Of a wide one the leading axes, if they hold most of unseen rows' variance."""
-    if centered.shape[1] <= _MOST_ROTATED_WHOLE:
-        return np.linalg.eigh(centered.T @ centered)[1][:, ::-1].copy()
+    """All axes of a narrow table. Of a wide one the leading axes, if they hold most of unseen rows' variance.
+
+    As many axes as rows would span those rows exactly, and so let a reader of the model file work them out.
+    """
+    (count, width), most = centered.shape, len(centered) // FEWEST_TO_KEEP
+    if width <= _MOST_ROTATED_WHOLE:
+        axes = np.linalg.eigh(centered.T @ centered)[1][:, ::-1]
+        return axes.copy() if count > width else np.linalg.qr(axes[:, :most], "complete")[0]
     if len(centered) < 10:
         return None
     from sklearn.utils.extmath import randomized_svd
 
     def leading(rows: np.ndarray) -> np.ndarray:
-        return randomized_svd(rows, min(_COMPONENTS, len(rows) - 1), n_iter=3, random_state=0)[2].T.copy()
+        return randomized_svd(rows, min(_COMPONENTS, most), n_iter=3, random_state=0)[2].T.copy()
 
     fitted, unseen = np.split(centered, [len(centered) * 4 // 5])
     kept = np.square(unseen @ leading(fitted)).sum()

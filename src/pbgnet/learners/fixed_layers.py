@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbgnet.learners.encoders import Style, fit_encoder
+from pbgnet.learners.encoders import Style, coarse, fit_encoder
 from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.ensemble import Ensemble, GaussianUnits, Member, Networks
 from pbgnet.predictors.operations import Bumps
 from pbgnet.tables.cells import first_rows
 from pbgnet.tables.keys import derive_key
-from pbgnet.tables.rows import flat
+from pbgnet.tables.rows import dense, flat
 from pbgnet.tables.sample import PriorSample
 
 # With fewer ReLU units, the leading components are noisy. More take longer, and gain little.
@@ -27,8 +27,10 @@ _LEAST_EIGENVALUE = 1e-3
 def _encoded(prior: PriorSample, most: int, style: Style) -> tuple[Encoder, np.ndarray]:
     cells = flat(prior.take(slice(most)))
     cells = cells if prior.categories is None else cells[:, : len(prior.categories)]
-    encoder = fit_encoder(cells, prior.categories, style, None if prior.people is None else prior.people[:most])
-    return encoder, encoder.transform(cells)
+    people = None if prior.people is None else prior.people[:most]
+    encoder = fit_encoder(cells, prior.categories, style, people)
+    # Rare values are rounded, since the mean of one of them and two zeros would give it away.
+    return encoder, encoder.transform(coarse(np.asarray(dense(cells), np.float64).clip(-1e150, 1e150), people))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ _STEPS_BETWEEN_REWEIGHTING = 25
 # ln σ moves at this fraction of the means' rate, or the noise would shrink before the means have learned.
 _VARIANCE_RATE = 0.1
 _LEAST_KL, _MOST_KL_WEIGHT = 1.0, 1e6
+_TORCH_ONLY = "It gets two tensors, the risk and the KL, and the int n. Use torch's functions on the tensors."
 
 
 class LinearLoss:
@@ -111,13 +112,15 @@ class Bound:
 def _ratio_of_slopes(objective: Callable[..., Tensor], risk: float, kl: float, n: int) -> float:
     """The KL's over the risk's. The KL starts at zero, where its square root would have no slope."""
     point = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (risk, max(kl, _LEAST_KL))]
-    value = objective(*point, n)
-    if not (isinstance(value, Tensor) and value.requires_grad and value.numel() == 1):
-        raise InputError(
-            "objective must return one tensor that depends on the risk or the KL. Use torch's functions in it, and "
-            "not those of math or NumPy."
-        )
-    by_risk, by_kl = map(float, torch.autograd.grad(value, point, materialize_grads=True))
+    try:
+        value = objective(*point, n)
+        slopes = torch.autograd.grad(value, point, allow_unused=True)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"objective failed ({error}). {_TORCH_ONLY}") from error
+    doubled = (2 * point[0], point[1]), (point[0], 2 * point[1])
+    if any(slope is None and objective(*each, n) != value for slope, each in zip(slopes, doubled, strict=True)):
+        raise InputError(f"objective depends on the risk or the KL, and has no gradient in it. {_TORCH_ONLY}")
+    by_risk, by_kl = (0.0 if slope is None else float(slope) for slope in slopes)
     if not (0 <= by_risk < math.inf and math.isfinite(by_kl)):
         raise InputError(
             f"objective has the slopes {by_risk:g} and {by_kl:g} at a risk of {risk:g} and a KL of {kl:g}. They must "

@@ -163,7 +163,8 @@ def _try(
         measured = measure(posterior.network, sample, derive_key(seed, "ranking"), passes)
         return _ranking_bound(replace(measured, n=rows.half.unit_count), posterior, prior_plan, budget)
 
-    options = [trained, *[replace(trained, network=prior.at_prior())] * (prior_plan.informed and not plan.trained)]
+    ours = prior_plan.informed and plan.objective == "bound" and not plan.trained  # a researcher's posterior stands
+    options = [trained, replace(trained, network=prior.at_prior())] if ours else [trained]
     return min(((score(option), option) for option in options), key=lambda scored: scored[0])
 
 

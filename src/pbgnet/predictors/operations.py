@@ -174,21 +174,23 @@ class Bumps(Operation):
     sharpness: float
 
     @cached_property
-    def lengths(self) -> Array:
-        """Of the centres, squared."""
-        return np.square(self.centres).sum(1)
+    def shifted(self) -> tuple[Array, Array]:
+        """The centres less the first, and their squared lengths. Far from the origin, the sums would lose digits."""
+        centres = self.centres - self.centres[:1]
+        return centres, np.square(centres).sum(1)
 
     def __call__(self, x: Array) -> Array:
-        exponents = (2 * x) @ self.centres.T
-        exponents -= self.lengths
+        (centres, lengths), x = self.shifted, x - self.centres[:1].sum(0)
+        exponents = (2 * x) @ centres.T
+        exponents -= lengths
         exponents -= np.square(x).sum(1, keepdims=True)
         exponents *= self.sharpness
         return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
 
     def doubt(self, x: Array, doubt: Any) -> Array:
         """No slope is above 1, so the doubt in the exponent will do."""
-        length, moved = (np.linalg.norm(each, axis=1, keepdims=True) for each in (x, doubt + 0 * x))
-        reach = length + np.sqrt(self.lengths) + moved
+        length, moved = (np.linalg.norm(each, axis=1, keepdims=True) for each in (x - self.centres[0], doubt + 0 * x))
+        reach = length + np.sqrt(self.shifted[1]) + moved
         return self.sharpness * reach * (2 * moved + sum_error(x.shape[1]) * reach) + FUNCTION_ERROR
 
 

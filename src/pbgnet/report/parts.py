@@ -12,7 +12,7 @@ from pbgnet.claims.predictors import PREDICTORS
 from pbgnet.claims.questions import TABLES, TARGET
 from pbgnet.claims.risks import ERROR
 from pbgnet.claims.wording import figure, percent
-from pbgnet.errors import VoidCertificateError
+from pbgnet.errors import InputError, VoidCertificateError
 
 EMPIRICAL = "Empirical risk"
 COMPLEXITY = "Complexity"
@@ -35,6 +35,8 @@ def split_bound(certificate: Certificate) -> list[Part]:
     Each slack is what it adds to the empirical risk. The complexity is what the theorem adds to their sum.
     """
     c = certificate
+    if not c.gibbs_claim:
+        raise InputError("Only a PAC-Bayes bound has these parts, and this certificate has none. Use plot_comparison.")
     if not 0 <= c.empirical_risk <= c.risk_ceiling <= c.bound <= 1:
         raise VoidCertificateError(
             "This certificate's bound is below its own empirical risk and slack. Check the model with `pbgnet verify`."

@@ -66,6 +66,8 @@ def fold(x: Any) -> np.ndarray:
 
 
 def gaussian_units(x: np.ndarray, centres: np.ndarray, sharpness: float) -> np.ndarray:
+    origin = centres[-1] if len(centres) else 0
+    x, centres = x - origin, centres - origin
     distances = np.square(x).sum(1)[:, None] + np.square(centres).sum(1) - 2 * x @ centres.T
     return np.exp(-sharpness * distances.clip(0))
 

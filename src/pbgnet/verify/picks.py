@@ -43,7 +43,9 @@ def check_picks(model: Model, c: Certificate, inputs: Inputs, split: Split) -> l
     x = np.concatenate([fold(part) for _, part in inputs.batches(split.rows, model.layers[:-2], layer.inputs, 0)])
     tolerance = BACKBONE_TOLERANCE if model.uses_outside_code else _FEATURE_TOLERANCE
     centres, labels = layer.arrays["centres"], layer.arrays["labels"]
-    same = np.allclose(centres[layer.starting :], x[rows], tolerance, tolerance)
+    # Two rows count as one within this distance, which is set by the data and not by the file.
+    reach = tolerance * float(np.median(np.linalg.norm(x - np.median(x, axis=0), axis=1)))
+    same = bool(np.all(np.linalg.norm(centres[layer.starting :] - x[rows], axis=1) <= reach))
     same &= np.array_equal(labels[layer.starting :], split.labels[rows])
     checks.append(Check("picked rows", layer.picked, "those of the data", bool(same), note=_NOT_THE_RUN))
     distinct = [len(np.unique(np.column_stack([centres, labels])[:end], axis=0)) for end in (layer.starting, None)]
@@ -55,7 +57,7 @@ def check_picks(model: Model, c: Certificate, inputs: Inputs, split: Split) -> l
     if layer.starting:
         run.learn(centres[: layer.starting], labels[: layer.starting])
     for number in progress.track(range(layer.rounds), "Replaying the picks"):
-        wrong_rounds += not _follows_the_rule(layer, number, sizes[number], run, x, split.labels, tolerance)
+        wrong_rounds += not _follows_the_rule(layer, number, sizes[number], run, x, split.labels, tolerance, reach)
         held = layer.starting + int(np.sum(rounds <= number))
         run.learn(centres[:held], labels[:held])
     ((weight, bias),) = cast(Any, model.predictor).network.weights
@@ -103,7 +105,7 @@ class _Run:
 
 
 def _follows_the_rule(
-    layer: Any, number: int, size: int, run: _Run, x: np.ndarray, y: np.ndarray, tolerance: float
+    layer: Any, number: int, size: int, run: _Run, x: np.ndarray, y: np.ndarray, tolerance: float, reach: float
 ) -> bool:
     """Whether this round's picks are the first wrong rows that it does not hold yet."""
     rows, rounds = layer.arrays["rows"], layer.arrays["round"]
@@ -114,5 +116,5 @@ def _follows_the_rule(
     end = picks[-1] + 1 if len(picks) == size else len(y)
     excess = run.leads(x[:end], y[:end]) - _LEAST_LEAD
     passed_over = np.setdiff1d(np.flatnonzero(excess < -tolerance), picked)
-    held = (np.isclose(centres[labels == y[row]], x[row], tolerance, tolerance).all(1).any() for row in passed_over)
+    held = (np.any(np.linalg.norm(centres[labels == y[row]] - x[row], axis=1) <= reach) for row in passed_over)
     return bool(np.all(excess[picks] <= tolerance)) and all(held)

@@ -165,7 +165,7 @@ def test_a_bad_file_names_its_cause(read, content, message):
 
 def test_a_wrong_target_or_path_is_refused(read, tmp_path):
     for target in ("income", "0", "5", "-5"):
-        with pytest.raises(InputError, match=r"'city'.*--target"):
+        with pytest.raises(InputError, match=r"'city'.*a position from 1"):
             read(CLEAN, target=target)
     with pytest.raises(InputError, match="does not exist"):
         read_data(tmp_path / "absent.csv")

@@ -120,7 +120,7 @@ class Table:
         """`declared` are the user's column types."""
         X = X if isinstance(X, pd.DataFrame) or sparse.issparse(X) else np.asarray(X)
         if not isinstance(X, pd.DataFrame) and (sparse.issparse(X) or X.ndim > 2 or X.shape[1] > _MOST_COLUMNS):
-            return cls(list(_busiest_columns(flat(X))), _row_digests(flat(X)), has_columns=False)
+            return cls(list(_busiest_columns(flat(X))), row_digests(flat(X)), has_columns=False)
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X, columns=[f"column {j + 1}" for j in range(X.shape[1])], copy=False)
         kinds = declared_kinds(declared or {}, [str(name) for name in X.columns])
@@ -181,7 +181,7 @@ def _busiest_columns(X: Any) -> Iterator[Values]:
         yield Values(f"column {j + 1}", "number", values if values.dtype.kind == "f" else values.astype(np.float32))
 
 
-def _row_digests(X: Any) -> np.ndarray:
+def row_digests(X: Any) -> np.ndarray:
     def weights(columns: np.ndarray) -> np.ndarray:
         return _mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
 
