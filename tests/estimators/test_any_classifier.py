@@ -180,6 +180,13 @@ def test_a_column_of_the_users_cannot_take_the_place_of_the_models_outputs():
     assert model.certificate_.claim(subgroup=("group", "F")).n > 100
 
 
+def test_a_fit_that_fails_leaves_no_certificate_for_the_estimator_that_it_trained():
+    model = CertifiedClassifier(LogisticRegression()).fit(*blobs())
+    with pytest.raises(InputError, match="too few rows"):
+        model.set_params(coverage=0.999).fit(*blobs(seed=1))
+    assert not hasattr(model, "certificate_")
+
+
 def test_sets_need_a_coverage():
     with pytest.raises(InputError, match=r"coverage=0\.9"):
         CertifiedClassifier(LogisticRegression()).fit(*blobs()).predict_set(blobs()[0])

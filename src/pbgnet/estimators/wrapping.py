@@ -92,6 +92,7 @@ class Wrapper(ModelEstimator):
             raise InputError("X has 0 samples. Give some labelled rows.")
         truths = self._read_truths(y, check_labels(y, rows, groups=groups, time=time))
         units = read_units(rows, groups, time)
+        self.__dict__.pop("model_", None)  # if this fit fails, an earlier certificate must not cover the new estimator
         self._seed, self._names = seed, list(X.columns) if isinstance(X, pd.DataFrame) else None
         self._unread = _unit_columns(rows, units, time)
         with notices.keeping(), self._working():
@@ -176,9 +177,8 @@ class Wrapper(ModelEstimator):
         takes_groups = is_search(copy) and (isinstance(copy.cv, int | None) or "Group" in type(copy.cv).__name__)
         if groups is not None and takes_groups:
             options = {"groups": groups}
-            copy.set_params(
-                cv=copy.cv if hasattr(copy.cv, "split") else GroupKFold(min(copy.cv or _FOLDS, len(set(groups))))
-            )
+            if not hasattr(copy.cv, "split"):
+                copy.set_params(cv=GroupKFold(min(copy.cv or _FOLDS, len(set(groups)))))
         return copy.fit(X, y, **options)
 
     def _features(self, X: Any) -> Any:

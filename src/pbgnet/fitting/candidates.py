@@ -78,11 +78,15 @@ _MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
 
 
 class Shape(NamedTuple):
-    """A network's trained `hidden` layers, the `style` of its inputs, and the recipe of any fixed layer below those."""
+    """A network's trained `hidden` layers, the `style` of its inputs, and the recipe of any fixed layer below those.
+
+    That layer may need more `prior_units` than the others. Those include the others' prior rows, which alone prune.
+    """
 
     hidden: tuple[int, ...] = ()
     style: Style = _COMPONENTS
     fixed_layer: Any = None
+    prior_units: int | None = None
 
 
 def list_candidates(sample: Sample, units: Units, candidates: list[Settings], seed: int) -> list[Candidate]:
@@ -121,9 +125,6 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
         count = min(round(_PICKING_FRACTION * n), MOST_STARTING_ROWS)
     else:
         count = min(max(math.ceil(n ** (2 / 3) / 2), _FEWEST_PREPROCESSING_ROWS), n // 4)
-        for_units = min(round(_GAUSSIAN_FRACTION * n), ROWS_FOR_GAUSSIAN_UNITS)
-        searches = s.hidden_layer_sizes == s.preprocessor == "auto" and s.prior == "random" and s.backbone is None
-        count = max(count, for_units) if searches and for_units >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS else count
     return min(max(count, 1), n - 1)
 
 
@@ -159,9 +160,12 @@ def _own_priors(
         shapes = (
             _table_shapes(n, outputs, preparer.seed) if X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS else shapes
         )
-        shapes += [Shape((), _SCALED, layer) for layer in _GAUSSIAN_LAYERS if units >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS]
-    for hidden, style, fixed_layer in shapes:
-        data = preparer.prepare(s, count, style, fixed_layer)
+        more = units if s.prior_fraction else max(units, min(round(_GAUSSIAN_FRACTION * n), ROWS_FOR_GAUSSIAN_UNITS))
+        shapes += [
+            Shape((), _SCALED, each, more) for each in _GAUSSIAN_LAYERS if more >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS
+        ]
+    for hidden, style, fixed_layer, own_units in shapes:
+        data = preparer.prepare(s, preparer.sample.rows_in(preparer.seed, own_units or units), style, fixed_layer)
         width = data.bound_rows.width
         if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
             continue

@@ -36,6 +36,8 @@ _ROWS_FOR_LARGE_BATCHES = 200_000
 # Each is a length of training and Adam's rate, in units of the prior's standard deviation.
 # Far from the prior, a linear model converges fast and takes a high rate.
 _LINEAR = Length(epochs=20, fewest_steps=600, most_steps=3000), 0.3
+# Correlated weights have their axes and variances to settle too.
+_CORRELATED = Length(epochs=60, fewest_steps=600, most_steps=4000), 0.3
 # Hidden units must first leave their symmetric start.
 _DEEP = Length(epochs=40, fewest_steps=1200, most_steps=6000), 0.15
 # A learned prior is already close to the best posterior.
@@ -120,7 +122,7 @@ def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float
     """The plan's schedule, with defaults from sizes alone, cut to a fraction `effort` of its steps."""
     deep = len(prior.architecture.sizes) + len(prior.architecture.channels) > 2
     batch_size = plan.batch_size or (_BATCH_SIZE if rows < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
-    length, rate = _DEEP if deep else _LINEAR
+    length, rate = _DEEP if deep else _CORRELATED if plan.correlated else _LINEAR
     if plan.objective == "linear":
         length, rate = _ON_LINEAR_LOSS, prior.architecture.linear_loss_rate
     elif prior.source == "learned" and prior.pretraining == "auto":

@@ -62,7 +62,7 @@ def check_picks(model: Model, c: Certificate, inputs: Inputs, split: Split) -> l
         run.learn(centres[:held], labels[:held])
     ((weight, bias),) = cast(Any, model.predictor).network.weights
     due = run.weights.T if run.classes > 2 else np.diff(run.weights).T
-    gaps = (np.abs(a - b).max() / np.abs(b).max() for a, b in ((weight, due), (layer.sharpness, run.sharpness)))
+    gaps = (np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in ((weight, due), (layer.sharpness, run.sharpness)))
     return [
         *checks,
         compare("rounds that pick other rows", wrong_rounds, 0, note=_NOT_THE_RUN),
