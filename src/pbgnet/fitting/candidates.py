@@ -203,7 +203,7 @@ def _is_dense(s: Settings, X: Any) -> bool:
 
 def _table_shapes(n: int, outputs: int, seed: int) -> list[Shape]:
     """On a narrow table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
-    shapes = [Shape((), style) for style in (_EVENED_COMPONENTS, _BINNED, _COLUMNS)]
+    shapes = [Shape((), style) for style in (_EVENED_COMPONENTS, _BINNED._replace(least_variance_kept=0.0), _COLUMNS)]
     shapes += [Shape((), _BENDS, FixedHiddenLayer(seed))] * (n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN)
     return (
         [k._replace(style=k.style._replace(row_norm=_TWO_CLASS_ROW_NORM)) for k in shapes] if outputs == 1 else shapes
