@@ -161,7 +161,9 @@ def as_text(cells: pd.Series) -> pa.Array:
             b"" if gone else str(cell).encode(errors="replace") for cell, gone in zip(cells, cells.isna(), strict=True)
         ]
         text = pa.array(spelled, pa.large_string())
-    return (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text).fill_null("")
+    if isinstance(text, pa.ChunkedArray):
+        text = text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()  # that would copy even one chunk
+    return text.fill_null("") if text.null_count else text
 
 
 def distinct(text: pa.Array) -> tuple[np.ndarray, list[str]]:
