@@ -34,6 +34,7 @@ def _elementwise(plain: Callable[..., float]) -> Callable[..., Any]:
             return differentiable.on_tensors(twin, values) if twin else checked
         return np.vectorize(plain, "d")(*values) if any(map(np.ndim, values)) else plain(*values)
 
+    bound.__module__ = __name__  # where pickle will look for it
     return bound
 
 

@@ -22,6 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 import pbgnet
 from pbgnet import CertifiedClassifier, GaussianNetClassifier, PBGNetClassifier
 from pbgnet.errors import DependentRowsError, InputError, NoCertificateError, VoidCertificateError
+from pbgnet.export import export_onnx
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -151,6 +152,9 @@ def test_the_sets_are_those_that_were_counted(model, for_each, tmp_path):
         pbgnet.save(model, tmp_path / "m.pbg")
         assert verify(tmp_path / "m.pbg", X, y).ok
         assert np.array_equal(pbgnet.load(tmp_path / "m.pbg").predict_set(X), model.predict_set(X))
+        runtime, exported = pytest.importorskip("onnxruntime"), export_onnx(model, X, y, tmp_path / "m.onnx")
+        (sets,) = runtime.InferenceSession(tmp_path / "m.onnx").run(["set"], exported.inputs(X))
+        assert np.array_equal(sets, model.predict_set(X))
     assert not pbgnet.check(model, *blobs(600, classes=3, seed=1)).contradicted
 
 

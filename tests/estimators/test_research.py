@@ -1,6 +1,7 @@
 """An objective, a prior, a callback and a training loop of one's own."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ ARGUMENTS = {
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_bound_takes_arrays_and_tensors_and_its_gradient_is_its_slope(name):
     bound, (first, second, *rest) = getattr(bounds, name), ARGUMENTS[name]
+    assert pickle.loads(pickle.dumps(bound)) is bound
     firsts = first * np.array([1, 0.5])
     assert bound(firsts, second, *rest).tolist() == [bound(each, second, *rest) for each in firsts]
     tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (firsts, second)]
