@@ -2,6 +2,8 @@
 
 import math
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -169,3 +171,8 @@ def test_a_network_whose_prior_was_moved_is_refused():
     for each in (network, other):
         with pytest.raises(InputError, match="not the one that it was built with"):
             certify(each, X, Y)
+
+
+def test_a_loop_of_ones_own_loads_no_estimator():
+    program = "import sys, pbgnet.nn; assert 'pbgnet.estimators' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
