@@ -19,7 +19,6 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup, Trial
 from pbgnet.claims.ledger import check_delta
 from pbgnet.claims.predictors import TESTED
-from pbgnet.claims.questions import Question
 from pbgnet.claims.risks import Tally, baseline_risk
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import ModelEstimator
@@ -188,7 +187,7 @@ def _trials(
     if c.main_claim.unit not in (unit, "row"):
         return ()  # a mean over runs says nothing of a mean over groups
     claims = [claim for claim in c.claims if claim.predictor == c.rule]
-    questions = [Question(claim.risk, claim.label, claim.subgroup) for claim in claims]
+    questions = [claim.question for claim in claims]
     if c.main_claim.unit == unit or truth.groups is None:
         tallies = tally(truth, questions)
     else:

@@ -61,9 +61,8 @@ def test_one_failure_in_four_is_an_alarm_where_every_row_has_it():
 
 @pytest.mark.parametrize("fault", scenarios.PLANTED)
 def test_a_planted_fault_is_caught(fault):
-    repeats = (
-        5 if fault.startswith(("leak", "no-kl", "groups", "seen", "pooled", "unpicked")) else 20
-    )  # these spoil every fit, and the others half
+    # These spoil every fit, and the others half.
+    repeats = 5 if fault.startswith(("leak", "no-kl", "groups", "seen", "pooled", "unpicked")) else 20
     assert validity.simulate({fault: scenarios.PLANTED[fault]}, repeats)[0]["alarm"]
 
 

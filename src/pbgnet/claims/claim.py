@@ -8,7 +8,7 @@ from pydantic import Field, StrictBool
 from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Compression, Drawn
 from pbgnet.claims.ledger import Ledger, Share
 from pbgnet.claims.predictors import TESTED
-from pbgnet.claims.questions import COVERAGE, TARGET
+from pbgnet.claims.questions import COVERAGE, TARGET, Question
 from pbgnet.claims.risks import ERROR, RISKS, UNCOVERED, Label
 from pbgnet.claims.wording import figure, percent, subgroup_name
 from pbgnet.records import (
@@ -99,6 +99,11 @@ class Claim(Record):
     def is_overall(self) -> bool:
         """Whether it is on the error over all the rows."""
         return self.risk == ERROR.name and self.subgroup is None and not self.section
+
+    @property
+    def question(self) -> Question:
+        """What it counts, without what it pays for."""
+        return Question(self.risk, self.label, self.subgroup)
 
     @property
     def ledger(self) -> Ledger:

@@ -90,14 +90,11 @@ def certify(
 
 
 def _column(rows: Any, name: str) -> str:
-    """By its name or, as for the truth, by its position."""
-    from pbgnet.tables.files.naming import position
-    from pbgnet.tables.names import listing, locate
+    from pbgnet.tables.files.naming import find_column
+    from pbgnet.tables.names import listing
 
     names = list(rows.typed.columns)
-    j = locate([name], names)[0]
-    j = position(name, len(names)) if j is None else j
-    if j is None or not 0 <= j < len(names):
+    if (j := find_column(name, names)) is None:
         raise InputError(f"There is no column {name!r}. The columns are {listing(names)}.")
     if names[j] not in rows.X:
         raise InputError(f"{name!r} is the column of true labels. Name the column of the model's outputs.")

@@ -150,20 +150,13 @@ def _own_priors(
     rows: float = n
     if preparer.sample.groups is not None:
         rows = n * count / max(1, units) if may_prune else math.inf
-    if (
-        len(shapes) > 1
-        and s.prior == "random"
-        and _is_dense(s, preparer.sample.X)
-        and rows <= _MOST_ROWS_FOR_FIXED_LAYERS
-    ):
-        X = preparer.sample.X
-        shapes = (
-            _table_shapes(n, outputs, preparer.seed) if X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS else shapes
-        )
+    X = preparer.sample.X
+    if len(shapes) > 1 and s.prior == "random" and _is_dense(s, X) and rows <= _MOST_ROWS_FOR_FIXED_LAYERS:
+        if X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS:
+            shapes = _table_shapes(n, outputs, preparer.seed)
         more = units if s.prior_fraction else max(units, min(round(_GAUSSIAN_FRACTION * n), ROWS_FOR_GAUSSIAN_UNITS))
-        shapes += [
-            Shape((), _SCALED, each, more) for each in _GAUSSIAN_LAYERS if more >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS
-        ]
+        if more >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS:
+            shapes += [Shape((), _SCALED, each, more) for each in _GAUSSIAN_LAYERS]
     for hidden, style, fixed_layer, own_units in shapes:
         data = preparer.prepare(s, preparer.sample.rows_in(preparer.seed, own_units or units), style, fixed_layer)
         width = data.bound_rows.width

@@ -45,9 +45,8 @@ def fit_model(
     """`groups` and `time` are a value for each row, or a column's name."""
     (labels, classes, number), units = truths, read_units(X, groups, time, settings[0].column_types)
     X, settings = without_unit_columns(X, settings, units)
-    s = next(
-        (each for each in settings if not isinstance(each.prior, str)), settings[0]
-    )  # for what no candidate can change
+    # For what no candidate can change.
+    s = next((each for each in settings if not isinstance(each.prior, str)), settings[0])
     X = rows_for_transfer(X, classes, s.source) if s.source else X
     plain = isinstance(X, pd.DataFrame) and reads_plain_cells(settings)
     X = plain_cells(X) if plain else X

@@ -44,10 +44,8 @@ def learn_by_picking(run: Run) -> Learned:
     learner, sizes = Learner.blank(fold.outputs, len(sample.classes)), round_sizes(len(rows), len(start))
     if len(start):
         learner = learner.with_rows(fold(start.features(slice(None))), start.labels)
-    stops, count = (
-        run_rounds(learner, lambda part: fold(rows.features(part)), rows.labels, sizes),
-        len(sizes) // ROUNDS_BETWEEN_STOPS,
-    )
+    stops = run_rounds(learner, lambda part: fold(rows.features(part)), rows.labels, sizes)
+    count = len(sizes) // ROUNDS_BETWEEN_STOPS
     best = _best(progress.track(stops, "Picking rows", count))
 
     # A later copy of a row is never picked, so the run on the fresh rows alone is this run, and has its own bound.

@@ -124,9 +124,8 @@ def _refuse_uncovered_goals(run: Run) -> None:
             f"No theorem covers {goals.target.parameter} for a network that is drawn, as it is with a random or "
             "transferred prior. Use prior='learned', or max_miss_rate."
         )
-    if (s.source or isinstance(s.prior, Prior)) and (
-        open_ended := [each.column for each in goals.breakdowns if not each.declared]
-    ):
+    open_ended = [each.column for each in goals.breakdowns if not each.declared]
+    if open_ended and (s.source or isinstance(s.prior, Prior)):
         raise InputError(
             f"A transfer may have no prior rows to take the subgroups of {listing(open_ended)} from. Declare "
             "their values: report_by={'sex': ['F', 'M']}, or --report-by sex=F,M."

@@ -162,9 +162,8 @@ def _train(
         nonlocal best, kept
         with torch.no_grad():
             outputs, y = copies(X[unseen]), labels[unseen]
-        if (
-            score := float(_number_loss(outputs, y, plan.quantiles) if plan.quantiles else _brier_score(outputs, y))
-        ) < best:
+        score = float(_number_loss(outputs, y, plan.quantiles) if plan.quantiles else _brier_score(outputs, y))
+        if score < best:
             best, kept = score, [each.detach().clone() for each in copies.parameters]
         return False
 

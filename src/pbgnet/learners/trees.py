@@ -127,21 +127,13 @@ def averaging_trees(
         rows, threads = rows[:_MOST_ROWS_FOR_EXTRA_TREES], thread_count() if len(rows) > _FEWEST_ROWS_FOR_THREADS else 1
         forest = ExtraTreesRegressor(count, **options, random_state=_seed(data, fold), n_jobs=threads)
         forest.fit(X[rows], numbers[rows] if numbers.shape[1] > 1 else numbers[rows, 0])
-        folds.append(
-            [
-                _tree(
-                    each.children_left < 0,
-                    each.feature,
-                    each.threshold,
-                    each.children_right,
-                    k,
-                    each.value[:, k, 0] / count,
-                )
-                for each in (tree.tree_ for tree in forest.estimators_)
-                for k in range(numbers.shape[1])
-            ]
-        )
+        folds.append([_averaging(tree.tree_, k, count) for tree in forest.estimators_ for k in range(numbers.shape[1])])
     return _trained(name, data, X, folds, numbers.shape[1], votes=False)
+
+
+def _averaging(tree: Any, output: int, count: int) -> _Tree:
+    means = tree.value[:, output, 0] / count
+    return _tree(tree.children_left < 0, tree.feature, tree.threshold, tree.children_right, output, means)
 
 
 def boosted_trees(data: FoldedRows) -> FittedMember:

@@ -34,17 +34,13 @@ def build(architecture: Architecture) -> Network:
 
 
 def rebuild(architecture: Architecture, arrays: dict[str, np.ndarray]) -> Network:
-    """The network that `arrays_of` was given."""
+    """The network whose state these `arrays` are."""
     network = build(architecture)
     for name, part in network.named_modules():
         if isinstance(part, GaussianTensor):
             part.prior_log_std = torch.zeros(arrays[f"{name}.prior_log_std"].shape).to(part.mean)
             part.reset(learn_variance=arrays[f"{name}.log_std"].ndim > 0)
     return restore(network, arrays).eval()
-
-
-def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
 
 
 def restore(module: Module, arrays: dict[str, np.ndarray]) -> Module:

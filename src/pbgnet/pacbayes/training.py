@@ -59,7 +59,7 @@ _LOG_ODDS_OF_NOISE = 1.5
 
 @dataclass(frozen=True)
 class PosteriorPlan:
-    """How to train a posterior, which costs no δ. All but the last three are saved as the search's settings.
+    """How to train a posterior, which costs no δ. Its `parameters` are saved as the search's settings.
 
     `trained` is a posterior from the user's own loop, which then takes the place of training.
     """
@@ -78,7 +78,7 @@ class PosteriorPlan:
 
     @classmethod
     def parameter_names(cls) -> list[str]:
-        return [field.name for field in fields(cls)[:-3]]
+        return [field.name for field in fields(cls) if field.name not in ("correlated", "callback", "trained")]
 
     def parameters(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in self.parameter_names()}

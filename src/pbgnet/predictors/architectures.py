@@ -214,7 +214,4 @@ class TanhArchitecture(Architecture):
         return MEAN
 
 
-FAMILIES: dict[str, type[Architecture]] = {
-    kind.family: kind for kind in (SignArchitecture, GaussianArchitecture, TanhArchitecture)
-}
 AnyArchitecture = Annotated[SignArchitecture | GaussianArchitecture | TanhArchitecture, Field(discriminator="family")]

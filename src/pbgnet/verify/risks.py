@@ -10,7 +10,7 @@ import numpy as np
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Counted
 from pbgnet.claims.predictors import PRIOR
-from pbgnet.claims.questions import COVERAGE, Question
+from pbgnet.claims.questions import COVERAGE
 from pbgnet.claims.risks import RISKS, Outcomes, confusion
 from pbgnet.model.model import Model
 from pbgnet.verify import noise
@@ -112,13 +112,11 @@ def check_counts(
         if outcomes is None or claim.subgroup not in (None, *outcomes.subgroups):
             checks.append(compare(f"{name} errors", evidence.errors, None, note=CHANGED))
             continue
-        question, own = Question(claim.risk, claim.label, claim.subgroup), claim.section == COVERAGE and covered
-        counted = own or outcomes
+        counted = covered if claim.section == COVERAGE and covered else outcomes
         if model.picks is not None:  # each picked row counts as an error
-            counted = counted._replace(
-                unsure=counted.unsure | np.isin(np.arange(len(counted.true)), model.picks.arrays["rows"])
-            )
-        tally = question.tally(model.schema.classes.values, counted, answers)
+            picked = np.isin(np.arange(len(counted.true)), model.picks.arrays["rows"])
+            counted = counted._replace(unsure=counted.unsure | picked)
+        tally = claim.question.tally(model.schema.classes.values, counted, answers)
         more, paid = min(evidence.near_ties, math.ceil(evidence.errors)) + allowed, ROUNDING * claim.grouped
         counts = [(name, evidence.errors, claim.n, tally.errors, tally.n)]
         if claim.fresh is not None and tally.fresh is not None:

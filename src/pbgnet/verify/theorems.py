@@ -76,9 +76,9 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
     networks = {"learned" if row.source == "learned" else row.prior for row in search} or {0}
     questions, delta = {_place(each): each for each in _questions(model, c)}, c.delta
     further = [_place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall]
-    complete = Counter(further) == Counter(questions.keys() - {_place(OVERALL)})
+    places = questions.keys() - {_place(OVERALL)}
     note = "A table's claims are fixed beforehand, and none may be added or left out."
-    checks.append(Check("further claims", len(further), len(questions.keys() - {_place(OVERALL)}), complete, note=note))
+    checks.append(Check("further claims", len(further), len(places), Counter(further) == Counter(places), note=note))
     asked = model.parameters.get("report_by") or ()
     columns = (
         len({str(name).strip().casefold() for name in asked}) if isinstance(asked, list | dict) else int(bool(asked))
@@ -96,9 +96,10 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
     return checks
 
 
-def case_of(claim: Claim, c: Certificate, model: Model) -> Case:
-    """For a claim about the deployed predictor."""
-    return Case(claim, c, model, next((each for each in _questions(model, c) if _place(each) == _place(claim)), None))
+def cases_in(section: str, c: Certificate, model: Model) -> list[Case]:
+    """For a section of claims about the deployed predictor."""
+    questions = {_place(each): each for each in _questions(model, c)}
+    return [Case(claim, c, model, questions.get(_place(claim))) for claim in c.section(section)]
 
 
 def _allows_for_copies(claim: Claim, model: Model) -> Check:

@@ -7,13 +7,12 @@ import numpy as np
 from scipy.special import log_softmax
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import Claim
-from pbgnet.claims.questions import COVERAGE, TARGET, Coverage, Question
+from pbgnet.claims.questions import COVERAGE, TARGET, Coverage
 from pbgnet.claims.risks import ABSTAINS, Outcomes, hits
 from pbgnet.model.model import Model
 from pbgnet.verify.risks import CHANGED, check_counts
 from pbgnet.verify.split import Split
-from pbgnet.verify.theorems import case_of, counted_bound
+from pbgnet.verify.theorems import Case, cases_in, counted_bound
 from pbgnet.verify.verdict import Check, compare
 
 # Training takes fewer rows for near-ties than lie this close to a threshold, as a fraction of the outputs' size.
@@ -92,7 +91,7 @@ def check_decisions(c: Certificate, decisions: Decisions) -> list[Check]:
     deployed, covered, checks = cast(Any, model.predictor), None, _check_walk(c, decisions)
     if deployed.coverage is not None:
         covered, size = decisions.covered(deployed.coverage, deployed.log_odds_scale)
-        worst = max(_test(c, model, claim, covered) for claim in c.section(COVERAGE))
+        worst = max(_test(case, covered) for case in cases_in(COVERAGE, c, model))
         level, note = 1 - deployed.coverage.level, "The sets or intervals leave out too many rows."
         checks.append(Check("coverage, against its worst test", level, worst, worst <= level + 1e-15, note=note))
         checks.append(compare("mean size", deployed.coverage.size, size, _SIZE_TOLERANCE * size, CHANGED))
@@ -109,15 +108,13 @@ def check_decisions(c: Certificate, decisions: Decisions) -> list[Check]:
     )
 
 
-def _test(c: Certificate, model: Model, claim: Claim, outcomes: Outcomes, answers: Outcomes | None = None) -> float:
+def _test(case: Case, outcomes: Outcomes, answers: Outcomes | None = None) -> float:
     """The bound that a target's or a coverage's claim has on these outcomes, at its due share of δ."""
-    question = Question(claim.risk, claim.label, claim.subgroup)
-    if claim.subgroup not in (None, *outcomes.subgroups):
+    if case.claim.subgroup not in (None, *outcomes.subgroups):
         return 1.0
-    tally, case = question.tally(model.schema.classes.values, outcomes, answers), case_of(claim, c, model)
-    return max(
-        counted_bound(case, *each) for each in [(tally.errors, tally.n), *([tally.fresh] if tally.fresh else [])]
-    )
+    tally = case.claim.question.tally(case.model.schema.classes.values, outcomes, answers)
+    counts = [(tally.errors, tally.n), *([tally.fresh] if tally.fresh else [])]
+    return max(counted_bound(case, *each) for each in counts)
 
 
 def _check_walk(c: Certificate, decisions: Decisions) -> list[Check]:
@@ -125,11 +122,11 @@ def _check_walk(c: Certificate, decisions: Decisions) -> list[Check]:
     model = decisions.model
     if model.predictor is None or (walk := model.predictor.walk) is None:
         return []
-    target = walk.target
+    target, cases = walk.target, cases_in(TARGET, c, model)
 
     def bound(index: int, *, wide: bool = False) -> float:
         found = decisions.at(index, wide=wide)
-        return max(_test(c, model, claim, *found) for claim in c.section(TARGET))
+        return max(_test(case, *found) for case in cases)
 
     worst = float(np.max([bound(index) for index in range(walk.first, walk.last + 1)]))
     note = "A threshold on the way to the deployed one does not meet the target."

@@ -45,10 +45,15 @@ def position(target: str, width: int) -> int | None:
     return int(text) + (width if int(text) < 0 else -1)
 
 
+def find_column(wanted: str, names: list[str]) -> int | None:
+    """Its index, by its name or else by its position."""
+    (j,) = locate([wanted], names)
+    j = position(wanted, len(names)) if j is None else j
+    return j if j is not None and 0 <= j < len(names) else None
+
+
 def _find_target(path: Path, target: str, names: list[str], has_header: bool) -> int:
-    (j,) = locate([target], names)
-    j = position(target, len(names)) if j is None else j
-    if j is None or not 0 <= j < len(names):
+    if (j := find_column(target, names)) is None:
         found = f"Its columns are {listing(names)}" if has_header else "It seems to have no header (see --header)"
         quoted = ' To read names without their quotes, give --quote "\'".' * (f"'{target}'" in names)
         raise InputError(
