@@ -37,7 +37,7 @@ class Kind(NamedTuple):
     elsewhere: str
 
 
-MODEL = Kind("pbgnet", "model", 3, "a pbgnet model file", "is a model from `pbgnet fit`. Open it with pbgnet.load.")
+MODEL = Kind("pbgnet", "model", 4, "a pbgnet model file", "is a model from `pbgnet fit`. Open it with pbgnet.load.")
 MODULE = Kind(
     "pbgnet-module",
     "header",
