@@ -29,10 +29,11 @@ MAX_TEXT = 10_000
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _PLAIN = re.compile(rf"{PLAIN_NUMBER}|[+-]?inf(?:inity)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+|(?:[ '’][0-9]{3})+)(?:\.[0-9]*)?")
+_LAKHS = re.compile(r"[+-]?[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]*)?")
 _UNIT = re.compile(r"([+(-]?)([$€£¥₹]?) ?([+(-]?[0-9.](?:[0-9.,' ]*[0-9])?[)-]?) ?([^\d\s.,()+-]\S{0,7})?")
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = rf"(?P<m>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = rf"(?P<m>{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _TIME = (
     r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
@@ -44,8 +45,8 @@ _DATES = [
         r"(?P<y>\d{4})(?P<mark>[-/.])(?P<m>\d\d?)(?P=mark)(?P<d>\d\d?)",
         rf"(?P<a>\d\d?)(?P<mark>[-/])(?P<b>\d\d?)(?P=mark){_YEAR}",
         r"(?P<d>\d\d?)\.(?P<m>\d\d?)\.(?P<y>\d{4})",
-        rf"(?P<d>\d\d?)\.?[- ]{_MONTH},?[- ]{_YEAR}",
-        rf"{_MONTH} (?P<d>\d\d?),? {_YEAR}",
+        rf"(?P<d>\d\d?)\.?[- ]{MONTH},?[- ]{_YEAR}",
+        rf"{MONTH} (?P<d>\d\d?),? {_YEAR}",
     )
 ]
 _DURATION = re.compile(
@@ -63,8 +64,11 @@ def tidy(text: str) -> str:
     return " ".join(text.replace("\0", "").casefold().split())
 
 
-def to_number(text: str, unit: str = "") -> float | None:
-    """The number that tidy text spells, with or without `unit`, or None. True and false are 1 and 0."""
+def to_number(text: str, unit: str = "", *, lakhs: bool = True) -> float | None:
+    """The number that tidy text spells, with or without `unit`, or None. True and false are 1 and 0.
+
+    With `lakhs`, digits may be grouped as in India: 6,24,000. Keys and fingerprints take that for text.
+    """
     if unit:
         bare, found = split_unit(text)
         text = bare if found == unit else text
@@ -76,13 +80,22 @@ def to_number(text: str, unit: str = "") -> float | None:
         text = "-" + text[:-1]
     if _PLAIN.fullmatch(text):
         return float(text)
-    return float(re.sub("[, '’]", "", text)) if _GROUPED.fullmatch(text) else None
+    grouped = _GROUPED.fullmatch(text) or (lakhs and _LAKHS.fullmatch(text))
+    return float(re.sub("[, '’]", "", text)) if grouped else None
 
 
 def split_unit(text: str) -> tuple[str, str]:
     """Part "$12", "12%" or "12 kg" into its number and its unit. Other text has the unit ""."""
     found = _UNIT.fullmatch(text) if len(text) < 50 else None
     return (found[1] + found[3], found[2] + (found[4] or "")) if found else (text, "")
+
+
+def full_year(digits: str) -> int:
+    """Two digits are read by POSIX's rule, which does not depend on today's date."""
+    year = int(digits)
+    if len(digits) != 2:
+        return year
+    return year + (2000 if year < 69 else 1900)
 
 
 def to_days(text: str, order: str = "") -> float | None:
@@ -100,10 +113,8 @@ def to_days(text: str, order: str = "") -> float | None:
             return None
         day, month = (first, second) if order == "dmy" or (not order and first > 12) else (second, first)
     else:
-        day, month = int(part["d"]), int(part["m"]) if part["m"].isdigit() else _MONTHS.index(part["m"]) + 1
-    year, hour = int(part["y"]), int(part["hour"])
-    if len(part["y"]) == 2:
-        year += 2000 if year < 69 else 1900  # POSIX's rule, which does not depend on today's date
+        day, month = int(part["d"]), int(part["m"]) if part["m"].isdigit() else MONTHS.index(part["m"]) + 1
+    year, hour = full_year(part["y"]), int(part["hour"])
     if found["half"]:
         hour = hour % 12 + 12 * (part["half"] == "pm")
     try:
@@ -132,7 +143,7 @@ def to_key(text: str) -> str:
     text = text.rstrip(". ") or text
     if text.isascii() and text.isdigit():
         return text.lstrip("0") or "0"  # exact, however long
-    number = to_number(text)
+    number = to_number(text, lakhs=False)
     if number is not None:
         # Rounded, so that a float32 and its printed form agree.
         number = number if number.is_integer() or math.isinf(number) else float(str(np.float32(number)))

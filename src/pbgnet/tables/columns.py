@@ -32,6 +32,9 @@ _OR_DECLARE = ", or declare the column's kind (--type NAME=KIND)"
 # Fewer cells that do not fit may be slips of the hand, even if the rows are as few.
 _FEWEST_MISFITS = 3
 KINDS = ("number", "date", "category", "text", "ignored")
+PeriodFormat = Literal["day", "week", "month", "quarter", "half"]
+DayFormat = Literal["yyyymmdd", "ddmmyyyy", "mmddyyyy", "ddmmyy", "mmddyy", "yymmdd"]
+TimeFormat = Literal["", PeriodFormat, DayFormat, "yyyymm", "mmyyyy", "mm.yyyy", "yyyy.mm", "ww.yyyy", "wwyyyy"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Column(Record):
     `note` says why it is ignored or cut short, `unit` is text that may stand beside its numbers, and
     `date_order` ("dmy", "mdy" or "") says how to read 01/02/2024. With `durations`, its numbers are days, and
     may be written as durations or times of day. With `any_date`, it reads all the spellings of `read_date`.
+    With `lakhs`, 6,24,000 is a number. Only a column of times has a `time_format`, which `times.read_times` reads.
     """
 
     name: Text
@@ -51,6 +55,8 @@ class Column(Record):
     date_order: Literal["", "dmy", "mdy"] = ""
     durations: StrictBool = False
     any_date: StrictBool = False
+    lakhs: StrictBool = False
+    time_format: TimeFormat = ""
 
     @classmethod
     def from_dict(cls, record: Any) -> "Column":
@@ -66,7 +72,7 @@ class Column(Record):
         if self.kind == "date":
             return (read_date if self.any_date else to_days)(text, self.date_order)
         days = to_duration(text) if self.durations else None
-        return to_number(text, self.unit) if days is None else days
+        return to_number(text, self.unit, lakhs=self.lakhs) if days is None else days
 
     def check(self) -> None:
         listed = self.categories

@@ -68,11 +68,11 @@ class _Streams:
 
     def _number(self, text: str) -> float | None:
         days = to_duration(text) if self.plain else None
-        return to_number(text) if days is None else days
+        return to_number(text, lakhs=False) if days is None else days
 
     def _key(self, text: str) -> str:
         bare, unit = split_unit(text) if self.plain else (text, "")
-        return f"{to_key(bare)} {unit}" if unit and to_number(bare) is not None else to_key(text)
+        return f"{to_key(bare)} {unit}" if unit and to_number(bare, lakhs=False) is not None else to_key(text)
 
     def digest(self) -> bytes:
         numeric = b"".join(s.digest() for s in (self.gaps, self.long_gaps, self.values, self.large_values))

@@ -89,7 +89,7 @@ def infer_column(name: str, series: pd.Series, declared: str | None) -> Column:
     if declared and declared.startswith("date"):
         return _date(name, texts, declared)
     durations = sum(count for text, count in texts.items() if to_duration(text) is not None) > texts.total() / 2
-    number = Column(name, "number", unit="" if durations else _unit(texts), durations=durations)
+    number = Column(name, "number", unit="" if durations else _unit(texts), durations=durations, lakhs=True)
     if declared == "number" or len(series) == 0:
         return number
 
