@@ -106,7 +106,9 @@ def sets(folder):
         model = PBGNetClassifier(coverage=COVERAGE, random_state=0, verbose=False).fit(X.iloc[train], y[train])
         bound, p = train[model.bound_rows_], model.predict_proba(X)
         scores = Scores().fit(p, y)
-        frozen = CertifiedClassifier(FrozenEstimator(scores), coverage=COVERAGE, independent=True)
+        frozen = CertifiedClassifier(
+            FrozenEstimator(scores), coverage=COVERAGE, independent=True, pretrained_on="other data"
+        )
         found = {
             "pbgnet": model.predict_set(X.iloc[test]),
             "pbgnet, rows taken as independent": frozen.fit(p[bound], y[bound]).predict_set(p[test]),

@@ -25,6 +25,7 @@ from pbgnet.estimators.base import ModelEstimator
 from pbgnet.estimators.inputs import as_table, check_labels, check_rows
 from pbgnet.estimators.modules import ModuleClassifier
 from pbgnet.estimators.persistence import load_estimator
+from pbgnet.estimators.seen_rows import refuse_rows_seen_by
 from pbgnet.fitting.transfer import refuse_seen
 from pbgnet.learners.runtime import check_device
 from pbgnet.limits import MAX_CLASSES
@@ -78,7 +79,7 @@ def check(
         raise InputError("There are no rows to check. Give some labelled rows.")
     units = _units_for(own, rows, groups, time) if own else read_units(rows, groups, time)
     with notices.keeping() as warnings:
-        classes, true, outputs, digest = _run_own(model, X, y, units) if own else _run_other(model, X, y)
+        classes, true, outputs, digest = _run_own(model, X, y, units) if own else _run_other(model, X, y, units)
         copies = None if independent else _guarded(own, rows, true, classes, units)
 
     labels, decider = Classes.of(classes).values, own.predictor if own and own.predictor else Decider()
@@ -133,7 +134,7 @@ def _guarded(model: Model | None, X: Any, true: np.ndarray, classes: np.ndarray,
 def _run_own(estimator: ModelEstimator, X: Any, y: np.ndarray, units: Units) -> _Run:
     model = estimator.model_
     true = model.schema.read_labels(y)
-    views, digest = estimator._recognisable(X, true)
+    views, digest = estimator._views_of(X), estimator._fingerprint(X, true)
     remedy = (
         "They can show nothing, so give rows that it never saw. To recompute its certificate from its training data, "
         "use `pbgnet verify`."
@@ -151,7 +152,9 @@ def _run_own(estimator: ModelEstimator, X: Any, y: np.ndarray, units: Units) -> 
     return _Run(model.schema.classes.labels, true, outputs, digest)
 
 
-def _run_other(model: Any, X: Any, y: np.ndarray) -> _Run:
+def _run_other(model: Any, X: Any, y: np.ndarray, units: Units) -> _Run:
+    if hasattr(model, "predict"):  # such as a Pipeline that ends in a model of ours
+        refuse_rows_seen_by([model], X, units)
     if isinstance(model, nn.Module):
         model = ModuleClassifier(model, X, find_classes(y)[0])
     predict = getattr(model, "predict", model)

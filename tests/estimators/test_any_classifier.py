@@ -1,6 +1,8 @@
 """`CertifiedClassifier`, and prediction sets."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -43,7 +45,7 @@ def test_a_search_over_a_pipeline_that_selects_features_cannot_certify_coin_flip
     search = GridSearchCV(make_pipeline(SelectKBest(), LogisticRegression()), {"selectkbest__k": [30, 100]}, cv=2)
     assert CertifiedClassifier(search, random_state=0).fit(X, y).certificate_.prediction_bound > 0.5
     leaked = FrozenEstimator(search.fit(X, y))
-    assert CertifiedClassifier(leaked).fit(X, y).certificate_.prediction_bound < 0.3
+    assert CertifiedClassifier(leaked, pretrained_on="other data").fit(X, y).certificate_.prediction_bound < 0.3
 
 
 def test_the_estimator_gets_the_prior_rows_and_the_others_are_counted():
@@ -122,7 +124,7 @@ def test_a_torch_module_is_taken_as_it_is_and_left_as_it_was():
     errors = np.sum(X[:, :3].argmax(1) != y)
     for c in (
         pbgnet.check(module, torch.tensor(X), y).certificate,
-        CertifiedClassifier(module, coverage=0.9).fit(X, y).certificate_,
+        CertifiedClassifier(module, coverage=0.9, pretrained_on="other data").fit(X, y).certificate_,
     ):
         assert (c.claim().evidence.errors, c.n) == (errors, 400)
     assert module.training and module[0].training
@@ -161,7 +163,7 @@ def test_the_sets_are_those_that_were_counted(model, for_each, tmp_path):
 def test_what_was_certified_is_what_predicts():
     (X, y), module = blobs(400), torch.nn.Linear(5, 2, bias=False)
     module.weight.data, X = torch.eye(2, 5), pd.DataFrame(X, columns=list("abcde"))
-    model = CertifiedClassifier(module).fit(X, y)
+    model = CertifiedClassifier(module, pretrained_on="other data").fit(X, y)
     module.weight.data *= -1
     assert 1 - model.score(X[list("edcba")].assign(more=1), y) == pytest.approx(model.certificate_.empirical_risk)
 
@@ -194,3 +196,22 @@ def test_a_fit_that_fails_leaves_no_certificate_for_the_estimator_that_it_traine
 def test_sets_need_a_coverage():
     with pytest.raises(InputError, match=r"coverage=0\.9"):
         CertifiedClassifier(LogisticRegression()).fit(*blobs()).predict_set(blobs()[0])
+
+
+def test_a_reviewer_gets_codes_and_no_ids(tmp_path):
+    X, y = visits()
+    X["patient"] = [f"person{each}@example.org" for each in X["patient"]]
+    model = CertifiedClassifier(LogisticRegression(), random_state=0).fit(X, y, groups="patient")
+    certificate, tested = tmp_path / "c.pbg", tmp_path / "tested.csv"
+    pbgnet.save(model.certificate_, certificate)
+    model.predictions_.to_csv(tested, index=False)
+    assert b"example.org" not in tested.read_bytes() + certificate.read_bytes()
+    pairs = set(zip(model.predictions_["patient"], X["patient"][model.bound_rows_], strict=True))
+    assert len(pairs) == model.predictions_["patient"].nunique() == model.certificate_.n
+    subprocess.run([sys.executable, "-m", "pbgnet", "verify", certificate, tested], check=True, capture_output=True)
+
+    later = X.assign(**{name: X[name] + 10 for name in X.columns.drop("patient")})
+    with pytest.raises(VoidCertificateError, match="these groups"):
+        pbgnet.check(model, later, y)
+    with pytest.raises(InputError, match="give the ids away"):
+        model.set_params(report_by={"patient": list(X["patient"][:1])}).fit(X, y, groups="patient")

@@ -189,7 +189,7 @@ def test_a_scaler_is_saved_and_another_transformer_is_refused(tmp_path):
 
 def test_an_own_backbone_is_left_alone_and_passed_again(tmp_path):
     backbone, (X, y) = torch.nn.Sequential(torch.nn.BatchNorm2d(1), torch.nn.Flatten()), images()
-    model = PBGNetClassifier((), backbone=backbone, **QUICK).fit(X, y)
+    model = PBGNetClassifier((), backbone=backbone, pretrained_on="other data", **QUICK).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert backbone.training and backbone[0].num_batches_tracked == 0
     assert np.array_equal(load(tmp_path / "m.pbg", backbone=backbone).predict_proba(X), model.predict_proba(X))

@@ -37,7 +37,7 @@ def folder(tmp_path):
 
 
 def fit(backbone, X=IMAGES, y=LABELS):
-    return PBGNetClassifier((), backbone=backbone, **QUICK).fit(X, y)
+    return PBGNetClassifier((), backbone=backbone, pretrained_on="other data", **QUICK).fit(X, y)
 
 
 def test_another_module_with_the_same_weights_is_refused(tmp_path):

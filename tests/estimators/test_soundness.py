@@ -52,7 +52,9 @@ FAMILIES = {
     "langford-caruana": lambda: GaussianNetClassifier(prior="langford-caruana"),
     "cnn backbone": lambda: PBGNetClassifier(backbone="cnn"),
     "hog backbone": lambda: PBGNetClassifier((), backbone="hog", prior="random"),
-    "own backbone with batch norm": lambda: GaussianNetClassifier((), backbone=own_backbone()),
+    "own backbone with batch norm": lambda: GaussianNetClassifier(
+        (), backbone=own_backbone(), pretrained_on="other data"
+    ),
     "transfer": lambda: PBGNetClassifier(prior=source()),
 }
 
@@ -291,4 +293,4 @@ class Centering(nn.Module):
 @pytest.mark.parametrize("backbone", [nn.BatchNorm2d(1, track_running_stats=False), Centering()])
 def test_a_backbone_that_mixes_rows_is_refused(backbone):
     with pytest.raises(VoidCertificateError, match="batch"):
-        PBGNetClassifier(backbone=backbone, **QUICK).fit(*images())
+        PBGNetClassifier(backbone=backbone, pretrained_on="other data", **QUICK).fit(*images())

@@ -1,19 +1,25 @@
 """Pipelines, searches and cross-validation around a fit, and parts that were trained before it."""
 
+import joblib
 import numpy as np
 import pytest
 import sklearn
 import torch
 from samples import QUICK, blobs, visits
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, HalvingGridSearchCV, RandomizedSearchCV, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures, StandardScaler
 
 import pbgnet
-from pbgnet import PBGNetClassifier
+from pbgnet import CertifiedClassifier, PBGNetClassifier
 from pbgnet.bounds import clopper_pearson
 from pbgnet.errors import VoidCertificateError
 from pbgnet.export import export_onnx
@@ -116,10 +122,74 @@ def test_a_fitted_preprocessor_needs_the_users_word(nest, part):
     assert "saw only other data, which is the user's word" in " ".join(c.assumptions)
 
 
-def test_so_does_a_backbone_that_was_just_trained():
-    with torch.random.fork_rng():
-        backbone = torch.nn.Linear(5, 5)
-    backbone(torch.ones(5)).sum().backward()
-    with pytest.raises(VoidCertificateError, match="backbone has been trained"):
+def test_so_does_a_backbone_with_weights(tmp_path):
+    backbone = torch.nn.Linear(5, 5)
+    with pytest.raises(VoidCertificateError, match="backbone is or uses a Linear"):
         quick(backbone=backbone).fit(X, Y)
-    assert quick(backbone=backbone, pretrained_on="other data").fit(X, Y).certificate_
+    model = quick(backbone=backbone, pretrained_on="other data").fit(X, Y)
+    # A file from a release that did not ask can still be fitted again.
+    pbgnet.save(model.set_params(pretrained_on=None), tmp_path / "m.pbg")
+    assert pbgnet.refit(tmp_path / "m.pbg", X, Y, backbone=backbone).same
+
+
+OURS = CertifiedClassifier(LogisticRegression(), independent=True)
+
+
+class OwnWrapper(BaseEstimator):
+    def fit(self, X, y):
+        self.estimator_ = clone(OURS).fit(X, y)
+        return self
+
+
+class OwnSearch(GridSearchCV):
+    def _run_search(self, evaluate_candidates):
+        evaluate_candidates([{"delta": 0.05}])
+
+
+@pytest.mark.parametrize(
+    ("inner", "cause"),
+    [
+        (lambda: RFE(OURS, importance_getter="estimator_.coef_").fit(X, Y).estimator_, "inside RFE"),
+        (lambda: OwnWrapper().fit(X, Y).estimator_, "inside OwnWrapper"),
+        (lambda: BaggingClassifier(OURS, 1).fit(X, Y).estimators_[0], "inside BaggingClassifier"),
+        (lambda: OwnSearch(OURS, {}, cv=2).fit(X, Y).best_estimator_, "steer its search"),
+        (lambda: OneVsRestClassifier(OURS, n_jobs=2).fit(X, Y).estimators_[0], "n_jobs"),
+    ],
+)
+def test_an_enclosing_estimator_that_is_not_known_to_be_harmless_leaves_no_certificate(inner, cause):
+    with joblib.parallel_config("threading"), pytest.raises(VoidCertificateError, match=cause):
+        _ = inner().certificate_
+
+
+def test_nor_does_a_search_whose_candidates_cannot_be_counted(monkeypatch):
+    def fit(self, X, y):
+        return clone(self.estimator).fit(X, y)
+
+    # As if a release of scikit-learn had renamed its list of candidates.
+    renamed = type(fit)(fit.__code__, {"__name__": "sklearn.model_selection._search", "clone": clone})
+    monkeypatch.setattr(GridSearchCV, "fit", renamed)
+    with pytest.raises(VoidCertificateError, match="cannot count"):
+        _ = GridSearchCV(OURS, {}).fit(X, Y).certificate_
+
+
+class Subclass(CertifiedClassifier):
+    def fit(self, X, y):
+        return super().fit(X, y)
+
+
+class Experiment:
+    def fit(self):
+        return clone(OURS).fit(X, Y)
+
+
+def test_ordinary_code_and_harmless_wrappers_leave_the_certificate():
+    with joblib.parallel_config("threading"):
+        folds = cross_validate(make_pipeline(OURS), X, Y, cv=2, n_jobs=2, return_estimator=True)["estimator"]
+    for model in (
+        Subclass(LogisticRegression()).fit(X, Y),
+        Experiment().fit(),
+        OneVsRestClassifier(OURS).fit(X, Y).estimators_[0],
+        VotingClassifier([("ours", OURS)]).fit(X, Y).estimators_[0],
+        folds[0][-1],
+    ):
+        assert model.certificate_.priors == 1

@@ -18,13 +18,14 @@ from pbgnet.custom.probes import probed_rows
 from pbgnet.custom.record import conversion_of, ordinary
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.fitting.surroundings import trained_in_this_process
 from pbgnet.pacbayes.given_prior import PROBED_ROWS, refuse_if_skilled, shared_beyond_chance
 
 _CHOICES = (
     "pretrained_on='nothing' if it is untrained; pretrained_on='other data' if it never saw any of your rows; or "
     "pretrained_on=loader, with the rows that you trained it on, and then certify on other rows"
 )
+# Initialising or loading a weight writes to it a few times, and training once in each step.
+_MOST_WRITES = 8
 
 
 def read_origin(model: nn.Module, pretrained_on: Any) -> tuple[Pretraining | None, np.ndarray | None]:
@@ -49,11 +50,17 @@ def _digests(loader: data.DataLoader) -> np.ndarray:
 
 
 def _require_initialised(model: nn.Module) -> None:
-    if trained_in_this_process(model) or not _is_as_initialised(model):
+    if _shows_training(model) or not _is_as_initialised(model):
         raise VoidCertificateError(
             "The prior is centred on this module's weights, and the certificate is false if they have seen the rows "
             f"that it is measured on. Tell make_gaussian what the module was trained on: {_CHOICES}."
         )
+
+
+def _shows_training(model: nn.Module) -> bool:
+    """A small layer can be trained and stay within its initial limits. That this finds nothing proves nothing."""
+    weights = [each for each in model.parameters() if not each.is_inference()]
+    return any(each.grad is not None or each._version > _MOST_WRITES for each in weights)
 
 
 def _is_as_initialised(model: nn.Module) -> bool:

@@ -17,8 +17,10 @@ from pbgnet.certify.decisions import Predictions
 from pbgnet.claims.certificate import Certificate
 from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows
+from pbgnet.estimators.seen_rows import refuse_rows_seen_by
 from pbgnet.fitting.candidates import prior_row_count
 from pbgnet.fitting.fit import fit_model
+from pbgnet.fitting.pretrained import pretrained_parts
 from pbgnet.fitting.run import Learned, Run
 from pbgnet.fitting.settings import Settings, candidate_settings
 from pbgnet.fitting.surroundings import Surroundings, refuse_lost_groups, surroundings_of
@@ -26,7 +28,7 @@ from pbgnet.learners.runtime import check_device, plain_torch
 from pbgnet.model.model import Model
 from pbgnet.tables.sample import shuffled
 from pbgnet.tables.schema import Classes, Truths
-from pbgnet.tables.units import cut_into_runs
+from pbgnet.tables.units import cut_into_runs, read_units
 
 _NO_SETTINGS = ("candidates", "estimator", "random_state", "verbose")
 
@@ -102,6 +104,9 @@ class ModelEstimator(BaseEstimator):
         candidates, seed = self._candidates(X), read_seed(self.random_state)
         truths = self._read_truths(y, check_labels(y, X, groups=groups, time=time))
         with self._working():
+            declared = [s.preprocessor for s in candidates if s.pretrained_on]
+            if parts := pretrained_parts(declared, "preprocessor").found:
+                refuse_rows_seen_by(parts, X, read_units(X, groups))
             self.model_ = fit_model(X, truths, candidates, seed, groups, time, surroundings, self._learn)
         return self
 
@@ -126,11 +131,15 @@ class ModelEstimator(BaseEstimator):
         """The rows that `model_` takes."""
         return check_rows(X)
 
-    def _recognisable(self, X: Any, labels: np.ndarray) -> tuple[list[Any], str | None]:
-        """The rows as the model's filter of seen rows knows them, and their fingerprint."""
+    def _views_of(self, X: Any) -> list[Any]:
+        """The rows as the model's filter of seen rows knows them."""
         with notices.muted():  # predicting gives the same warnings
             rows, reader = self.model_.schema.align(check_rows(X)), self.model_.reader
-            return reader.views(rows, reader.read(rows)), self.model_.schema.fingerprint(rows, labels)
+            return reader.views(rows, reader.read(rows))
+
+    def _fingerprint(self, X: Any, labels: np.ndarray) -> str | None:
+        with notices.muted():
+            return self.model_.schema.fingerprint(self.model_.schema.align(check_rows(X)), labels)
 
     def _predict(self, X: Any, rule: str | None = None, *, careful: bool = False, scored: bool = True) -> Predictions:
         check_is_fitted(self)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin, is_regressor
+from sklearn.base import RegressorMixin
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -14,9 +14,11 @@ from torch import nn
 
 from pbgnet import progress
 from pbgnet.errors import InputError
+from pbgnet.estimators.adapting import fitted_copy, predict_rows, tags_of
 from pbgnet.estimators.base import ModelClassifier, WithTargets
 from pbgnet.estimators.inputs import as_table
 from pbgnet.estimators.modules import ModuleClassifier
+from pbgnet.estimators.probes import are_class_scores
 from pbgnet.estimators.wrapping import Wrapper
 from pbgnet.fitting.regression import learn_numbers
 from pbgnet.fitting.run import Learned, Run
@@ -51,7 +53,9 @@ class CertifiedClassifier(Wrapper, WithTargets):
 
     Args:
         estimator: A scikit-learn classifier, Pipeline or search. With `FrozenEstimator(model)` or a torch module,
-            nothing is fitted and every row certifies, on your word that the model never saw them.
+            nothing is fitted and every row certifies.
+        pretrained_on: "other data" is your word that nothing which is trained already saw these rows. A frozen
+            estimator or a torch module needs it, and so does any fitted model that the estimator uses.
         prior_fraction: The share of the rows that it is fitted on; by default 0.6.
 
     The other parameters are those of `PBGNetClassifier`. Targets and `coverage` need an estimator with `predict_proba`
@@ -62,6 +66,8 @@ class CertifiedClassifier(Wrapper, WithTargets):
         estimator_: The fitted estimator. It knows nothing of a target's threshold, so predict with this wrapper.
         predictions_ (DataFrame): Its outputs on the bound rows, with the `truth`. `pbgnet verify` takes this table.
     """
+
+    _has_class_scores = True
 
     def __init__(
         self,
@@ -87,7 +93,7 @@ class CertifiedClassifier(Wrapper, WithTargets):
 
     def _with_known_classes(self, X: Any, truths: Truths) -> Truths:
         """A trained model may know classes that these rows lack."""
-        if hasattr(self.estimator, "__sklearn_tags__") and is_regressor(self.estimator):
+        if (tags := tags_of(self.estimator)) and tags.estimator_type == "regressor":
             raise InputError("estimator predicts numbers, and not classes. Use CertifiedRegressor.")
         if not self._is_trained:
             return truths
@@ -105,16 +111,53 @@ class CertifiedClassifier(Wrapper, WithTargets):
         return Truths(label_indices(truths.classes, classes)[truths.labels], classes)
 
     def _train(self, X: Any, prior: PriorSample, s: Settings, seed: int) -> Settings:
-        if not self._is_trained:
-            self.estimator_ = self._fitted_copy(X, prior.classes[prior.labels], prior.people, seed)
+        self._has_class_scores = True
+        if self._is_trained:
+            return s
+        try:
+            self.estimator_ = fitted_copy(self.estimator, X, prior.classes[prior.labels], prior.people, seed)
+        except ValueError as error:
+            absent = np.delete(prior.classes, prior.labels)
+            if isinstance(error, InputError) or len(absent) == 0:
+                raise
+            raise InputError(
+                f"The estimator failed on the {len(prior):,} training rows, which lack the rare class(es) "
+                f"{listing(absent)}. Some estimators, such as XGBoost's, need every class: merge rare classes, or give "
+                f"more rows of them. It said: {error}"
+            ) from error
         return s
+
+    def _tested_answers(self, X: Any, classes: np.ndarray, s: Settings) -> tuple[pd.DataFrame, Given]:
+        """No claim reads the scores unless a threshold is set, so leaving them out is no choice among predictors."""
+        table, given = super()._tested_answers(X, classes, s)
+        if len(classes) == 2 or hasattr(self.estimator_, "predict_proba"):
+            return table, given
+        predicted = label_indices(table["prediction"].to_numpy(), classes)
+        if given.scores and are_class_scores(predicted, table[list(given.scores)].to_numpy()):
+            return table, given
+        thresholded = s.max_miss_rate or s.min_precision or s.max_error or s.coverage
+        if thresholded and hasattr(self.estimator_, "decision_function"):
+            raise InputError(
+                "The estimator's decision_function does not give one score for each class, with the highest for the "
+                "class that it predicts, so no threshold can be set on it. If it scores pairs of classes, as SVC can, "
+                "set decision_function_shape='ovr'."
+            )
+        self._has_class_scores = False
+        return table[["prediction"]].copy(), Given("prediction")
 
     def _answers(self, X: Any, classes: np.ndarray) -> tuple[pd.DataFrame, Given]:
         """A class that the estimator never met gets the least score."""
         estimator = self.estimator_
-        table = pd.DataFrame({"prediction": classes[label_indices(estimator.predict(X), classes)]})
+        predicted = predict_rows(estimator, X)
+        indices = answer_indices(predicted, classes)
+        if (unknown := indices == len(classes)).any():
+            raise InputError(
+                f"The estimator's predict gives {listing(predicted[unknown], 3)}, but the classes are "
+                f"{listing(classes)}. If those are scores, as a Booster's are, use certify_predictions(scores=)."
+            )
+        table = pd.DataFrame({"prediction": classes[indices]})
         probabilities = hasattr(estimator, "predict_proba")
-        if not probabilities and not hasattr(estimator, "decision_function"):
+        if not probabilities and not (self._has_class_scores and hasattr(estimator, "decision_function")):
             return table, Given("prediction")
         own = np.asarray((estimator.predict_proba if probabilities else estimator.decision_function)(X), np.float64)
         own = np.column_stack([np.zeros(len(own)), own]) if own.ndim == 1 else own
@@ -141,7 +184,7 @@ class CertifiedRegressor(RegressorMixin, Wrapper):
     Args:
         estimator: None for our own ensemble, which a model file can hold; or a scikit-learn regressor, Pipeline or
             search. With `FrozenEstimator(model)`, every row certifies and all the intervals have one width, unless
-            `prior_fraction` sets some rows aside to learn the widths on.
+            `prior_fraction` sets some rows aside to learn the widths on. That needs `pretrained_on="other data"`.
         coverage: The share of new rows whose interval is to hold the true value, or None for no intervals.
         tolerance: The certificate bounds the share of rows that are off by more than this. By default it is a round
             figure near the usual error on the prior rows.
@@ -197,17 +240,17 @@ class CertifiedRegressor(RegressorMixin, Wrapper):
             self.estimator_ = self._own_copy()
             if len(prior) == 0:
                 return s
-            predicted = np.ravel(self.estimator_.predict(X))
+            predicted = predict_rows(self.estimator_, X)
         else:
-            self.estimator_, predicted = self._fitted_copy(X, y, prior.people, seed), np.empty(len(y))
+            self.estimator_, predicted = fitted_copy(self.estimator, X, y, prior.people, seed), np.empty(len(y))
             for seen, held in progress.track(FoldedRows(prior, PLAIN, _FOLDS, seed).splits(), "Measuring its errors"):
-                fitted = self._fitted_copy(_safe_indexing(X, seen), y[seen], prior[seen].people, seed)
-                predicted[held] = np.ravel(fitted.predict(_safe_indexing(X, held)))
+                fitted = fitted_copy(self.estimator, _safe_indexing(X, seen), y[seen], prior[seen].people, seed)
+                predicted[held] = predict_rows(fitted, _safe_indexing(X, held))
         self._spreads = Spreads.of(as_table(X), predicted, prior, s.coverage, seed)
         return replace(s, tolerance=s.tolerance or usual_error(y - predicted, s.coverage))
 
     def _answers(self, X: Any, classes: np.ndarray) -> tuple[pd.DataFrame, Given]:
-        table = pd.DataFrame({"prediction": np.ravel(self.estimator_.predict(X)).astype(np.float64)})
+        table = pd.DataFrame({"prediction": predict_rows(self.estimator_, X).astype(np.float64)})
         if self._spreads is None:
             return table, Given("prediction")
         spreads = pd.DataFrame(self._spreads(as_table(X), table["prediction"].to_numpy()), columns=_SPREADS)

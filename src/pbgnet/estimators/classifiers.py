@@ -99,8 +99,8 @@ class PBGNetClassifier(_WithPosterior):
             within each subgroup of `report_by`.
         independent: Your word that the rows are independent, which the certificate shows. Otherwise `fit` stops at
             rows that belong together and at an oversampled class, and allows for copied rows.
-        pretrained_on: "other data" is your word that a fitted preprocessor, or a backbone that you trained, never saw
-            these rows.
+        pretrained_on: "other data" is your word that a fitted preprocessor, or a torch module with weights that is the
+            backbone, never saw these rows.
         quick: Use fewer trees, units and steps. The bound is as true, and looser. None is False, unless the
             environment variable PBGNET_QUICK is 1.
         n_jobs: How many candidates joblib runs at once.

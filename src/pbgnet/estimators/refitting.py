@@ -121,6 +121,8 @@ def refit(
             # The guards have had their say, and those of an earlier release let more through.
             again = clone(saved).set_params(random_state=model.fit.seed, independent=not model.fit.copies)
             again.set_params(**{"quick": model.fit.quick} if "quick" in again.get_params() else {})
+            if backbone is not None:  # earlier releases did not ask, and `verify` lists it as an assumption
+                again.set_params(pretrained_on="other data")
             surroundings = Surroundings(None, model.fit.searched)
             labels = y if model.schema.number else pd.Categorical(y)
             again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))

@@ -11,22 +11,24 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GroupKFold
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import _safe_indexing
 from torch import nn
 
 from pbgnet import notices
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.predictors import GIVEN
 from pbgnet.errors import DependentRowsError, InputError
+from pbgnet.estimators.adapting import find_columns, own_column_names, tags_of
 from pbgnet.estimators.base import ModelEstimator, read_seed
 from pbgnet.estimators.inputs import as_table, check_labels
+from pbgnet.estimators.probes import refuse_batch_dependence
+from pbgnet.estimators.seen_rows import refuse_rows_seen_by
 from pbgnet.fitting.candidates import ENSEMBLE_FRACTION
-from pbgnet.fitting.preparation import ALL_COPIES, check_row_by_row
+from pbgnet.fitting.preparation import ALL_COPIES
+from pbgnet.fitting.pretrained import pretrained_parts, refuse_undeclared
 from pbgnet.fitting.settings import Settings
-from pbgnet.fitting.surroundings import Surroundings, is_search, refuse_fitted_part
+from pbgnet.fitting.surroundings import Surroundings
 from pbgnet.given.certifying import Answers, settle_on_own_rows
 from pbgnet.model.goals import Goals
 from pbgnet.model.model import Model, Void
@@ -41,12 +43,11 @@ from pbgnet.tables.rows import from_arrow
 from pbgnet.tables.sample import PriorSample, Sample
 from pbgnet.tables.schema import Truths
 from pbgnet.tables.seen import Seen
-from pbgnet.tables.subgroups import settle
+from pbgnet.tables.subgroups import read_report_by, settle
 from pbgnet.tables.units import ROW_ORDER, Units, read_units, unit_cells
 
 TRUTH = "truth"
 """The column of `predictions_` that holds the labels."""
-_FOLDS = 5
 
 
 def _own_or(name: str, path: str) -> property:
@@ -76,17 +77,38 @@ class Wrapper(ModelEstimator):
     def _with_known_classes(self, X: Any, truths: Truths) -> Truths:
         return truths
 
+    def _tested_answers(self, X: Any, classes: np.ndarray, s: Settings) -> tuple[pd.DataFrame, Given]:
+        """The answers for the held-out rows, once they are shown not to depend on the batch."""
+
+        def numbers(table: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray]:
+            if not len(classes):
+                return None, table[["prediction"]].to_numpy(float)
+            return answer_indices(table["prediction"], classes), table[list(given.scores)].to_numpy(float)
+
+        table, given = self._answers(X, classes)
+        refuse_batch_dependence(
+            lambda rows: numbers(self._answers(_safe_indexing(X, rows), classes)[0]), numbers(table)
+        )
+        return table, given
+
+    def fit(self, X: Any, y: Any, groups: Any = None, time: Any = None, **parameters: Any) -> Self:
+        """Train on some of the rows, and set `certificate_`. `groups` and `time` are as in `PBGNetClassifier.fit`."""
+        if parameters:
+            raise InputError(
+                f"fit passes no parameters on to the estimator, since {listing(parameters)} could carry the held-out "
+                "rows into training. Use the estimator's own settings, such as class_weight. Or train it yourself on "
+                "other rows, and give FrozenEstimator(model) with pretrained_on='other data'."
+            )
+        return super().fit(X, y, groups, time)
+
     def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
         if self.estimator is None:
             return super()._fit_within(surroundings, X, y, groups, time)
-        if isinstance(self.estimator, type) or not (hasattr(self.estimator, "fit") or self._is_trained):
-            raise InputError(
-                f"estimator is a {type(self.estimator).__name__}, but must be a scikit-learn estimator. For any other "
-                "model, run it yourself and use certify_predictions."
-            )
-        if not self._is_trained and getattr(self, "pretrained_on", None) is None:
-            refuse_fitted_part(self.estimator, "estimator")
+        self._check_estimator()
         (s,), seed, X = self._candidates(), read_seed(self.random_state), _indexable(X)
+        pretrained = pretrained_parts(self.estimator, "estimator")
+        if s.pretrained_on is None:
+            refuse_undeclared(pretrained, "estimator")
         rows = as_table(X)
         if rows.shape[0] == 0:
             raise InputError("X has 0 samples. Give some labelled rows.")
@@ -96,10 +118,31 @@ class Wrapper(ModelEstimator):
         self._seed, self._names = seed, list(X.columns) if isinstance(X, pd.DataFrame) else None
         self._unread = _unit_columns(rows, units, time)
         with notices.keeping(), self._working():
-            truths, carried = self._with_known_classes(X, truths), _unit_cells(rows, units, groups, time)
+            if pretrained.found:
+                refuse_rows_seen_by(pretrained.found, self._features(X), units)
+            _refuse_subgroups_of_ids(s.report_by, rows, units)
+            truths, carried = self._with_known_classes(X, truths), _unit_cells(rows, units, groups, time, seed)
             model = self._certify(X, rows, truths, units, carried, s, surroundings.candidates)
         self.model_ = replace(model, void=Void(surroundings.void, GIVEN) if surroundings.void else None)
         return self
+
+    def _check_estimator(self) -> None:
+        estimator = self.estimator
+        if self._is_trained:
+            usable = isinstance(estimator, nn.Module) or hasattr(estimator.estimator, "predict")
+        else:
+            usable = not isinstance(estimator, type) and hasattr(estimator, "fit") and hasattr(estimator, "get_params")
+        if not usable:
+            raise InputError(
+                f"estimator is a {type(estimator).__name__}, but must be a scikit-learn estimator, or a "
+                "FrozenEstimator of a model with a predict method. For any other model, run it yourself and use "
+                "certify_predictions."
+            )
+        if not self._is_trained and (tags := tags_of(estimator)) and tags.input_tags.pairwise:
+            raise InputError(
+                "The estimator takes a precomputed kernel or distances, whose columns include the held-out rows. Give "
+                "the features as X, and the kernel or the metric as a function."
+            )
 
     def _certify(
         self, X: Any, rows: Any, truths: Truths, units: Units, carried: dict[str, Any], s: Settings, searched: int
@@ -120,13 +163,7 @@ class Wrapper(ModelEstimator):
         s = self._train(self._features(_safe_indexing(X, prior.take()[:, 0])), prior, s, seed)
         kept = self._bound_rows = bound.take()[:, 0]
 
-        tested = self._features(_safe_indexing(X, kept))
-
-        def outputs(which: np.ndarray) -> np.ndarray:
-            return self._numbers(_safe_indexing(tested, which[:, 0]), classes)
-
-        check_row_by_row(outputs, np.arange(len(kept))[:, None], "estimator")
-        table, given = self._answers(tested, classes)
+        table, given = self._tested_answers(self._features(_safe_indexing(X, kept)), classes, s)
         whole = replace(sample, X=rows)
         if set_aside:
             breakdowns = settle(goals.breakdowns, whole, sample.order(seed)[:set_aside])
@@ -168,36 +205,16 @@ class Wrapper(ModelEstimator):
                 "and use certify_predictions."
             ) from error
 
-    def _fitted_copy(self, X: Any, y: np.ndarray, groups: np.ndarray | None, seed: int) -> Any:
-        """Parts without a seed get ours. A search keeps each group within one of its folds."""
-        copy, options = clone(self.estimator), {}
-        unset = [name for name, value in copy.get_params().items() if value is None]
-        unseeded = [name for name in unset if name.split("__")[-1] == "random_state"]
-        copy.set_params(**{name: derive_key(seed, name) % 2**31 for name in unseeded})
-        takes_groups = is_search(copy) and (isinstance(copy.cv, int | None) or "Group" in type(copy.cv).__name__)
-        if groups is not None and takes_groups:
-            options = {"groups": groups}
-            if not hasattr(copy.cv, "split"):
-                copy.set_params(cv=GroupKFold(min(copy.cv or _FOLDS, len(set(groups)))))
-        return copy.fit(X, y, **options)
-
     def _features(self, X: Any) -> Any:
         """The fit's columns in its order, but for those of groups and times; or a trained model's own columns."""
-        own = getattr(self.estimator, "feature_names_in_", None) if self._is_trained else None
+        own = own_column_names(self.estimator) if self._is_trained else None
         if not isinstance(X, pd.DataFrame) or self._names is None:
             whole = self._names is None or np.shape(X)[1:] == (len(self._names),)
             unread = self._unread if whole and not (self._is_trained and self._names is None) else []
             return np.delete(np.asarray(X), unread, axis=1) if unread else X
-        names = [name for j, name in enumerate(self._names) if j not in self._unread] if own is None else list(own)
-        if missing := [name for name in names if name not in X.columns]:
-            raise InputError(f"X lacks the column(s) {listing(missing)}, which the model was fitted with. Add them.")
+        names = [name for j, name in enumerate(self._names) if j not in self._unread] if own is None else own
+        names = find_columns(names, list(X.columns))
         return X if list(X.columns) == names else X[names]
-
-    def _numbers(self, X: Any, classes: np.ndarray) -> np.ndarray:
-        table, given = self._answers(X, classes)
-        if given.scores or not len(classes):
-            return table[list(given.scores) or "prediction"].to_numpy(float).reshape(len(table), -1)
-        return answer_indices(table["prediction"], classes)[:, None]
 
     def _views(self, rows: Any) -> list[Any]:
         """Each cell of a table as a number: its own, or one that stands for its text."""
@@ -211,8 +228,11 @@ class Wrapper(ModelEstimator):
             return super()._read(X)
         return self._answers(self._features(_indexable(X)), self.model_.schema.classes.labels)[0]
 
-    def _recognisable(self, X: Any, labels: np.ndarray) -> tuple[list[Any], str | None]:
-        return super()._recognisable(X, labels) if self.estimator is None else (self._views(as_table(X)), None)
+    def _views_of(self, X: Any) -> list[Any]:
+        return super()._views_of(X) if self.estimator is None else self._views(as_table(X))
+
+    def _fingerprint(self, X: Any, labels: np.ndarray) -> str | None:
+        return super()._fingerprint(X, labels) if self.estimator is None else None
 
     n_features_in_: Any = _own_or("n_features_in_", "estimator_.n_features_in_")
     feature_names_in_: Any = _own_or("feature_names_in_", "estimator_.feature_names_in_")
@@ -221,8 +241,8 @@ class Wrapper(ModelEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
-            tags.input_tags = get_tags(self.estimator).input_tags
+        if own := tags_of(self.estimator):
+            tags.input_tags = own.input_tags
         return tags
 
 
@@ -244,10 +264,22 @@ def _unit_columns(rows: Any, units: Units, time: Any) -> list[int]:
     return [*units.id_columns, *([unit_cells(time, rows, "time")[1] or 0] if named else [])]
 
 
-def _unit_cells(rows: Any, units: Units, groups: Any, time: Any) -> dict[str, pd.Series]:
+def _refuse_subgroups_of_ids(report_by: Any, rows: Any, units: Units) -> None:
+    for each in read_report_by(report_by, rows, classes=0):
+        if unit_cells(each.column, rows, "subgroups")[1] in units.id_columns:
+            raise InputError(
+                f"report_by names {each.column!r}, which holds the groups' ids. One group is a single draw, too few "
+                "for a bound, and the certificate would give the ids away. Report by another column."
+            )
+
+
+def _unit_cells(rows: Any, units: Units, groups: Any, time: Any, seed: int) -> dict[str, pd.Series]:
+    """A reviewer gets these, so each group has a code. They are shuffled, since ids often count up in a file."""
     cells = {}
     if groups is not None:
-        cells["groups"] = unit_cells(groups, rows, "groups")[0].rename(units.group_column or "fit's groups")
+        group: Any = read_units(rows, groups).codes if units.clock else units.codes
+        codes = np.random.default_rng(derive_key(seed, "group codes")).permutation(group.max() + 1)
+        cells["groups"] = pd.Series(codes[group], name=units.group_column or "fit's groups")
     if units.clock is not None:
         times = unit_cells(units.times if units.clock.source == "order" else time, rows, "time")[0]
         times = times.dt.to_timestamp() if isinstance(times.dtype, pd.PeriodDtype) else times

@@ -36,7 +36,7 @@ ALL_COPIES = (
     "Remove the copies. If identical rows are real, separate cases, give --independent (independent=True)."
 )
 _PROBED_ROWS = 8
-_PROBE_TOLERANCE = 1e-3  # of a feature's size; float32's rounding varies far less with the batch
+PROBE_TOLERANCE = 1e-3  # of a feature's size; float32's rounding varies far less with the batch
 _LAST_DIGITS = 1e-6
 
 
@@ -197,10 +197,10 @@ def check_row_by_row(run: Callable[[Any], Any], X: Any, name: str) -> None:
     alone = np.concatenate([output(slice(k, k + 1)) for k in range(count)])
     # Among copies of itself a row is rounded as it was among the others, so each column can be judged by its own size.
     among_copies = np.stack([output(np.full(count, k))[k] for k in range(count)])
-    by_column = _PROBE_TOLERANCE * np.ptp(together, axis=0) + _LAST_DIGITS * sizes
+    by_column = PROBE_TOLERANCE * np.ptp(together, axis=0) + _LAST_DIGITS * sizes
     if (np.abs(together - among_copies) > by_column).any() or np.abs(
         together - alone
-    ).max() > _PROBE_TOLERANCE * sizes.max():
+    ).max() > PROBE_TOLERANCE * sizes.max():
         raise VoidCertificateError(
             f"The {name} gives a row other outputs in a batch than alone. "
             "Remove whatever is random or mixes rows, such as a mean over the batch."

@@ -4,26 +4,45 @@ scikit-learn tells an estimator nothing of what it is nested in, so this reads t
 """
 
 import inspect
+import math
 from collections.abc import Iterator
-from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import get_tags
-from torch import nn
 
 from pbgnet.errors import VoidCertificateError
+from pbgnet.fitting.pretrained import pretrained_parts, refuse_undeclared
 from pbgnet.fitting.settings import Settings
 
 # These fix their candidates before they see a score. Any other search lets the rows steer it.
-_FIXED_SEARCHES = {"GridSearchCV", "RandomizedSearchCV", "BaseSuccessiveHalving"}
-# Initialising or loading a weight writes to it a few times, and training once in each step.
-_MOST_WRITES = 8
+_FIXED_SEARCHES = {"GridSearchCV._run_search", "RandomizedSearchCV._run_search", "BaseSuccessiveHalving._run_search"}
+# These pass on rows as they came, each at most once, and choose nothing about the fit by them.
+_HARMLESS = (
+    CalibratedClassifierCV,
+    FixedThresholdClassifier,
+    MultiOutputClassifier,
+    MultiOutputRegressor,
+    OneVsOneClassifier,
+    OneVsRestClassifier,
+    OutputCodeClassifier,
+    TunedThresholdClassifierCV,
+    VotingClassifier,
+    VotingRegressor,
+)
+_TURN_INSIDE_OUT = (
+    "Put that estimator inside CertifiedClassifier or CertifiedRegressor, which fit it without the rows that test it, "
+    "or certify it on new rows with pbgnet.check."
+)
 
 
 class Surroundings(NamedTuple):
@@ -39,45 +58,81 @@ def _frames() -> Iterator[FrameType]:
         yield frame
 
 
+def _module(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")
+
+
 def surroundings_of(estimator: Any) -> Surroundings:
     """To be called within the estimator's `fit`."""
-    candidates, in_a_fold = 1, False
-    for frame in _frames():
+    frames = list(_frames())
+    counts: dict[int, int] = {}  # of each search's candidates, or 0 while they are unknown
+    in_a_fold, reason = False, _hidden_by_a_worker(frames)
+    for frame in frames:
         if "fit" not in frame.f_code.co_name:
             continue
-        owner = frame.f_locals.get("self")
-        if reason := _voided_by(owner, estimator):
-            return Surroundings(f"This model has no certificate. {reason}")
         in_a_fold |= frame.f_code.co_name == "_fit_and_score"
+        owner = frame.f_locals.get("self")
+        if owner is estimator or not _is_estimator(owner):
+            continue
+        reason = reason or _voided_by(owner, frame)
         # Only a search's last fit is the chosen one. It lists a candidate again for each round that it survived.
-        if not in_a_fold and is_search(owner) and (tried := frame.f_locals.get("all_candidate_params")):
-            candidates *= len({id(each) for each in tried})
-    return Surroundings(None, candidates)
+        if is_search(owner) and not in_a_fold:
+            tried = {id(each) for each in frame.f_locals.get("all_candidate_params", ())}
+            counts[id(owner)] = counts.get(id(owner)) or len(tried)
+    if not reason and 0 in counts.values():
+        reason = f"pbgnet cannot count the candidates of the search that fitted it. {_TURN_INSIDE_OUT}"
+    if reason:
+        return Surroundings(f"This model has no certificate. {reason}")
+    return Surroundings(None, math.prod(counts.values()))
 
 
 def is_search(owner: Any) -> bool:
     return any(kind.__name__.endswith("SearchCV") for kind in type(owner).__mro__)
 
 
-def _voided_by(owner: Any, estimator: Any) -> str | None:
-    name = type(owner).__name__
-    if (
-        isinstance(owner, Pipeline)
-        and (step := next(filter(_learns, dict(owner.steps[:-1]).values()), None)) is not None
-    ):
+def _is_estimator(owner: Any) -> bool:
+    kind = type(owner)
+    return hasattr(kind, "fit") and any(hasattr(kind, method) for method in ("get_params", "predict", "transform"))
+
+
+def _hidden_by_a_worker(frames: list[FrameType]) -> str | None:
+    """A worker's stack starts at its task. Only cross-validation's tasks are known to have no estimator around them."""
+    modules = [name for name in map(_module, frames) if name.startswith("sklearn.")]
+    if len(modules) < 2 or modules[-1] != "sklearn.utils.parallel":
+        return None
+    task = next((name for name in reversed(modules) if not name.startswith("sklearn.utils")), None)
+    if task is None or task.startswith(("sklearn.model_selection", "sklearn.pipeline")):
+        return None
+    return (
+        f"An estimator of {task} fitted it in another process or thread, where pbgnet cannot see what else had the "
+        "rows. Leave out that estimator's n_jobs."
+    )
+
+
+def _voided_by(owner: Any, frame: FrameType) -> str | None:
+    """`frame` runs a method of the enclosing estimator `owner`. A subclass's own `fit` could do anything."""
+    name, inherited = type(owner).__name__, _module(frame).startswith(("sklearn.", "imblearn."))
+    if isinstance(owner, Pipeline) and inherited:
+        if (step := next(filter(_learns, dict(owner.steps[:-1]).values()), None)) is None:
+            return None
         return (
             f"The step {type(step).__name__} before it in the Pipeline learned from all the rows, also from those that "
             "were to test the model. Use CertifiedClassifier(pipeline), or pass the steps as the classifier's "
             "preprocessor=. Both fit the steps without those rows. In place of resampling, set max_miss_rate."
         )
-    if is_search(owner) and not _FIXED_SEARCHES & {kind.__name__ for kind in type(owner).__mro__}:
+    if is_search(owner) and inherited:
+        if getattr(getattr(owner, "_run_search", None), "__qualname__", None) in _FIXED_SEARCHES:
+            return None
         return (
             f"{name} lets all the rows steer its search. Use CertifiedClassifier(search), which searches without the "
             "rows that test it, or list the settings as the classifier's candidates=."
         )
-    if name == "SelfTrainingClassifier" or getattr(owner, "final_estimator_", None) is estimator:
-        return f"{name} made its rows from other models' predictions. Fit the classifier on the rows as they came."
-    return None
+    if isinstance(owner, _HARMLESS) and inherited:
+        return None
+    return (
+        f"It was fitted inside {name}, which may have used all the rows to choose its columns, rows or settings. "
+        f"{_TURN_INSIDE_OUT}"
+    )
 
 
 def _learns(step: Any) -> bool:
@@ -90,13 +145,13 @@ def _learns(step: Any) -> bool:
         )
         return any(_learns(part[1]) for part in parts) or _learns(getattr(step, "remainder", None))
     needs_no_fit = isinstance(step, BaseEstimator) and not get_tags(step).requires_fit
-    return not needs_no_fit or hasattr(step, "fit_resample") or _fitted_part(step) is not None
+    return not needs_no_fit or hasattr(step, "fit_resample") or any(pretrained_parts(step, "Pipeline's step"))
 
 
 def refuse_lost_groups() -> None:
     """To be called as an estimator is cloned, which cross-validation does before it hands any fit to a worker."""
     for frame in _frames():
-        if not frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+        if not _module(frame).startswith("sklearn.model_selection"):
             continue
         routed = frame.f_locals.get("routed_params") or {}
         of_splitter, of_fit = routed.get("splitter", {}).get("split", {}), routed.get("estimator", {}).get("fit", {})
@@ -111,47 +166,7 @@ def refuse_lost_groups() -> None:
 
 def refuse_pretrained_parts(candidates: list[Settings]) -> None:
     """A fit cannot know which rows these saw, so the user must say."""
-    for s in (s for s in candidates if s.pretrained_on is None):
-        refuse_fitted_part(s.preprocessor, "preprocessor")
-        if isinstance(s.backbone, nn.Module) and trained_in_this_process(s.backbone):
-            raise VoidCertificateError(
-                "The backbone has been trained in this program. If it saw any of these rows, the certificate would be "
-                "false: fit on other rows, or use backbone='cnn'. If it never saw them, say so with "
-                "pretrained_on='other data'."
-            )
-
-
-def refuse_fitted_part(value: Any, name: str) -> None:
-    if (part := _fitted_part(value)) is not None:
-        raise VoidCertificateError(
-            f"The {name} holds a {type(part).__name__} that is fitted already, and would stay so. If it "
-            "saw any of these rows, the certificate would be false: pass it unfitted, and fit sets rows aside for "
-            "it. If it never saw them, say so with pretrained_on='other data'."
-        )
-
-
-def _fitted_part(value: Any) -> Any:
-    """What keeps its fit through `clone`, at any depth: a frozen estimator, or one that a function calls."""
-    if isinstance(value, FrozenEstimator):
-        return value
-    if callable(value) and not isinstance(value, BaseEstimator):
-        fitted = (each for each in _held_by(value) if isinstance(each, BaseEstimator))
-        return next((each for each in fitted if any(name.endswith("_") for name in vars(each))), None)
-    if isinstance(value, BaseEstimator):
-        value = value.get_params(deep=False)
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return next((found for part in parts if (found := _fitted_part(part)) is not None), None)
-
-
-def _held_by(function: Any) -> list[Any]:
-    if isinstance(function, partial):
-        return [*_held_by(function.func), *function.args, *function.keywords.values()]
-    if inspect.isfunction(function):
-        found = inspect.getclosurevars(function)
-        return [*found.nonlocals.values(), *found.globals.values()]
-    return [getattr(function, "__self__", None)]
-
-
-def trained_in_this_process(module: nn.Module) -> bool:
-    weights = [each for each in module.parameters() if not each.is_inference()]
-    return any(each.grad is not None or each._version > _MOST_WRITES for each in weights)
+    for name in ("preprocessor", "backbone"):
+        undeclared = {id(getattr(s, name)): getattr(s, name) for s in candidates if s.pretrained_on is None}
+        for value in undeclared.values():
+            refuse_undeclared(pretrained_parts(value, name), name)
