@@ -88,6 +88,52 @@ def test_a_mistake_gets_one_message(run, answers, flags, message):
     assert (code, out) == (2, "") and message in err
 
 
+def test_percentages_with_a_sign_are_certified_and_verified(run, answers):
+    answers.assign(pct=[f"{100 * p:.2f}%" for p in answers["p_spam"]]).drop(columns="p_spam").to_csv(
+        "answers.csv", index=False
+    )
+    code, out, _ = run(*CERTIFY, "--score", "pct", "--coverage", 0.9, "--out", "c.pbg")
+    assert code == 0 and "'spam' whenever 'pct' is above 50.0." in out
+    assert run("verify", "c.pbg", "answers.csv")[0] == 0
+
+
+def test_durations_name_their_unit_everywhere(run):
+    pd.DataFrame({"label": [f"{k}:30" for k in range(60)], "p": [f"{k + 10}:30" for k in range(60)]}).to_csv(
+        "answers.csv", index=False
+    )
+    flags = [*CERTIFY, "--prediction", "p", "--regression", "--independent"]
+    assert "tolerance in days" in run(*flags)[2]
+    flags += ["--tolerance", 1, "--coverage", 0.9]
+    for out in (run(*flags, "--out", "c.pbg")[1], run(*flags, "--details")[1]):
+        assert "ff by more than 1 day " in out and "0.4167 days to either side" in out
+    assert json.loads(run(*flags, "--json")[1])["target_unit"] == "days"
+    assert run("report", "c.pbg", "--out", "c.html")[0] == 0 and "more than 1 day" in Path("c.html").read_text()
+
+
+@pytest.mark.parametrize("spell", ["{}", "The town of Zürich{}", "v3.{}"])
+def test_open_answers_are_certified_saved_verified_and_reported_and_never_listed(run, spell):
+    numbers = np.random.default_rng(0).integers(10_000, 99_999, 1500)
+    right = [spell.format(k) for k in numbers]
+    said = [
+        "",
+        "I cannot tell",
+        *(spell.format(k + 1) for k in numbers[2:100]),
+        *(f"{k.upper()}." for k in right[100:]),
+    ]
+    pd.DataFrame({"label": right, "new": said, "old": right, "site": numbers % 2}).to_csv("answers.csv", index=False)
+    flags = ["--prediction", "new", "--versus", "old", "--report-by", "site", "--out", "c.pbg", "--json"]
+    code, out, err = run(*CERTIFY, *flags)
+    assert code == 0, err
+    assert json.loads(out)["empirical_risk"] == 100 / 1500 and json.loads(out)["comparison"]["only_a"] == 100
+    assert run("verify", "c.pbg", "answers.csv")[0] == run("report", "c.pbg", "--out", "c.html")[0] == 0
+    assert "open answers" in Path("c.html").read_text() and "too varied" in str(pbgnet.load("c.pbg"))
+    assert not any(f'"{k}"'.encode() in Path("c.pbg").read_bytes().replace(b"\\", b"") for k in right[:50])
+    pd.DataFrame({"label": said[2:4] + right[2:], "new": said, "old": right, "site": numbers % 2}).to_csv(
+        "other.csv", index=False
+    )
+    assert run("verify", "c.pbg", "other.csv")[0] == 1
+
+
 def test_plan_prints_the_rows(run):
     rows = pbgnet.rows_needed(0.05, 0.03)
     assert f"You need {rows:,} labelled rows" in run("plan", "--max-error", 0.05, "--expected-error", 0.03)[1]

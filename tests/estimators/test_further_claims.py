@@ -130,7 +130,7 @@ def test_one_class_against_several():
 
 def test_a_target_out_of_reach_says_what_it_would_take():
     assert math.ceil(math.log(0.05) / math.log(0.95)) == 59
-    with pytest.raises(TargetError, match=r"can show that.*takes 59 bound rows.*delta/k"):
+    with pytest.raises(TargetError, match=r"nothing was trained.*takes 59 held-out rows"):
         fit(X[:400], Y[:400], max_miss_rate={"ill": 0.05})
     with pytest.raises(TargetError, match=r"min_precision.*can show a precision of \d"):
         fit(min_precision={"ill": 0.99})

@@ -48,8 +48,8 @@ def test_intervals_are_counted_as_they_are_given_and_follow_the_noise(estimator)
 
 def test_a_frozen_model_has_one_width_unless_it_must_cover_each_subgroup():
     (X, y), frozen = prices(seed=1), FrozenEstimator(LINEAR.fit(*prices()))
-    pooled = CertifiedRegressor(frozen).fit(X, y)
-    each = CertifiedRegressor(frozen, report_by=["age"], for_each="subgroup").fit(X, y)
+    pooled = CertifiedRegressor(frozen, pretrained_on="other data").fit(X, y)
+    each = CertifiedRegressor(frozen, pretrained_on="other data", report_by=["age"], for_each="subgroup").fit(X, y)
     assert pooled.certificate_.n == 600 and np.ptp(np.diff(pooled.predict_interval(X))) < 1e-9
     old = (X["age"] == "old").to_numpy()
     assert uncovered(each, X, y)[old].mean() < 0.1 < uncovered(pooled, X, y)[old].mean()
@@ -79,9 +79,35 @@ def test_the_export_gives_the_same_intervals_and_ratings_get_whole_ends(whole, t
     ends, exported = model.predict_interval(X), export_onnx(model, X, y, tmp_path / "m.onnx")
     found = runtime.InferenceSession(tmp_path / "m.onnx").run(["prediction", "interval"], exported.inputs(X))
     assert found[0] == pytest.approx(model.predict(X)) and found[1] == pytest.approx(ends)
-    assert np.all(ends % 1 == 0) == whole and np.all(ends[:, 0] <= ends[:, 1])
+    predicted = model.predict(X)
+    assert np.all((ends % 1 == 0) | (ends == predicted[:, None])) == whole
+    assert np.all((ends[:, 0] <= predicted) & (predicted <= ends[:, 1]))
     assert uncovered(model, X, y)[model.bound_rows_].sum() <= model.certificate_.claim("uncovered").evidence.errors
     assert verify(to_model_file(model), X, y).ok
+
+
+def test_a_rating_lies_inside_its_own_narrow_interval(tmp_path):
+    runtime, X = pytest.importorskip("onnxruntime"), np.random.default_rng(0).normal(size=(600, 1))
+    y = np.round(3 + X[:, 0]).clip(1, 5)
+    model = CertifiedRegressor(random_state=0, quick=True).fit(X, y)
+    predicted, ends = model.predict(X), model.predict_interval(X)
+    assert np.all((ends[:, 0] <= predicted) & (predicted <= ends[:, 1])) and np.diff(ends).mean() < 0.5
+    assert uncovered(model, X, y)[model.bound_rows_].sum() == model.certificate_.claim("uncovered").evidence.errors
+    exported = export_onnx(model, X, y, tmp_path / "m.onnx")
+    own, found = runtime.InferenceSession(tmp_path / "m.onnx").run(["prediction", "interval"], exported.inputs(X))
+    assert found == pytest.approx(ends) and np.all((found[:, 0] <= own) & (own <= found[:, 1]))
+    assert verify(to_model_file(model), X, y).ok
+
+
+def test_the_unit_of_the_target_is_named_in_the_certificate_and_the_export(tmp_path):
+    onnx, (X, y) = pytest.importorskip("onnx"), prices()
+    y = [f"{each:.1f} kg" for each in y]
+    model = CertifiedRegressor(tolerance=25, random_state=0, quick=True).fit(X, y)
+    exported = export_onnx(model, X, y, tmp_path / "m.onnx")
+    assert "more than 25 kg" in str(model.certificate_) and "more than 25 kg" in exported.certificate.details()
+    assert {each.key: each.value for each in onnx.load(tmp_path / "m.onnx").metadata_props}[
+        "pbgnet.target_unit"
+    ] == '"kg"'
 
 
 def test_fractions_among_the_bound_rows_do_not_undo_whole_ends_and_count_as_they_fall():
@@ -89,14 +115,16 @@ def test_fractions_among_the_bound_rows_do_not_undo_whole_ends_and_count_as_they
     y, rows = (y / 50).round(), CertifiedRegressor(LINEAR, random_state=0).fit(X, y).bound_rows_
     y[rows] += 0.5
     model = CertifiedRegressor(LINEAR, random_state=0).fit(X, y)
-    assert np.all(model.predict_interval(X) % 1 == 0)
+    ends = model.predict_interval(X)
+    assert np.all((ends % 1 == 0) | (ends == model.predict(X)[:, None]))
     assert uncovered(model, X, y)[rows].sum() == model.certificate_.claim("uncovered").evidence.errors
 
 
 def test_the_unit_of_the_target_changes_nothing(fitted):
     X, y = prices()
     scaled = CertifiedRegressor(random_state=0, quick=True).fit(X, y * 1024)
-    assert scaled.predict_interval(X) / 1024 == pytest.approx(fitted.predict_interval(X), rel=0.02)
+    # The trees learn from labels that were rounded to decimals, so the two fits differ a little.
+    assert scaled.predict_interval(X) / 1024 == pytest.approx(fitted.predict_interval(X), abs=0.1 * y.std())
 
 
 def test_sparse_rows_and_a_constant_target_fit():
@@ -113,7 +141,7 @@ def test_bad_input_names_its_cause():
     X, y = prices()
     with pytest.raises(InputError, match="CertifiedRegressor"):
         PBGNetClassifier().fit(X, y)
-    with pytest.raises(TargetError, match="takes 29 bound rows"):
+    with pytest.raises(TargetError, match="takes 29 held-out rows"):
         CertifiedRegressor().fit(X[:60], y[:60])
     with pytest.raises(InputError, match="no number"):
         CertifiedRegressor().fit(X, X["age"])

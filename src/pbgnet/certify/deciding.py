@@ -13,6 +13,9 @@ from pbgnet.claims.questions import Coverage, Question, Target, Walk
 from pbgnet.claims.risks import UNCOVERED, Label, Tally
 from pbgnet.records import Positive, Record
 
+# Decimals are not exact in binary. That is forgiven up to this share of the tolerance, however large the numbers are.
+_MOST_FORGIVEN = 1e-6
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Decider(Record):
@@ -61,8 +64,8 @@ class Decider(Record):
 
     def claims(self, outputs: Outputs, truth: Truth, theorem: Theorem, *, walked: bool = True) -> Certified:
         """Unless it was `walked` to on these same rows, its threshold and cutoffs were fixed without them."""
-        certified = Certified()
-        if truth.labels or self.tolerance:
+        certified, of_numbers = Certified(), not truth.labels and outputs.said is None
+        if self.tolerance or not of_numbers:
             certified = make_claims(*self.judged(outputs, truth), theorem, self.target, walked=walked)
         claims = [replace(claim, tolerance=self.tolerance) for claim in certified.claims]
         if self.coverage:
@@ -70,7 +73,7 @@ class Decider(Record):
             claims += coverage_claims(self.coverage, scored, theorem, walked=walked)
         if truth.labels:
             return certified._replace(claims=tuple(claims))
-        return Certified(tuple(replace(claim, of_numbers=True) for claim in claims))
+        return Certified(tuple(replace(claim, of_numbers=of_numbers) for claim in claims))
 
     def tallies(self, outputs: Outputs, truth: Truth, questions: Sequence[Question]) -> list[Tally]:
         """Those on the coverage must come last, as they do in `claims`."""
@@ -81,13 +84,19 @@ class Decider(Record):
         return tallies + (coverage_tallies(self.coverage, scored, of_sets) if self.coverage else [])
 
     def judged(self, outputs: Outputs, truth: Truth, *, thresholded: bool = True) -> tuple[Predictions, Truth]:
-        """As classes. A number is of class 0, and is predicted so if it is within the tolerance."""
+        """As classes. An open answer or a number is of class 0, and is predicted so if it is right or near enough."""
         if truth.labels:
             threshold = self.threshold(truth.labels) if thresholded else None
             return decide(outputs, self.log_odds_scale, threshold, scored=False), truth
+        one_class = replace(truth, true=np.zeros(len(truth.true), int))
+        if outputs.said is not None:
+            return Predictions.certain((outputs.said != truth.true) * 1), one_class
         predicted, tolerance = outputs.values[:, 0], self.tolerance or np.inf
-        gap, doubt = np.abs(truth.true - predicted), 0.0
-        if outputs.doubt is not None:
-            doubt = outputs.doubt[:, 0] + sum_error(0) * (np.abs(predicted) + np.abs(truth.true))
+        gap, size = np.abs(truth.true - predicted), np.abs(predicted) + np.abs(truth.true)
+        if outputs.doubt is None:
+            # 70.9 − 70.8 is 0.1 as written, and 0.10000000000000853 in float64.
+            forgiven = np.minimum(2 * np.finfo(np.float64).eps * size, _MOST_FORGIVEN * tolerance)
+            return Predictions.certain(~(gap <= tolerance + forgiven) * 1), one_class
+        doubt = outputs.doubt[:, 0] + sum_error(0) * size
         off, unsure = ~(gap <= tolerance), (gap <= tolerance) & ~(gap + doubt <= tolerance)
-        return Predictions.certain(off * 1)._replace(unsure=unsure), replace(truth, true=np.zeros(len(gap), int))
+        return Predictions.certain(off * 1)._replace(unsure=unsure), one_class

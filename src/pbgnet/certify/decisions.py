@@ -124,13 +124,21 @@ def surprises(outputs: Outputs, log_odds_scale: float) -> np.ndarray:
 
 
 def intervals(outputs: Outputs, coverage: Coverage) -> np.ndarray:
-    """(rows, 2). Whole ends are rounded inwards, but keep the whole number that is nearest to the prediction."""
+    """(rows, 2). Whole ends are rounded inwards, but keep what is `always_held`."""
     predicted = outputs.values[:, :1]
     ends = predicted + coverage.cutoffs[0] * outputs.values[:, 1:] * (-1, 1)
     if not coverage.whole:
         return ends
+    least, most = always_held(predicted, coverage)
+    return np.hstack([np.minimum(np.ceil(ends[:, :1]), least), np.maximum(np.floor(ends[:, 1:]), most)])
+
+
+def always_held(predicted: np.ndarray, coverage: Coverage) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of an interval of whole numbers at a cutoff of zero."""
     nearest = predicted.round()
-    return np.hstack([np.minimum(np.ceil(ends[:, :1]), nearest), np.maximum(np.floor(ends[:, 1:]), nearest)])
+    if not coverage.holds_prediction:
+        return nearest, nearest
+    return np.minimum(predicted, nearest), np.maximum(predicted, nearest)
 
 
 def _best(values: np.ndarray, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -11,21 +11,33 @@ from pbgnet.claims.risks import ERROR, Outcomes, Tally
 _RATE_SHARE = 0.2
 
 
-def compare_losses(a: np.ndarray, b: np.ndarray, rows: Outcomes, delta: float, names: tuple[str, str]) -> Comparison:
-    """`a` and `b` say which of the `rows` each model gets wrong. With copies, it spans both ways of counting them."""
-    only_a, only_b = a & ~b, b & ~a
+def compare_losses(a: Outcomes, b: Outcomes, delta: float, names: tuple[str, str]) -> Comparison:
+    """`a` and `b` are two models' outcomes on the same rows. With copies, it spans both ways of counting them.
 
-    def tallies(within: np.ndarray | bool) -> list[Tally]:
-        each = (
-            Outcomes(np.zeros(len(a), bool), lost, np.zeros(len(a), bool), rows.groups) for lost in (only_a, only_b)
-        )
+    A row that rounding could flip counts against each end in turn: for the high end a gets it wrong and b right, and
+    for the low end the reverse. Each end fails with probability δ/2 at most, so they may rest on different counts.
+    """
+    wrong_a, wrong_b = a.predicted != a.true, b.predicted != b.true
+    nowhere = np.zeros(len(wrong_a), bool)
+
+    def tallies(of_a: np.ndarray, of_b: np.ndarray, within: np.ndarray | bool = True) -> list[Tally]:
+        each = (Outcomes(nowhere, lost, nowhere, a.groups) for lost in (of_a & ~of_b, of_b & ~of_a))
         counts = (ERROR.count(outcomes, 2, None, within) for outcomes in each)
-        return [Tally(ERROR.name, errors, n, grouped=rows.groups is not None) for errors, n, _ in counts]
+        return [Tally(ERROR.name, errors, n, grouped=a.groups is not None) for errors, n, _ in counts]
 
-    (first, second), fresh = tallies(True), [] if rows.copies is None else [tallies(~rows.copies)]
-    ends = [end for pair in ((first, second), *fresh) for end in _interval(pair[0], pair[1], delta)]
-    difference, counts = (first.errors - second.errors) / first.n, (int(only_a.sum()), int(only_b.sum()))
-    return Comparison(min(ends), max(ends), difference, *counts, first.n, delta, first.grouped, names)
+    def ends(of_a: np.ndarray, of_b: np.ndarray) -> list[float]:
+        pairs = [tallies(of_a, of_b)]
+        if a.copies is not None:
+            pairs.append(tallies(of_a, of_b, ~a.copies))
+        return [end for first, second in pairs for end in _interval(first, second, delta)]
+
+    low = min(ends(wrong_a & ~a.unsure, wrong_b | b.unsure))
+    high = max(ends(wrong_a | a.unsure, wrong_b & ~b.unsure))
+    first, second = tallies(wrong_a, wrong_b)
+    difference = (first.errors - second.errors) / first.n
+    only_a, only_b = int(np.sum(wrong_a & ~wrong_b)), int(np.sum(wrong_b & ~wrong_a))
+    near_ties = int(np.sum(a.unsure | b.unsure))
+    return Comparison(low, high, difference, only_a, only_b, first.n, delta, first.grouped, names, near_ties)
 
 
 def _both_sides(tally: Tally, delta: float) -> tuple[float, float]:

@@ -64,6 +64,9 @@ class Certificate(Record):
         period: The `start` and the `end` of the bound rows, if they were split by time.
         threshold: With a target, the score beyond which the class is predicted, or a row is answered.
         threshold_rule: The sentence that says how the `threshold` is applied.
+        prediction_rule: For a table of outputs, the sentence that says what counts as a prediction, if that is needed.
+        set_rule: The sentence that says which classes a set holds.
+        target_unit: The unit of the predictions, the tolerance and the intervals, such as "kg" or "days"; or "".
         coverage: With sets or intervals, their `level`, their `cutoffs` and their mean `size`.
         comparison: With a second model's predictions, how the two errors differ.
         no_class: How many of a file's answers were no class. They count as wrong.
@@ -81,7 +84,8 @@ class Certificate(Record):
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold: Annotated[float | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
-    score_name: Annotated[str, NOT_IN_JSON] = field(default="probability", repr=False, compare=False)
+    prediction_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    set_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     coverage: Annotated[Coverage | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
     bound = _view("main_claim", "bound")
@@ -100,6 +104,7 @@ class Certificate(Record):
     output_error = _view("gibbs_claim", "evidence.output_error")
     tandem_risk = _view("gibbs_claim", "evidence.tandem_risk")
     holdout_errors = _view("holdout_claim", "evidence.errors")
+    target_unit = _view("main_claim", "target_unit")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "claims", tuple(self.claims))
@@ -117,11 +122,12 @@ class Certificate(Record):
         claims = tuple(replace(claim, timed=basis.period is not None) for claim in self.claims)
         return replace(self, claims=claims, basis=basis)
 
-    def described(self, group_column: str | None, **decisions: Any) -> "Certificate":
-        """The same bounds, with what else a reader is told of their model: its groups, threshold and coverage."""
+    def described(self, group_column: str | None, target_unit: str = "", **decisions: Any) -> "Certificate":
+        """The same bounds, with what else a reader is told of their model: its groups, unit and decision rules."""
         name = re.sub(r"(?i)[_ ]?id$|s$", "", group_column or "")
         group_name = name if re.fullmatch(r"\w[\w -]{1,29}", name) else None
-        return replace(self, claims=tuple(replace(k, group_name=group_name) for k in self.claims), **decisions)
+        claims = tuple(replace(claim, group_name=group_name, target_unit=target_unit) for claim in self.claims)
+        return replace(self, claims=claims, **decisions)
 
     def claim(
         self,
@@ -235,10 +241,9 @@ class Certificate(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
-        more = {
-            name: to_json(getattr(self, name))
-            for name in ("threshold", "threshold_rule", "coverage", "comparison", "no_class")
-        }
+        rules = ("threshold", "threshold_rule", "prediction_rule", "set_rule")
+        others = ("coverage", "target_unit", "comparison", "no_class")
+        more = {name: to_json(getattr(self, name)) for name in (*rules, *others)}
         claims = [claim.to_dict() for claim in self.claims]
         return {**self.named_fields(), **to_json(self.basis), **more, "claims": claims}
 

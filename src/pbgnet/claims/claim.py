@@ -1,6 +1,6 @@
 """One bound on one risk of one predictor, with all that it takes to recompute it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool
@@ -10,7 +10,7 @@ from pbgnet.claims.ledger import Ledger, Share
 from pbgnet.claims.predictors import TESTED
 from pbgnet.claims.questions import COVERAGE, TARGET, Question
 from pbgnet.claims.risks import ERROR, RISKS, UNCOVERED, Label
-from pbgnet.claims.wording import figure, percent, subgroup_name
+from pbgnet.claims.wording import figure, percent, subgroup_name, with_unit
 from pbgnet.records import (
     NOT_IN_JSON,
     Count,
@@ -60,6 +60,7 @@ class Claim(Record):
         timed: Whether those groups are runs of consecutive rows.
         fresh: Where rows were copied, the bound without the copies. `bound` is then the larger of the two.
         of_numbers: Whether the predictor gives numbers. A row is then an error if it is off by over the `tolerance`.
+        target_unit: The unit of those numbers, such as "kg" or "days", if the labels name one.
     """
 
     predictor: Text
@@ -80,6 +81,7 @@ class Claim(Record):
     of_numbers: StrictBool = False
     tolerance: Positive | None = None
     group_name: Annotated[str | None, NOT_IN_JSON] = field(default=None, compare=False, repr=False)
+    target_unit: Annotated[str, NOT_IN_JSON] = field(default="", compare=False, repr=False)
 
     @property
     def unit(self) -> str:
@@ -128,7 +130,9 @@ class Claim(Record):
     @property
     def wrong(self) -> str:
         """What a row that counts as an error is."""
-        return "wrong" if self.tolerance is None else f"off by more than {self.tolerance:,.15g}"
+        if self.tolerance is None:
+            return "wrong"
+        return "off by more than " + with_unit(f"{self.tolerance:,.15g}", self.target_unit)
 
     @property
     def working(self) -> str:
@@ -158,10 +162,14 @@ class Claim(Record):
         require(RISKS[self.risk].by_class in (None, self.label is not None), "a claim's label does not fit its risk")
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as JSON values, with `theorem` and `delta`."""
-        return {**to_json(self), "theorem": self.theorem, "delta": self.delta}
+        """The fields as JSON values, with `theorem`, `delta` and any `target_unit`."""
+        fields = {**to_json(self), "theorem": self.theorem, "delta": self.delta}
+        if self.target_unit:
+            fields["target_unit"] = self.target_unit
+        return fields
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Claim":
         """The inverse of `to_dict`."""
-        return parse(cls, {key: value for key, value in fields.items() if key not in ("theorem", "delta")}, "claim")
+        stored = {key: value for key, value in fields.items() if key not in ("theorem", "delta", "target_unit")}
+        return replace(parse(cls, stored, "claim"), target_unit=fields.get("target_unit", ""))

@@ -17,6 +17,7 @@ class Comparison(Record):
         difference: That difference, as measured on `n` rows or, if it is `grouped`, on average over `n` groups.
         only_a: How many rows a alone gets wrong, and `only_b` likewise.
         names: What the two are called.
+        near_ties: How many rows have tied scores. They count against each end in turn.
     """
 
     low: Number
@@ -28,6 +29,7 @@ class Comparison(Record):
     delta: Delta
     grouped: StrictBool = False
     names: tuple[Text, Text] = ("a", "b")
+    near_ties: Count = 0
 
     def __str__(self) -> str:
         (a, b), sure = self.names, f"With {confidence(self.delta)} confidence"
@@ -42,7 +44,11 @@ class Comparison(Record):
                 f"{-low:.2f} points lower and {high:.2f} points higher than that of {b!r}"
             )
         counts = f"Only {a!r} is wrong on {self.only_a:,} rows, and only {b!r} on {self.only_b:,}."
-        return f"{found}{', on average over groups' * self.grouped}. {counts}"
+        if self.grouped:
+            found += ", on average over groups"
+        if self.near_ties:
+            counts += f" The interval allows for either answer on the {self.near_ties:,} rows with tied scores."
+        return f"{found}. {counts}"
 
     def to_dict(self) -> dict[str, object]:
         return dict(to_json(self))

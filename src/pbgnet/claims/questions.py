@@ -133,11 +133,12 @@ class Coverage(Record):
     """Sets of classes, or intervals, that are to hold the truth for a share `level` of the rows.
 
     A set holds each class whose −ln(probability) is at most its cutoff. An interval reaches the cutoff times the row's
-    own spread to each side of the prediction. The last two fields are estimates, and no claims.
+    own spread to each side of the prediction. `size` and `profile` are estimates, and no claims.
 
     Attributes:
         for_each: Whether that must hold for each "class", which then has a cutoff of its own, or in each "subgroup".
         whole: Whether the prior rows' numbers were all whole, as ratings are. An interval then ends at whole numbers.
+        holds_prediction: Whether such an interval is then stretched to its prediction: [3, 3] to [2.89, 3].
         size: The mean size of a set, or width of an interval, on the bound rows.
         profile: For the bound rows in bins by prediction, the mean prediction, low end, high end and truth.
     """
@@ -148,6 +149,7 @@ class Coverage(Record):
     cutoffs: Annotated[tuple[Magnitude, ...], Field(max_length=MAX_CLASSES)] = ()
     size: Magnitude = 0.0
     profile: Annotated[tuple[tuple[Number, Number, Number, Number], ...], Field(max_length=100)] = ()
+    holds_prediction: StrictBool = False
 
     def tests(self, labels: Sequence[Label], subgroups: Sequence[Subgroup] = ()) -> list[list["Question"]]:
         """For each cutoff, the tests that it must all pass. The cutoffs divide δ."""

@@ -1,7 +1,7 @@
 """A certificate in full, with every bound rounded up. `summary.py` has the short form."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR
+from decimal import ROUND_CEILING
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
@@ -9,15 +9,24 @@ from pbgnet.claims.evidence import Compression
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
 from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TABLES, TARGET, WALKED
 from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS, UNCOVERED
-from pbgnet.claims.wording import at_least, confidence, number, percent, share, subgroup_name, these_rows, weakness
+from pbgnet.claims.wording import (
+    DAYS,
+    at_least,
+    confidence,
+    number,
+    percent,
+    share,
+    subgroup_name,
+    these_rows,
+    weakness,
+    with_unit,
+)
 
 if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
 _MOST_CLASS_LINES = 12
 _HIGH_PRICE = 0.5
-# A probability of zero counts as 10⁻³⁰⁰.
-_SURPRISE_OF_ZERO = 600
 
 
 def new_rows(claim: Claim) -> str:
@@ -48,33 +57,29 @@ def whole_promise(c: "Certificate", claim: Claim, who: str = "`predict`") -> str
     others = c.section(claim.section)[1:] if claim.section in WALKED else []
     if not others or any(each.bound != claim.bound for each in others):
         return promise(claim, who)
-    return (
-        f"{promise(claim, who)}, and likewise {'in each subgroup' if others[0].subgroup else 'for every other class'}"
-    )
+    if others[0].subgroup:
+        return f"{promise(claim, who)}, and likewise in each subgroup (rare or undeclared values are left out)"
+    return f"{promise(claim, who)}, and likewise for every other class"
 
 
 def findings(c: "Certificate") -> list[str]:
     """What a certificate says beside its claims."""
-    said = [str(c.comparison)] if c.comparison else []
+    said = [str(each) for each in (c.prediction_rule, c.comparison) if each]
     if isinstance(run := c.main_claim.evidence, Compression):
         said.append(run.rows_held)
     if c.no_class:
         said.append(f"Answers that are no class count as wrong. There were {c.no_class:,}.")
+    if c.target_unit == DAYS:
+        said.append("Durations are counted in days, and a cell such as 12:30 is read as hours and minutes.")
     if c.coverage is None:
         return said
     cutoff, size = c.coverage.cutoffs[0], number(c.coverage.size)
-    if c.main_claim.of_numbers:
-        same = math.isclose(c.coverage.size, 2 * cutoff)
-        reach = f" Each reaches {number(cutoff, ROUND_CEILING)} to either side." * same
-        return [*said, f"The intervals were {size} wide on average.{reach}"]
-    least = [number(math.exp(-each), ROUND_FLOOR) if each < _SURPRISE_OF_ZERO else "0" for each in c.coverage.cutoffs]
-    if c.coverage.for_each == "class":
-        least = [f"{value} for {claim.label!r}" for value, claim in zip(least, c.section(COVERAGE), strict=True)]
-    listed = ", ".join(least[:_MOST_CLASS_LINES]) + ", and so on" * (len(least) > _MOST_CLASS_LINES)
-    return [
-        *said,
-        f"A set holds each class whose {c.score_name} is at least {listed}. That was {size} classes on average.",
-    ]
+    if not c.main_claim.of_numbers:
+        return [*said, f"{c.set_rule} That was {size} classes on average."]
+    widths = f"The intervals were {with_unit(size, c.target_unit)} wide on average."
+    if math.isclose(c.coverage.size, 2 * cutoff):
+        widths += f" Each reaches {with_unit(number(cutoff, ROUND_CEILING), c.target_unit)} to either side."
+    return [*said, widths]
 
 
 def price_warning(c: "Certificate") -> str | None:

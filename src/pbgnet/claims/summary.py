@@ -123,6 +123,7 @@ def assumed(basis: Basis, noun: str, checked: bool = False) -> str:
             f"This assumes that the stretches of time (runs) from {basis.period} are independent{word}, "
             "and that later ones are like them. Renew it with `pbgnet check`."
         )
+    line += " It also assumes that nothing was selected or tuned on these rows."
     if basis.pretrained_on == "other data" or (checked and not basis.recognises_rows):
         line += " That the model never saw these rows is the user's word."
     return line

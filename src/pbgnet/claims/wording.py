@@ -4,6 +4,10 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 _DIGITS = 6
+_CURRENCIES = tuple("$€£¥₹")
+
+DAYS = "days"
+"""The unit of durations."""
 
 SPENT_AGAIN = "If you try k fits on these rows and keep the best, give each delta/k."
 
@@ -32,6 +36,21 @@ def confidence(delta: float) -> str:
 def number(value: float, rounding: str = ROUND_HALF_EVEN) -> str:
     """To four digits."""
     return f"{float(Context(4, rounding).create_decimal(repr(float(value)))):,.10g}"
+
+
+def with_unit(amount: str, unit: str) -> str:
+    """A distance between two values of the target.
+
+    >>> [with_unit("1", unit) for unit in ("", "days", "kg", "$", "%")]
+    ['1', '1 day', '1 kg', '$1', '1 percentage point']
+    """
+    if unit.startswith(_CURRENCIES):
+        return f"{unit[0]}{amount}{unit[1:]}"
+    if unit == "%":
+        unit = "percentage points"
+    if amount == "1" and unit in (DAYS, "percentage points"):
+        unit = unit.removesuffix("s")
+    return f"{amount} {unit}".rstrip()
 
 
 def nats(value: float) -> str:

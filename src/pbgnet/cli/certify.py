@@ -23,6 +23,10 @@ def certify(
             help="A column of scores: one for two classes, or one for each. Repeatable. In 'p_*', the * is the class.",
         ),
     ] = None,
+    score_scale: Annotated[
+        str | None,
+        typer.Option(metavar="SCALE", help="probability, percent or log-odds. By default the scores' values tell."),
+    ] = None,
     versus: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Another model's predictions, to compare with.")
     ] = None,
@@ -57,27 +61,27 @@ def certify(
     from pbgnet.model.goals import Request
     from pbgnet.predictors.given import Given
     from pbgnet.tables.files.reading import ReadOptions, read_data
-    from pbgnet.tables.schema import Truths
 
     if prediction is None and not score:
         raise InputError("Name the column of the model's outputs, with --prediction or --score.")
     if out is not None:
         outputs.check_destination(out, outputs.MODEL, force, data)
     request = Request.of(asked)
-    options = ReadOptions(header, separator, decimal, encoding, sheet, None, quote, exact_labels, regression=regression)
+    # Spellings are merged later, once the labels are known to be classes and not open answers.
+    options = ReadOptions(header, separator, decimal, encoding, sheet, None, quote, True, regression=regression)
     with notices.keeping():
         rows = read_data(data, target=truth, options=options)
         if rows.typed is None:
             raise InputError(
                 f"{data} is no table with named columns. Save the labels and the outputs as CSV or Parquet."
             )
-        truths = Truths.of_numbers(rows.y) if regression else Truths.of_classes(rows.y, declared=bool(exact_labels))
+        truths, spellings = _truths(rows.y, regression, exact_labels)
         first, second = (name and _column(rows, name) for name in (prediction, versus))
         # Answers are read as they were typed, like the labels.
         table = rows.X.assign(**{name: rows.typed[name] for name in (first, second) if name and not regression})
         given, scores = Given(first, versus=second), _scores(rows, score or [])
-        model = certify_table(table, truths, given, scores, request, groups, time)
-    model = replace(model, schema=replace(model.schema, dialect=rows.dialect))
+        model = certify_table(table, truths, given, scores, request, groups, time, score_scale)
+    model = replace(model, schema=replace(model.schema, dialect=replace(rows.dialect, label_spellings=spellings)))
     if as_json:
         common.print_json(common.certificate_json(model.shown_certificate))
     else:
@@ -87,6 +91,20 @@ def certify(
 
         write_model_file(ModelFile.of(model), out)
         common.note(f"Saved the certificate to {out}.")
+
+
+def _truths(y: Any, regression: bool, exact_labels: bool | None) -> tuple[Any, tuple[tuple[str, str], ...]]:
+    """The truths, and how the file spells their classes."""
+    from pbgnet.tables.labels import are_open_answers, clean_labels, label_spellings
+    from pbgnet.tables.schema import Truths
+
+    if regression:
+        return Truths.of_numbers(y), ()
+    if are_open_answers(y, declared=bool(exact_labels)):
+        return Truths.of_open_answers(y), ()
+    labels = clean_labels(y, exact=bool(exact_labels))
+    spellings = label_spellings(y, labels, may_merge=exact_labels is False)
+    return Truths.of_classes(labels, declared=bool(exact_labels)), spellings
 
 
 def _column(rows: Any, name: str) -> str:

@@ -213,12 +213,14 @@ def _write(
     from pbgnet.export.graph import build_model
 
     labels, (cells, columns) = _label_array(model.schema.classes.labels), _describe_input(model)
-    described = {
+    described: dict[str, Any] = {
         "certificate": certificate.to_dict(),
         "labels": labels.tolist(),
         "columns": columns,
         "data": {"rows": model.fit.rows, "row_shape": model.schema.row_shape, "fingerprint": model.fit.fingerprint},
     }
+    if model.schema.number:
+        described["target_unit"] = model.schema.target_unit
     metadata = {f"pbgnet.{key}": json.dumps(value, allow_nan=False) for key, value in described.items()}
     content = build_model(
         predictor,

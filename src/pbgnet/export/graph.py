@@ -99,8 +99,10 @@ def _numbers(graph: Graph, outputs: str, predictor: Predictor) -> list[Any]:
         if predictor.coverage.whole:
             rounded = graph.add("Round", ends)  # older runtimes have no Floor for float64
             floors = graph.add("Where", graph.add("Greater", rounded, ends), graph.apply("Sub", rounded, 1.0), rounded)
-            nearest = graph.add("Round", graph.add("Gemm", outputs, np.array([[-1, 1], [0, 0], [0, 0]], np.float64)))
-            ends = graph.add("Max", floors, nearest)
+            predicted = graph.add("Gemm", outputs, np.array([[-1, 1], [0, 0], [0, 0]], np.float64))
+            ends = graph.add("Max", floors, graph.add("Round", predicted))
+            if predictor.coverage.holds_prediction:
+                ends = graph.add("Max", ends, predicted)
         graph.add("Mul", ends, np.array([-1.0, 1.0]), name=INTERVAL)
         results.append(helper.make_tensor_value_info(INTERVAL, TensorProto.DOUBLE, ["rows", 2]))
     return results

@@ -16,7 +16,7 @@ from pbgnet.given.certifying import certify_table
 from pbgnet.model.goals import Request
 from pbgnet.predictors.given import Given
 from pbgnet.tables.cells import tidy
-from pbgnet.tables.labels import as_series, clean_labels
+from pbgnet.tables.labels import are_open_answers, as_series, clean_labels
 from pbgnet.tables.rows import from_arrow, require_same_index
 from pbgnet.tables.schema import Truths
 
@@ -29,6 +29,7 @@ def certify_predictions(
     delta: float = 0.05,
     *,
     scores: Any = None,
+    score_scale: str | None = None,
     versus: Any = None,
     time: Any = None,
     max_miss_rate: Mapping[Any, float] | None = None,
@@ -43,10 +44,13 @@ def certify_predictions(
     """Certify any model from its outputs on labelled rows that it never saw. `pbgnet.save` takes the result.
 
     Args:
+        y_true: Each row's class. Labels that are too varied to be classes are open answers, which `y_pred` must match.
         y_pred: Each row's predicted class. One that is no class of `y_true` counts as wrong. Scores may stand here.
         report_by: Each row's subgroup, or a DataFrame or dict of such columns. A Categorical declares its values.
         scores: Of two classes, one score for each row; or a column for each class, in sorted order or named by a
             DataFrame or a dict. A target and a coverage need them.
+        score_scale: "probability", "percent" or "log-odds", which is any score that changes class at zero. By default
+            the values tell. A single column on an unknown scale serves only for `max_miss_rate` and `min_precision`.
         versus: A second model's predictions, for `comparison`.
         regression: The truth and the predictions are numbers. Give a `coverage`, a `tolerance` or both.
 
@@ -59,7 +63,7 @@ def certify_predictions(
         raise InputError("Give the model's predictions (y_pred), its scores (scores=), or both.")
     y_true, y_pred, scores = map(_plain, (y_true, y_pred, scores))
     truths = _read_truths(y_true, regression)
-    if scores is None and not regression and _are_scores(y_pred, truths.classes):
+    if scores is None and len(truths.classes) and _are_scores(y_pred, truths.classes):
         y_pred, scores = None, y_pred
     own = {name: cells for name, cells in (("prediction", y_pred), ("versus", _plain(versus))) if cells is not None}
     scored, subgroups = _score_columns(scores, truths.classes), _columns(_plain(report_by), "subgroup")
@@ -77,7 +81,8 @@ def certify_predictions(
     asked = Request.of({"delta": delta, "report_by": declared or None, **targets, **others})
     labelled = {name: label for name, (label, _) in scored.items()}
     given = Given(None if y_pred is None else "prediction", versus=None if versus is None else "versus")
-    return cast(Certificate, certify_table(table, truths, given, labelled, asked, groups, time).shown_certificate)
+    model = certify_table(table, truths, given, labelled, asked, groups, time, score_scale)
+    return cast(Certificate, model.shown_certificate)
 
 
 def compare(
@@ -108,8 +113,10 @@ def _read_truths(y: Any, regression: bool) -> Truths:
         return Truths.of_numbers(cells)
     if cells.isna().any() or cells.eq("").any():
         clean_labels(cells, exact=True)  # which says what is missing
-    labels = cells.infer_objects().to_numpy()
-    truths = Truths.of_classes(labels, declared=isinstance(cells.dtype, pd.CategoricalDtype))
+    labels, declared = cells.infer_objects().to_numpy(), isinstance(cells.dtype, pd.CategoricalDtype)
+    if are_open_answers(labels, declared=declared):
+        return Truths.of_open_answers(cells)
+    truths = Truths.of_classes(labels, declared=declared)
     if len({tidy(str(label)) for label in truths.classes}) < len(truths.classes):
         notices.warn("Some true labels differ only by case or padding, and count as different classes.")
     return truths

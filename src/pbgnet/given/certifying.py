@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.stats import trim_mean
 
 from pbgnet import notices
 from pbgnet.certify.differences import compare_losses
@@ -17,6 +18,7 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.predictors import GIVEN
 from pbgnet.claims.risks import MISS, baseline_risk
 from pbgnet.errors import InputError
+from pbgnet.given.scales import find_scale, has_percent_signs, require_same_unit, unknown_scale
 from pbgnet.given.scores import arrange_scores
 from pbgnet.model.goals import Goals, Request, warn_if_poor
 from pbgnet.model.model import Model
@@ -36,6 +38,7 @@ from pbgnet.tables.units import Units, read_units
 _SEED = 0
 _ONE_ROW_IN = 10
 _MOST_SET_ASIDE = 200
+_FEWEST_SET_ASIDE = 5  # so that the mean of their middle half is of three rows or more
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,9 @@ class Answers:
 
     def certified(self, asked: Request, goals: Goals, basis: Basis, *, searched: int = 1, **record: Any) -> Model:
         """The `goals`' subgroups must be settled. `record` has further fields of `Fit`."""
-        sample, schema, given, target = self.sample, self._schema(goals), self.given, goals.target
-        _require_outputs(given, asked, goals, of_numbers=bool(schema.number))
+        sample, schema, target = self.sample, self._schema(goals), goals.target
+        given = replace(self.given, decimal_ties=bool(schema.number))
+        _require_outputs(given, asked, goals, schema)
         rows: Any = sample.order(_SEED)[self.set_aside :] if self.set_aside else slice(None)
         table = self.table.iloc[rows]
         groups, copies = (None if each is None else each[rows] for each in (sample.groups, self.copies))
@@ -86,11 +90,9 @@ class Answers:
             other, _ = predictor.judged(Given(given.versus).outputs(table, schema), truth, thresholded=False)
             _count_no_class(table, given.versus, other.predicted, sample.classes)
             names = given.prediction or given.scores[0], given.versus
-            comparison = compare_losses(
-                wrong, other.predicted != judged.true, judged.outcomes(found), asked.delta / searched, names
-            )
+            comparison = compare_losses(judged.outcomes(found), judged.outcomes(other), asked.delta / searched, names)
 
-        baseline = 1.0 if schema.number else baseline_risk(truth.true, groups)
+        baseline = 1.0 if schema.number else baseline_risk(pd.factorize(truth.true)[0], groups)
         certificate = Certificate(claims, GIVEN, baseline, comparison=comparison, no_class=no_class)
         certificate = certificate.resting_on(replace(basis, period=self.units.period(rows)))
         with notices.keeping() as warnings:
@@ -121,29 +123,54 @@ class Answers:
             Schema.of(self.table, self.truths.classes, number),
             columns=tuple(Column(name, kinds.get(name, "ignored")) for name in self.table.columns),
             dropped=tuple(j for j, name in enumerate(self.table.columns) if name not in read),
+            open_answers=self.truths.open_answers,
         )
 
     def with_scale(self) -> Self:
         """The list of thresholds must be fixed without the rows that it is tested on, so a few are set aside."""
         sample = self.sample
-        count = sample.rows_in(_SEED, min(-(-sample.unit_count // _ONE_ROW_IN), _MOST_SET_ASIDE))
-        if count == len(sample):
+        units = min(max(-(-sample.unit_count // _ONE_ROW_IN), _FEWEST_SET_ASIDE), _MOST_SET_ASIDE)
+        if units >= sample.unit_count:
             raise InputError("These scores are no probabilities, so a few rows must tell their scale. Give more rows.")
+        count = sample.rows_in(_SEED, units)
         scores = read_scores(self.table.iloc[sample.order(_SEED)[:count]], self.given.scores)
-        shift = float(np.median(scores))
-        given = replace(self.given, shift=shift, gain=1 / (float(np.abs(scores - shift).mean()) or 1.0))
+        shift = float(trim_mean(scores[:, 0], 0.25))
+        spread = float(np.abs(scores - shift).mean()) if np.ptp(scores) else 1.0
+        given = replace(self.given, shift=shift, gain=1 / spread, centre="interquartile mean")
         return replace(self, given=given, set_aside=count)
 
 
 def certify_table(
-    table: pd.DataFrame, truths: Truths, given: Given, scores: Mapping[str, Any], asked: Request, groups: Any, time: Any
+    table: pd.DataFrame,
+    truths: Truths,
+    given: Given,
+    scores: Mapping[str, Any],
+    asked: Request,
+    groups: Any,
+    time: Any,
+    score_scale: str | None = None,
 ) -> Model:
     """For a model that the user says never saw these rows. `scores` has each such column's class, or None."""
     if truths.number and scores:
         raise InputError("Scores are for classes. For numbers, give the predictions alone.")
+    if score_scale is not None and not scores:
+        raise InputError("score_scale (--score-scale) describes scores, and there are none. Give them (--score).")
+    if truths.open_answers and (scores or asked.has_level or asked.tolerance):
+        raise InputError(
+            "The true labels are too varied to be classes, so only the share of wrong answers can be bounded. Give "
+            "the predictions without scores, a target, a coverage or a tolerance. For numbers, give --regression. "
+            "If they are classes with a few rows each, give --exact-labels, or pass y_true as a pandas Categorical."
+        )
+    if truths.number:
+        require_same_unit(table, [name for name in (given.prediction, given.versus) if name], truths)
     with notices.keeping():
+        scale = None
         if scores:
-            table = table.assign(**dict(zip(scores, read_scores(table, list(scores)).T, strict=True)))
+            numbers = read_scores(table, list(scores))
+            # Cells with a sign stay as they are written, since that is how `verify` will find them.
+            bare = {name: numbers[:, j] for j, name in enumerate(scores) if not has_percent_signs(table[name])}
+            table, scale = table.assign(**bare), find_scale(numbers, score_scale, percent_signs=len(bare) < len(scores))
+            given = replace(given, probabilities=scale in ("probability", "percent"), percent=scale == "percent")
             targeted = next(iter(asked.max_miss_rate or asked.min_precision or ()), None)
             given, truths = arrange_scores(table, given, scores, truths, targeted)
         goals, units = Goals.of(asked, table, truths.classes), read_units(table, groups, time)
@@ -151,11 +178,8 @@ def certify_table(
         if len(given.scores) == 1 and not given.probabilities:
             if goals.target and goals.target.label is not None:
                 answers = answers.with_scale()
-            elif given.prediction is None and np.ptp(np.sign(read_scores(table, given.scores))) < 2:
-                raise InputError(
-                    f"The scores in {show(given.scores[0])} are neither probabilities nor log-odds, so they do not say "
-                    "which class is predicted. Give a target, such as --max-miss-rate, or the predictions too."
-                )
+            elif scale is None and (given.prediction is None or asked.has_level):
+                raise unknown_scale(given.scores[0], numbers)
         sample = answers.sample
         order = sample.order(_SEED) if answers.set_aside else np.arange(len(table))
         # Outputs that repeat each other, as two classes' probabilities do, would look like copied rows.
@@ -182,8 +206,8 @@ def settle_on_own_rows(breakdowns: Sequence[Breakdown], sample: Sample) -> tuple
     return tuple(breakdowns)
 
 
-def _require_outputs(given: Given, asked: Request, goals: Goals, *, of_numbers: bool) -> None:
-    if not of_numbers and not given.scores and (goals.target or goals.coverage):
+def _require_outputs(given: Given, asked: Request, goals: Goals, schema: Schema) -> None:
+    if not schema.number and not given.scores and (goals.target or goals.coverage):
         raise InputError(
             "A target or a coverage sets a threshold on the model's scores, and there are only predictions. Give "
             "scores (--score), or a model with predict_proba or decision_function."
@@ -194,8 +218,11 @@ def _require_outputs(given: Given, asked: Request, goals: Goals, *, of_numbers: 
             "without the target."
         )
     needs_errors = given.versus or not goals.coverage or (goals.breakdowns and not asked.for_each)
-    if of_numbers and asked.tolerance is None and needs_errors:
-        raise InputError("Say how far off a number may be, and not count as an error: give a tolerance (--tolerance).")
+    if schema.number and asked.tolerance is None and needs_errors:
+        unit = f" in {schema.target_unit}" if schema.target_unit else ""
+        raise InputError(
+            f"Say how far off a number may be, and not count as an error: give a tolerance{unit} (--tolerance)."
+        )
 
 
 def _count_no_class(table: pd.DataFrame, column: str | None, said: np.ndarray, classes: np.ndarray) -> int:

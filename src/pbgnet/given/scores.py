@@ -1,4 +1,4 @@
-"""Which class each column of scores is for, and what kind of number it holds."""
+"""Which class each column of scores is for."""
 
 import re
 import shlex
@@ -16,19 +16,9 @@ from pbgnet.tables.labels import answer_indices, clean_labels, label_indices
 from pbgnet.tables.names import listing
 from pbgnet.tables.schema import Truths
 
-# If no more scores than this lie outside [0, 1], the others are probabilities, and those few are mistakes.
-_MOST_STRAYS = 0.01
-_SAME_SUM = 0.95
 _NEGATIVE, _POSITIVE = ("0", "-1", "no", "negative"), ("1", "yes", "positive")
 # By so many standard errors, scores that were taken for one class's are plainly the other's.
 _CLEAR_Z = 4.0
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    """Or in proportion to them, as percentages and votes are, whose rows have one sum."""
-    sums = scores.sum(1)
-    shares = scores.shape[1] > 1 and scores.min() >= 0 and sums.min() > _SAME_SUM * sums.max()
-    return bool(shares or np.mean((scores < 0) | (scores > 1)) <= _MOST_STRAYS)
 
 
 def arrange_scores(
@@ -40,7 +30,7 @@ def arrange_scores(
     """
     classes, scores = truths.classes, read_scores(table, list(named))
     found = [_class_of(name, label, classes) for name, label in named.items()]
-    given = replace(given, scores=tuple(named), probabilities=are_probabilities(scores))
+    given = replace(given, scores=tuple(named))
     if len(named) == 1:
         ((column, label),) = named.items()
         return replace(given, positive=_positive(column, label, found[0], scores[:, 0], truths, targeted)), truths

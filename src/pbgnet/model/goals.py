@@ -67,6 +67,11 @@ class Request(Record):
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')}.") from None
 
+    @property
+    def has_level(self) -> bool:
+        """Whether it asks for a target or a coverage."""
+        return bool(self.max_miss_rate or self.min_precision or self.max_error or self.coverage)
+
     def check(self) -> None:
         require(
             sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
@@ -100,9 +105,11 @@ class Goals:
         return cls(_target(asked, classes), read_report_by(asked.report_by, X, len(classes)), coverage)
 
     def for_numbers_like(self, prior: np.ndarray) -> "Goals":
-        """If the `prior` rows' numbers are whole, so are the ends of any interval."""
+        """If the `prior` rows' numbers are whole, an interval ends at whole numbers, or at its prediction."""
         whole = bool(len(prior) and np.all(prior % 1 == 0))
-        return replace(self, coverage=replace(self.coverage, whole=whole)) if self.coverage else self
+        if self.coverage is None:
+            return self
+        return replace(self, coverage=replace(self.coverage, whole=whole, holds_prediction=whole))
 
     def __bool__(self) -> bool:
         return bool(self.target or self.breakdowns or self.coverage)

@@ -14,7 +14,7 @@ from pbgnet.claims.questions import Target
 from pbgnet.errors import InputError, NoCertificateError
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
-from pbgnet.model.rules_in_words import describe_threshold, score_name
+from pbgnet.model.rules_in_words import describe_predictions, describe_sets, describe_threshold
 from pbgnet.predictors.architectures import Architecture
 from pbgnet.predictors.given import Given
 from pbgnet.predictors.layers import run_layers
@@ -135,10 +135,15 @@ class Model(Record):
     def describe(self, certificate: Certificate, group_column: str | None = None) -> Certificate:
         """One of its certificates, with what a reader must know of the model's own decisions."""
         classes, predictor = self.schema.classes.values, self.predictor
-        told: dict[str, Any] = {"coverage": predictor and predictor.coverage, "score_name": score_name(self.given)}
-        if predictor and (threshold := predictor.threshold(classes)):
+        coverage, threshold = (predictor.coverage, predictor.threshold(classes)) if predictor else (None, None)
+        told: dict[str, Any] = {"coverage": coverage}
+        if threshold:
             told["threshold"], told["threshold_rule"] = describe_threshold(threshold, classes, self.given)
-        return certificate.described(group_column or self.fit.group_column, **told)
+        if coverage and classes:
+            told["set_rule"] = describe_sets(coverage.cutoffs, classes, self.given)
+        if self.given and not self.seen:  # a wrapped estimator has seen rows, and its `predict` applies the rule itself
+            told["prediction_rule"] = describe_predictions(self.given, self.schema, threshold)
+        return certificate.described(group_column or self.fit.group_column, self.schema.target_unit, **told)
 
     def require_posterior(self) -> Posterior:
         if self.posterior is None:

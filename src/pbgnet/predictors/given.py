@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import Count, Number, Positive, Record, Text, require
 from pbgnet.tables.cells import show
 from pbgnet.tables.columns import Column
-from pbgnet.tables.labels import answer_indices, read_numbers
+from pbgnet.tables.labels import answer_digests, answer_indices, read_numbers
 from pbgnet.tables.schema import Schema
 
 DOUBT = 1e-6
@@ -31,6 +31,9 @@ class Given(Record):
         probabilities: Whether the scores are those, or in proportion to them. Otherwise (score − `shift`)·`gain`
             is taken for log-odds.
         versus: The predictions of a second model, to compare with.
+        percent: Whether the probabilities run from 0 to 100.
+        centre: What the `shift` is of the scores that were set aside. A median is one row's score, and a mean is not.
+        decimal_ties: Whether a number that is off by exactly the tolerance, as it is written, counts as right.
     """
 
     prediction: Text | None = None
@@ -40,10 +43,20 @@ class Given(Record):
     shift: Number = 0.0
     gain: Positive = 1.0
     versus: Text | None = None
+    percent: StrictBool = False
+    centre: Literal["median", "interquartile mean"] = "median"
+    decimal_ties: StrictBool = False
+
+    @property
+    def certainty(self) -> int:
+        """The score that stands for a probability of one."""
+        return 100 if self.percent else 1
 
     def said(self, table: pd.DataFrame, schema: Schema, column: str) -> np.ndarray:
         if schema.number:
             return read_numbers(table[column], replace(schema.number, name=column))
+        if schema.open_answers:
+            return answer_digests(table[column])
         return answer_indices(table[column], schema.classes.labels)
 
     def outputs(self, table: pd.DataFrame, schema: Schema) -> Outputs:
@@ -55,13 +68,15 @@ class Given(Record):
             return Outputs(scores, None, said)
         if not self.probabilities:
             values = (scores - self.shift) * self.gain
-        elif (outside := np.argwhere((scores < 0) | (scores > 1) & (len(self.scores) == 1))).size:
+        elif (outside := np.argwhere((scores < 0) | (scores > self.certainty) & (len(self.scores) == 1))).size:
             row, j = outside[0]
+            kind = "percentages" if self.percent else "probabilities"
             raise InputError(
-                f"The scores are probabilities, but {show(self.scores[j])} is {scores[row, j]:g} in row {row + 1:,}. "
+                f"The scores are {kind}, but {show(self.scores[j])} is {scores[row, j]:g} in row {row + 1:,}. "
                 "Correct it."
             )
         else:
+            scores /= self.certainty
             values = np.log(scores.clip(_LEAST_PROBABILITY))
             values -= np.log((1 - scores).clip(_LEAST_PROBABILITY)) if len(self.scores) == 1 else 0.0
         if len(self.scores) == 1:
@@ -70,11 +85,12 @@ class Given(Record):
 
     def check(self) -> None:
         require((self.prediction or self.scores) and self.positive < 2, "it names no column of predictions")
+        require(self.probabilities or not self.percent, "its percentages are no probabilities")
 
 
 def read_scores(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """(rows, names)."""
+    """(rows, names). 93.5% is read as 93.5."""
     scores = np.empty((len(names), len(table)))
     for row, name in zip(scores, names, strict=True):
-        row[:] = read_numbers(table[name], Column(name, "number"))
+        row[:] = read_numbers(table[name], Column(name, "number", unit="%"))
     return scores.T

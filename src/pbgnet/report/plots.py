@@ -118,15 +118,16 @@ def draw_trade_off(walk: Walk, c: Certificate, ax: Axes | None = None) -> Axes:
 
 def plot_intervals(model: Any, ax: Axes | None = None) -> Axes:
     """A regression's intervals, as means over bins of the bound rows. `model` is as for `plot_bound`."""
-    coverage = certificate_of(model).coverage
+    c = certificate_of(model)
+    coverage, unit = c.coverage, f" ({c.target_unit})" if c.target_unit else ""
     if coverage is None or not coverage.profile:
         raise InputError("This model has no intervals to plot. Fit a CertifiedRegressor with a coverage.")
     ax, (predicted, low, high, truth) = _axes(ax), zip(*coverage.profile, strict=True)
     ax.fill_between(predicted, low, high, color=_BLUE, alpha=0.25, linewidth=0, label="Interval")
     ax.plot(predicted, predicted, color=_BLUE, label="Prediction")
     ax.plot(predicted, truth, "o", color=_INK, markersize=3, label="True value")
-    ax.set_xlabel("Prediction", **_PLAIN)
-    ax.set_ylabel("Mean of a bin of rows", **_PLAIN)
+    ax.set_xlabel(f"Prediction{unit}", **_PLAIN)
+    ax.set_ylabel(f"Mean of a bin of rows{unit}", **_PLAIN)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(4))
         axis.set_major_formatter(FuncFormatter(_number_tick))

@@ -25,6 +25,7 @@ from pbgnet.records import Arrays, require, to_json
 def check_model(model: Model) -> None:
     """Raise InputError unless they do."""
     require(model.predictor or model.posterior, "it has nothing to predict with")
+    require(model.given or not model.schema.open_answers, "only a model from outside gives open answers")
     _check_reading(model)
     classes, c = len(model.schema.classes), model.certificate
     if (posterior := model.posterior) is not None:
@@ -88,6 +89,8 @@ def _check_given(model: Model, given: Given) -> None:
     read = {column.name for column in model.schema.columns or () if column.used}
     fits = named == read <= set(model.schema.names or ()) and len(given.scores) in counts
     require(fits and (classes or given.prediction) and not model.posterior, "its predictions do not fit its columns")
+    if model.schema.open_answers and (predictor := model.predictor):
+        require(not (given.scores or predictor.coverage or predictor.tolerance), "open answers are only right or wrong")
     decides = classes and model.predictor and (model.predictor.walk or model.predictor.coverage)
     require(not decides or (given.scores and classes > 1), "it has a threshold, and no scores")
 

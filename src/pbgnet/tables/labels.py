@@ -1,5 +1,6 @@
 """Class labels, and the numbers that take their place in a regression, as files spell them."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -30,9 +31,11 @@ from pbgnet.tables.names import listing
 
 MAX_FRACTIONAL_CLASSES = 20
 _FEW_ROWS_A_CLASS = 20
+_LONGEST_NUMBER = 100  # in characters
 _LARGEST_NUMBER = 1e150  # so that squares stay finite
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # as Python writes one, and within int64
 _PADDED = re.compile(r"[+-]?0[0-9]")
+_DECIMAL = re.compile(r"(?:\+|(-))?0*([0-9]+)(?:\.([0-9]+))?")
 
 
 def as_series(cells: Any) -> pd.Series:
@@ -184,6 +187,50 @@ def answer_indices(answers: Any, classes: Any) -> np.ndarray:
     return np.array([matches[0] if len(matches) == 1 else len(classes) for matches in found], np.int64)[codes]
 
 
+def answer_digests(answers: Any) -> np.ndarray:
+    """A 48-bit number for each open answer, which float64 holds exactly. An empty answer gets −1.
+
+    Case, spacing, a final full stop and the zeros that pad a number make no difference.
+    """
+    codes, texts = distinct(as_text(as_series(answers)))
+    digests = []
+    for text in (_without_stop(tidy(text)) for text in texts):
+        spelled = text
+        if len(text) < _LONGEST_NUMBER and (number := _DECIMAL.fullmatch(text)):
+            sign, whole, fraction = number.groups("")
+            spelled = f"{sign}{whole}.{fraction.rstrip('0')}"
+        digests.append(int.from_bytes(hashlib.sha256(spelled.encode()).digest()[:6]) if text else -1)
+    return np.array(digests, np.int64)[codes]
+
+
+def read_open_answers(cells: Any) -> np.ndarray:
+    """The `answer_digests` of the right answers, of which none may be missing."""
+    digests = answer_digests(cells)
+    if len(missing := np.flatnonzero(digests < 0)):
+        raise InputError(
+            f"Row {missing[0] + 1:,} has no right answer ({len(missing):,} such row(s) in all). Fill those in, or "
+            "remove the rows."
+        )
+    return digests
+
+
+def are_open_answers(y: np.ndarray, *, declared: bool = False) -> bool:
+    """Whether labels are too varied to be classes, and are no measurements with fractions either."""
+    codes, texts = distinct(as_text(as_series(y)))
+    if not _too_varied(np.array(texts, object), np.bincount(codes), fractional=False, declared=declared):
+        return False
+    numbers = np.array([to_number(split_unit(tidy(text))[0]) for text in texts], np.float64)
+    return declared or bool(np.mean(np.modf(numbers)[0] ** 2 > 0) <= 0.5)
+
+
+def _too_varied(classes: np.ndarray, counts: np.ndarray, *, fractional: bool, declared: bool) -> bool:
+    count = len(classes)
+    mostly_unique = count > counts.sum() / 2 and count > (2 if fractional else MAX_FRACTIONAL_CLASSES)
+    if count > MAX_CLASSES or mostly_unique:
+        return True
+    return not declared and ((fractional and count > MAX_FRACTIONAL_CLASSES) or looks_continuous(classes, counts))
+
+
 def read_numbers(cells: Any, column: Column) -> np.ndarray:
     """Each cell's number. Unlike a feature's, none may be missing."""
     cells = as_series(cells)
@@ -205,14 +252,16 @@ def find_classes(y: np.ndarray, *, declared: bool = False) -> tuple[np.ndarray, 
         raise InputError("Unknown label type: the labels mix text and numbers. Convert them to one type.") from error
     classes, indices, count = classes[order].astype(y.dtype), np.argsort(order)[indices], len(classes)
     fractional = y.dtype.kind == "f" and bool((classes != np.floor(classes)).any())
-    mostly_unique = count > len(y) / 2 and count > (2 if fractional else MAX_FRACTIONAL_CLASSES)
-    continuous = (fractional and count > MAX_FRACTIONAL_CLASSES) or looks_continuous(classes, np.bincount(indices))
-    if count > MAX_CLASSES or mostly_unique or (continuous and not declared):
-        raise InputError(
-            f"Unknown label type: {count:,} different labels in {len(y):,} rows look like a continuous target "
-            f"or an id (the limit is {MAX_CLASSES:,} classes). To predict numbers, give --regression, or use "
-            "CertifiedRegressor. Otherwise choose a column of classes."
-            + " If they are classes, give --exact-labels, or pass y as a pandas Categorical."
-            * (count <= min(MAX_CLASSES, len(y) / 2))
+    if _too_varied(classes, np.bincount(indices), fractional=fractional, declared=declared):
+        message = (
+            f"Unknown label type: {count:,} different labels in {len(y):,} rows look like a continuous target or an id"
         )
+        if count > MAX_CLASSES:
+            message += f" (the limit is {MAX_CLASSES:,} classes)"
+        message += (
+            ". To predict numbers, give --regression, or use CertifiedRegressor. Otherwise choose a column of classes."
+        )
+        if count <= min(MAX_CLASSES, len(y) / 2):
+            message += " If they are classes, give --exact-labels, or pass y as a pandas Categorical."
+        raise InputError(message)
     return classes, indices.astype(np.int64)

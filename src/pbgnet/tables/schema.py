@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
+from pbgnet.claims.wording import DAYS
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES, MAX_WEIGHTS
 from pbgnet.records import Count, PositiveCount, Record, Text, must_be, require
@@ -17,7 +18,7 @@ from pbgnet.tables.dialect import Dialect
 from pbgnet.tables.drift import Summary
 from pbgnet.tables.fingerprint import fingerprint
 from pbgnet.tables.inference import infer_column
-from pbgnet.tables.labels import as_series, find_classes, label_indices, read_numbers
+from pbgnet.tables.labels import as_series, find_classes, label_indices, read_numbers, read_open_answers
 from pbgnet.tables.names import locate
 from pbgnet.tables.plain import plain_cells
 from pbgnet.tables.rows import as_rows, dense
@@ -80,6 +81,7 @@ class Schema(Record):
             fingerprint. It is false for arrays, for a user's transformer and for models of format 1.
         summary: Of the cells in training, where they are a table's or a dense matrix's.
         number: How the truth is read, where it is a number and not a class.
+        open_answers: Whether the truth is any text, which an answer must match. No list of the answers is kept.
     """
 
     row_shape: RowShape
@@ -91,6 +93,7 @@ class Schema(Record):
     plain: StrictBool = False
     summary: Summary | None = None
     number: Column | None = None
+    open_answers: StrictBool = False
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray, number: Column | None = None) -> "Schema":
@@ -122,8 +125,15 @@ class Schema(Record):
         labels = self.classes.labels
         return np.array([spellings.get(str(label), label) for label in labels], object) if spellings else labels
 
+    @property
+    def target_unit(self) -> str:
+        """Of the numbers that it predicts, or "" if the labels name none."""
+        return unit_of(self.number) if self.number else ""
+
     def read_labels(self, y: Any) -> np.ndarray:
-        """Each row's index among the classes, or its number."""
+        """Each row's index among the classes, its number, or the digest of its open answer."""
+        if self.open_answers:
+            return read_open_answers(y)
         return read_numbers(y, self.number) if self.number else label_indices(y, self.classes.labels)
 
     def named(self, predicted: np.ndarray) -> np.ndarray:
@@ -204,7 +214,8 @@ class Schema(Record):
     def check(self) -> None:
         require(self.width <= MAX_WEIGHTS, f"its rows have over {MAX_WEIGHTS:,} cells")
         require(self.names is None or self.row_shape == (len(self.names),), "its feature names do not fit its rows")
-        require(bool(self.number) != bool(self.classes), "it must have either classes or a number to predict")
+        kinds = bool(self.number) + bool(self.classes) + self.open_answers
+        require(kinds == 1, "it must have either classes or a number to predict, or open answers")
         columns = self.columns or ()
         unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
         same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
@@ -218,11 +229,22 @@ class Schema(Record):
 
 
 class Truths(NamedTuple):
-    """Each row's index among the `classes`; or with no classes, its number and how that was read."""
+    """Each row's index among the `classes`; or with no classes, its number and how that was read.
+
+    With neither classes nor a `number`, the labels are the digests of open answers.
+    """
 
     labels: np.ndarray
     classes: np.ndarray
     number: Column | None = None
+
+    @property
+    def open_answers(self) -> bool:
+        return self.number is None and len(self.classes) == 0
+
+    @classmethod
+    def of_open_answers(cls, y: Any) -> "Truths":
+        return cls(read_open_answers(y), np.empty(0))
 
     @classmethod
     def of_classes(cls, y: np.ndarray, *, declared: bool = False) -> "Truths":
@@ -234,6 +256,10 @@ class Truths(NamedTuple):
         """They may be text, such as 12 kg. Like a file's dialect, that unit is taken from all the rows."""
         number = infer_column(str(getattr(y, "name", None) or "y"), as_series(y), "number")
         return cls(read_numbers(y, number), np.empty(0), number)
+
+
+def unit_of(column: Column) -> str:
+    return DAYS if column.durations else column.unit
 
 
 def has_names(X: Any) -> bool:

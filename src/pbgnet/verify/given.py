@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.risks import Outcomes
 from pbgnet.model.model import Model
 from pbgnet.tables.columns import Column
-from pbgnet.tables.labels import answer_indices, read_numbers
+from pbgnet.tables.labels import answer_digests, answer_indices, read_numbers
 from pbgnet.verify.arithmetic import clopper_pearson, kl_inverse
 from pbgnet.verify.risks import CHANGED
 from pbgnet.verify.split import Split
 from pbgnet.verify.thresholds import Decisions, check_decisions
 from pbgnet.verify.verdict import Check, compare, no_less
 
-_DOUBT = 5e-7  # below what docs/model-file.md specifies, so that the checker's count is never the larger
+_DOUBT = 5e-7  # half of what docs/model-file.md specifies, so that the checker's count is never the larger
 _LEAST_PROBABILITY = 1e-300
 
 
@@ -27,15 +28,18 @@ def check_given(model: Model, c: Certificate, split: Split) -> list[Check]:
     decisions = _decisions(model, split, given.prediction, given.scores)
     deployed: Any = model.predictor
     own = decisions.at(deployed.walk.last if deployed.walk else None)[0]
-    no_class = 0 if model.schema.number else int(np.sum(own.predicted == len(model.schema.classes)))
+    no_class = int(np.sum(own.predicted == len(model.schema.classes))) if model.schema.classes else 0
     checks = [*check_decisions(c, decisions), compare("answers that are no class", c.no_class, no_class, note=CHANGED)]
     if c.comparison is not None:
-        checks += _check_comparison(c, own, _decisions(model, split, given.versus, ()).at(None)[0], model.fit.searched)
+        # A near-tie moves both ends, so here the allowance must be the specified one.
+        first = replace(decisions, error=2 * decisions.error).at(None)[0]
+        checks += _check_comparison(model, c, first, _decisions(model, split, given.versus, ()).at(None)[0])
     return checks + _check_scale(model, split)
 
 
 def _numbers(table: Any, names: Sequence[str]) -> np.ndarray:
-    return np.array([read_numbers(table[name], Column(name, "number")) for name in names]).reshape(-1, len(table)).T
+    columns = [read_numbers(table[name], Column(name, "number", unit="%")) for name in names]
+    return np.array(columns).reshape(-1, len(table)).T
 
 
 def _decisions(model: Model, split: Split, prediction: str | None, names: Sequence[str]) -> Decisions:
@@ -45,6 +49,10 @@ def _decisions(model: Model, split: Split, prediction: str | None, names: Sequen
     if schema.number:
         x = np.column_stack([read_numbers(table[prediction], schema.number), x if names else np.ones((len(x), 2))])
         return Decisions(model, split, x, 0 * x)
+    if schema.open_answers:
+        return Decisions(model, split, x, x, answer_digests(table[prediction]))
+    if given.percent:
+        x = x / 100
     if not given.probabilities:
         x = (x - given.shift) * given.gain
     else:
@@ -62,26 +70,32 @@ def _check_scale(model: Model, split: Split) -> list[Check]:
     given, rows, shift, gain, due = deployed.given, model.fit.prior_rows, 0.0, 1.0, 0
     if rows:
         scores = _numbers(split.X.iloc[split.prior], given.scores)
-        shift = float(np.median(scores))
-        gain = 1 / (float(np.mean(np.abs(scores - shift))) or 1.0)
         due = min(200, math.ceil((model.fit.groups or model.fit.rows) / 10))
+        if given.centre == "median":
+            shift = float(np.median(scores))
+        else:
+            ordered, quarter = np.sort(scores, axis=None), scores.size // 4
+            shift, due = float(np.mean(ordered[quarter : scores.size - quarter])), max(due, 5)
+        if np.ptp(scores):
+            gain = 1 / float(np.mean(np.abs(scores - shift)))
     aside = rows if split.all_groups is None else len(np.unique(split.all_groups[split.prior]))
     target, note = deployed.target, "It must be fixed without the rows that it is tested on."
     return [
         compare("split", f"seed {model.fit.seed}, {aside} set aside", f"seed 0, {due} set aside", note=note),
-        compare("shift of the scores", given.shift, shift, 1e-12 * abs(shift), note),
+        compare("shift of the scores", given.shift, shift, 1e-12 * (abs(shift) + 1 / gain), note),
         compare("gain of the scores", given.gain, gain, 1e-9 * gain, note),
         compare("scale of the outputs", deployed.log_odds_scale, 1.0, note=note),
         Check("start", None, None, not target or target.risk == "miss" or target.several_starts, note=note),
     ]
 
 
-def _check_comparison(c: Certificate, own: Outcomes, other: Outcomes, searched: int) -> list[Check]:
+def _check_comparison(model: Model, c: Certificate, own: Outcomes, other: Outcomes) -> list[Check]:
     stated: Any = c.comparison
-    a, b = ((each.predicted != each.true) | each.unsure for each in (own, other))
-    delta, units = c.delta / searched, np.arange(len(a)) if own.groups is None else own.groups
+    given: Any = model.given
+    wrong_a, wrong_b = (each.predicted != each.true for each in (own, other))
+    delta, units = c.delta / model.fit.searched, np.arange(len(wrong_a)) if own.groups is None else own.groups
 
-    def interval(counted: np.ndarray) -> tuple[list[float], float, int]:
+    def interval(a: np.ndarray, b: np.ndarray, counted: np.ndarray) -> tuple[list[float], float, int]:
         sizes = np.bincount(units[counted])
         only_a, only_b = (
             np.sum(np.bincount(units[counted], each[counted]) / sizes.clip(1)) for each in (a & ~b, b & ~a)
@@ -96,10 +110,19 @@ def _check_comparison(c: Certificate, own: Outcomes, other: Outcomes, searched: 
         ]
         return [1 - most[2] - most[1], most[0] - 1 + most[3]], (only_a - only_b) / n, n
 
-    ends, difference, n = interval(np.ones(len(a), bool))
-    ends += [] if own.copies is None else interval(~own.copies)[0]
-    counts = f"{np.sum(a & ~b)} and {np.sum(b & ~a)} in {n}, {own.groups is not None}, at {delta}"
+    every = np.ones(len(wrong_a), bool)
+    ways = [every] if own.copies is None else [every, ~own.copies]
+    high = max(max(interval(wrong_a | own.unsure, wrong_b & ~other.unsure, rows)[0]) for rows in ways)
+    low = min(min(interval(wrong_a & ~own.unsure, wrong_b | other.unsure, rows)[0]) for rows in ways)
+    _, difference, n = interval(wrong_a, wrong_b, every)
+    counts = (
+        f"{np.sum(wrong_a & ~wrong_b)} and {np.sum(wrong_b & ~wrong_a)} in {n}, {own.groups is not None}, at {delta}"
+    )
+    names = given.prediction or given.scores[0], given.versus
+    ties = "Rows with tied scores must count against each end in turn. Release 0.3 did not do that: certify again."
     return [
+        compare("compared models", ascii(stated.names), ascii(names), note="They are not the columns that were read."),
+        compare("tied rows", stated.near_ties, int(np.sum(own.unsure | other.unsure)), note=ties),
         compare(
             "disagreements",
             f"{stated.only_a} and {stated.only_b} in {stated.n}, {stated.grouped}, at {stated.delta}",
@@ -107,8 +130,8 @@ def _check_comparison(c: Certificate, own: Outcomes, other: Outcomes, searched: 
             note=CHANGED,
         ),
         compare("difference", stated.difference, float(difference), 1e-12, CHANGED),
-        no_less("difference's high end", stated.high, max(ends), 1e-7, CHANGED),
-        no_less("difference's low end, negated", -stated.low, -min(ends), 1e-7, CHANGED),
+        no_less("difference's high end", stated.high, high, 1e-7, CHANGED),
+        no_less("difference's low end, negated", -stated.low, -low, 1e-7, CHANGED),
     ]
 
 

@@ -39,7 +39,12 @@ class Decisions:
         deployed, x = self.model.predictor, self.outputs
         if deployed is not None and self.model.schema.number:
             gap, tolerance = np.abs(self.split.labels - x[:, 0]), deployed.tolerance or np.inf
+            if deployed.given and deployed.given.decimal_ties:  # as docs/model-file.md specifies
+                tolerance += np.fmin((np.abs(self.split.labels) + np.abs(x[:, 0])) * 2.0**-51, 1e-6 * tolerance)
             return self._hits(gap <= tolerance, gap + self.error[:, 0] <= tolerance), None
+        if self.model.schema.open_answers:
+            right = self.split.labels == self.said
+            return self._hits(right, right), None
         error = self.error + wide * _WIDE_DOUBT * (np.abs(x).max(1, keepdims=True, initial=0) + 0.1)
         best, unsure = _best(x, error) if self.said is None else (self.said, np.zeros(len(x), bool))
         if deployed is None or deployed.walk is None or index is None:
@@ -66,6 +71,9 @@ class Decisions:
             low, high = (
                 (np.fmin(low, np.rint(x[:, 0])), np.fmax(high, np.rint(x[:, 0]))) if coverage.whole else (low, high)
             )
+            if coverage.holds_prediction:
+                low, high = np.fmin(low, x[:, 0]), np.fmax(high, x[:, 0])
+                inside = (low <= y) & (y <= high)
             size = np.mean(high - low)
         else:
             sets = log_softmax(x * scale, axis=1) >= -cutoffs
@@ -74,9 +82,9 @@ class Decisions:
 
     def _hits(self, hit: np.ndarray, surely: np.ndarray) -> Outcomes:
         outcomes = self.split.outcomes(hit, hit)
-        return hits(
-            outcomes._replace(true=np.zeros(len(hit), int)) if self.model.schema.number else outcomes, hit, surely
-        )
+        if not self.model.schema.classes:
+            outcomes = outcomes._replace(true=np.zeros(len(hit), int))
+        return hits(outcomes, hit, surely)
 
 
 def _best(x: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +106,8 @@ def check_decisions(c: Certificate, decisions: Decisions) -> list[Check]:
     outcomes, answers = decisions.at(deployed.walk.last if deployed.walk else None)
     if model.posterior is None:
         weights, n = split.weights()
-        baseline = 1.0 if model.schema.number else 1 - float(np.bincount(split.labels, weights).max()) / n
+        kinds = np.unique(split.labels, return_inverse=True)[1]
+        baseline = 1.0 if model.schema.number else 1 - float(np.bincount(kinds, weights).max()) / n
         checks.append(compare("baseline risk", c.baseline_risk, baseline, 1e-11, CHANGED))
     return (
         check_counts(model, c, model.rule, outcomes, answers, covered)

@@ -11,7 +11,20 @@ from pbgnet.claims.questions import TARGET
 
 
 def corrected(certificate: Certificate) -> Certificate:
-    """Releases 0.1 and 0.2 could give too low a bound for exactly 999 errors. It is put right as a file is opened."""
+    """They are put right as a file is opened."""
+    return _with_sound_comparison(_with_sound_bounds(certificate))
+
+
+def _with_sound_comparison(certificate: Certificate) -> Certificate:
+    """Release 0.3 counted tied scores against the first model at both ends, so only the high end holds."""
+    comparison, ties = certificate.comparison, getattr(certificate.main_claim.evidence, "near_ties", 0)
+    if comparison is None or comparison.near_ties or not ties:
+        return certificate
+    return replace(certificate, comparison=replace(comparison, low=-1.0, near_ties=ties))
+
+
+def _with_sound_bounds(certificate: Certificate) -> Certificate:
+    """Releases 0.1 and 0.2 could give too low a bound for exactly 999 errors."""
 
     def right(claim: Claim) -> Claim:
         if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == TARGET:
