@@ -46,6 +46,8 @@ class Dialect(Record):
         units: Pairs of a column's name and its cell in a row of units.
         percent_columns: Those in which a workbook showed fractions as percentages.
         label_spellings: Pairs of a class and the way that the file wrote it, where those differ, as 1 and +1 do.
+        value_labels: Pairs of a column that had value labels, as in SPSS, and whether they were read in place of its
+            codes. It is None for text and workbooks, and up to format 3, which read every label.
     """
 
     target: Text | None = None
@@ -62,3 +64,4 @@ class Dialect(Record):
     units: tuple[tuple[Text, Text], ...] = ()
     percent_columns: tuple[Text, ...] = ()
     label_spellings: tuple[tuple[Text, Text], ...] = ()
+    value_labels: tuple[tuple[Text, StrictBool], ...] | None = None

@@ -106,8 +106,8 @@ def test_a_file_cut_inside_its_last_label(written):
         (["EU", "NA", "APAC"], None),
         (["3.1", "3.10", "3.9"], None),
         (["3.1", "3.10", "3.9"], {"c": "category"}),
-        ([str(10**18 + k) for k in range(6)], None),
-        ([10**18 + k for k in range(6)], None),
+        ([str(10**18 + k) for k in range(6)], {"c": "category"}),
+        ([10**18 + k for k in range(6)], {"c": "category"}),
     ],
 )
 def test_codes_stay_apart(values, declared):

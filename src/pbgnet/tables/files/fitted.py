@@ -8,7 +8,7 @@ import pandas as pd
 
 from pbgnet.errors import InputError
 from pbgnet.tables.cells import show
-from pbgnet.tables.columns import match_columns
+from pbgnet.tables.columns import Column, match_columns
 from pbgnet.tables.files.options import Expected, ReadOptions
 from pbgnet.tables.files.reading import Data, read_data
 from pbgnet.tables.names import listing, locate
@@ -23,9 +23,10 @@ def read_for_model(
     target: str | None = None,
     options: ReadOptions,
     also: Sequence[str] = (),
+    time: Column | None = None,
 ) -> Data:
     """Read a file in the way that the model's training file was read. The columns `also` must be there too."""
-    expected = Expected(schema, labelled, tuple(also))
+    expected = Expected(schema, labelled, tuple(also), time)
     data = read_data(
         path, target=target or (expected.dialect.target if labelled else None), options=options, expected=expected
     )

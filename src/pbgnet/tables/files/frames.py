@@ -10,14 +10,17 @@ import pyarrow.compute as pc
 
 from pbgnet.tables.columns import Column
 from pbgnet.tables.dialect import Dialect, Marks
-from pbgnet.tables.files import decimals, delimited, layout, naming, typed, workbook
+from pbgnet.tables.files import decimals, delimited, layout, naming, typed, typed_cells, workbook
 from pbgnet.tables.files.options import Expected, ReadOptions
 from pbgnet.tables.files.text import Text
 from pbgnet.tables.names import locate
 
 
 class Named(NamedTuple):
-    """`cells` have a decimal point, and `typed` are the same cells as the file has them. Both include any labels."""
+    """`cells` have a decimal point, and `typed` are the same cells as the file has them. Both include any labels.
+
+    Where the labels are read, the `typed` columns are spelled so that they can be compared with them.
+    """
 
     cells: pd.DataFrame
     typed: pd.DataFrame
@@ -29,11 +32,11 @@ def read_table(
     path: Path, form: str, text: Text | None, target: str | None, options: ReadOptions, expected: Expected | None
 ) -> Named:
     """`text` is the file's, if its `form` is text."""
-    if (frame := typed.read_frame(path, form, text and text.content)) is not None:
-        header = [str(name).strip() for name in frame.columns]
-        names, labels = naming.name_columns(path, frame, header, target, expected)
-        frame = frame.set_axis(names, axis=1)
-        return Named(frame, frame, labels, Dialect(header=True))
+    wanted = [target] if target else []
+    if expected:
+        wanted += expected.names
+    if (found := typed.read_typed(path, form, text and text.content, wanted)) is not None:
+        return _name_typed(path, found, target, options, expected)
     table = _find_table(path, form, text, target, options, expected)
     names, labels = naming.name_columns(path, _frame(table.columns), table.names, target, expected)
     fitted = _fitted_columns(names, expected)
@@ -44,6 +47,22 @@ def read_table(
     as_typed = table.columns if table.dialect.separator else [workbook.as_shown(column) for column in table.columns]
     dialect = replace(table.dialect, marks=marks, percent_columns=shown, encoding=text and text.encoding)
     return Named(_frame(cells).set_axis(names, axis=1), _frame(as_typed).set_axis(names, axis=1), labels, dialect)
+
+
+def _name_typed(
+    path: Path, table: typed.TypedTable, target: str | None, options: ReadOptions, expected: Expected | None
+) -> Named:
+    header = [str(name).strip() for name in table.frame.columns]
+    # The column of labels is not known yet, and may have to be told by its cells.
+    chosen = typed_cells.choose_value_labels(table, header, None, options.regression, expected)
+    names, labels = naming.name_columns(path, typed_cells.with_value_labels(table, chosen), header, target, expected)
+    chosen = typed_cells.choose_value_labels(table, names, labels, options.regression, expected)
+    as_typed = typed_cells.with_value_labels(table, chosen).set_axis(names, axis=1)
+    cells = typed_cells.as_features(table, as_typed, labels, expected)
+    if labels is not None and (expected is None or (expected.labelled and not expected.of_typed_format_3)):
+        as_typed = typed_cells.as_answers(table, as_typed, labels)
+    value_labels = tuple((names[j], reads_labels) for j, reads_labels in chosen.items())
+    return Named(cells, as_typed, labels, Dialect(header=True, value_labels=value_labels))
 
 
 def _find_table(

@@ -11,6 +11,7 @@ MAX_BYTES = 8 << 30  # of a file, and of what it unpacks to
 MAX_WORKBOOK_BYTES = 2 << 30  # unpacked; a workbook's cells each become a Python object
 MAX_COLUMNS = 50_000
 MAX_CELLS = 1_000_000_000
+MAX_ABSENT_CELLS = 20_000_000  # these take memory, and no room in a JSON file
 MAX_SPARSE_FEATURES = 50_000_000
 
 
@@ -27,6 +28,16 @@ def check_table(path: Path, rows: int, columns: int) -> None:
     """Refuse a table that is too wide or too large."""
     check(path, columns, MAX_COLUMNS, "columns")
     check(path, rows * columns, MAX_CELLS, "cells")
+
+
+def check_ragged_table(path: Path, rows: int, columns: int, filled: int) -> None:
+    """Also refuse a large table of which the file holds under a tenth, because its rows each have other keys."""
+    check_table(path, rows, columns)
+    if rows * columns - filled > max(MAX_ABSENT_CELLS, 9 * filled):
+        raise InputError(
+            f"{path} has {rows:,} rows and {columns:,} columns, but only {filled:,} cells, and the limit is "
+            f"{MAX_ABSENT_CELLS:,} absent cells. Give every row the same keys, or save sparse rows as LIBSVM or .npz."
+        )
 
 
 def check_archive(path: Path, limit: int) -> list[str]:

@@ -59,12 +59,14 @@ UNNAMED = re.compile(r"column ([1-9][0-9]{0,8})")
 class Expected:
     """`labelled` is false at prediction, where every row counts and none needs a label.
 
-    The columns `also` are neither features nor labels, but were asked for.
+    The columns `also` are neither features nor labels, but were asked for. `time` is how the model read its
+    column of times, if it has one.
     """
 
     schema: Schema
     labelled: bool
     also: tuple[str, ...] = ()
+    time: Column | None = None
 
     @property
     def dialect(self) -> Dialect:
@@ -106,6 +108,11 @@ class Expected:
     def of_format_1(self) -> bool:
         """Whether the command fitted the model on a table, and kept nothing of its dialect."""
         return self.dialect.target is not None and self.dialect.header is None
+
+    @property
+    def of_typed_format_3(self) -> bool:
+        """Whether the command fitted the model on a file such as Parquet or SPSS, and saved it in format 2 or 3."""
+        return bool(self.dialect.header) and not self.rewrote_numbers and self.dialect.value_labels is None
 
     @property
     def rewrote_numbers(self) -> bool:

@@ -60,6 +60,10 @@ def read_data(
     return replace(data, y=labels, dialect=replace(data.dialect, label_spellings=spellings))
 
 
+def is_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in images.SUFFIXES
+
+
 def _read(
     path: Path, target: str | None, options: ReadOptions, expected: Expected | None, prior_rows: PriorRows
 ) -> Data:
@@ -67,7 +71,7 @@ def _read(
     with limits.reading(path, "data"):
         if not path.exists():
             raise InputError(f"{path} does not exist. Check its name and folder.")
-        if path.is_dir() or path.suffix.lower() in images.SUFFIXES:
+        if is_images(path):
             return _read_images(path, options.image_shape or ((1, *shape)[-3:] if len(shape) > 1 else None), prior_rows)
         limits.check(path, path.stat().st_size, limits.MAX_BYTES, "bytes")
         form = _format(path)

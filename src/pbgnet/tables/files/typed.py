@@ -1,26 +1,35 @@
 """Formats that name their columns and type their cells. A library reads each, and no cell depends on another row."""
 
-import json
+import mmap
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
 from pbgnet.errors import InputError
-from pbgnet.tables.files import limits
+from pbgnet.tables.files import json_layouts, limits
+from pbgnet.tables.files.value_labels import ValueLabels
 
 # As floats, which is what pandas makes of them beside a null, these would lose their last digits.
 _EXACT = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-_JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{\[])')
 _ARFF = re.compile(rb"(?:[ \t]*(?:%[^\n]*)?\n)*+[ \t]*@relation\s", re.IGNORECASE)
 # liac-arff knows no dates, and cuts the fraction off a cell of an integer column.
 _ARFF_KIND = re.compile(r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(date|integer)\b.*$""")
+_TRANSPORT_RECORD = 80  # bytes
 
 
-def _parquet(path: Path) -> pd.DataFrame:
+class TypedTable(NamedTuple):
+    """`value_labels` has those of each column, or is empty. A labelled column holds its codes."""
+
+    frame: pd.DataFrame
+    value_labels: Sequence[ValueLabels] = ()
+    is_json: bool = False
+
+
+def _parquet(path: Path) -> TypedTable:
     from pyarrow import parquet
 
     pa.array(pd.array([], "period[D]"))  # pandas tells Arrow of its own types on first use
@@ -33,66 +42,69 @@ def _parquet(path: Path) -> pd.DataFrame:
         table = file.read()
     table = table.select([j for j, name in enumerate(table.column_names) if not name.startswith("__index_level_")])
     table.validate(full=True)
-    return table.replace_schema_metadata().to_pandas(types_mapper=_EXACT.get, integer_object_nulls=True)
+    return TypedTable(table.replace_schema_metadata().to_pandas(types_mapper=_EXACT.get, integer_object_nulls=True))
 
 
-def _through_readstat(function: str, **options: Any) -> Callable[[Path], pd.DataFrame]:
-    def read(path: Path) -> pd.DataFrame:
-        try:
-            import pyreadstat
-        except ImportError as error:
-            raise InputError(f"{path} is from SPSS or SAS. To read it, run: pip install pyreadstat") from error
-        return getattr(pyreadstat, function)(str(path), **options)[0]
-
-    return read
+def _stata(path: Path) -> TypedTable:
+    with pd.read_stata(path, convert_categoricals=False, iterator=True) as reader:
+        frame, labels = reader.read(), reader.value_labels()
+        # pandas has no public way to tell which set of labels a column uses.
+        return TypedTable(frame, [labels.get(name, {}) for name in reader._lbllist])
 
 
-READERS: dict[str, tuple[bytes, Callable[[Path], pd.DataFrame]]] = {
+def _readstat(path: Path, function: str) -> tuple[pd.DataFrame, Any]:
+    try:
+        import pyreadstat
+    except ImportError as error:
+        raise InputError(f"{path} is from SPSS or SAS. To read it, run: pip install pyreadstat") from error
+    return getattr(pyreadstat, function)(str(path))
+
+
+def _spss(path: Path) -> TypedTable:
+    frame, about = _readstat(path, "read_sav")
+    return TypedTable(frame, [about.variable_value_labels.get(name, {}) for name in frame.columns])
+
+
+def _sas(path: Path) -> TypedTable:
+    return TypedTable(_readstat(path, "read_sas7bdat")[0])
+
+
+def _sas_transport(path: Path) -> TypedTable:
+    """The format does not count its rows, but a whole file ends in a full record, padded with spaces after a row."""
+    frame, about = _readstat(path, "read_xport")
+    with open(path, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.find(b"HEADER RECORD*******OBS") + _TRANSPORT_RECORD
+        spare = (len(content) - start) % sum(about.variable_storage_width.values())
+        if len(content) % _TRANSPORT_RECORD or content[len(content) - spare :].strip(b" \0"):
+            raise InputError(f"{path} is a SAS transport file that is cut short. Copy or export it again.")
+    return TypedTable(frame)
+
+
+READERS: dict[str, tuple[bytes, Callable[[Path], TypedTable]]] = {
     "Parquet": (rb"PAR1", _parquet),
-    "Stata": (rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01", pd.read_stata),
-    "SPSS": (rb"\$FL[23]", _through_readstat("read_sav", apply_value_formats=True)),
-    "SAS": (rb"\0{12}\xc2\xea\x81\x60", _through_readstat("read_sas7bdat")),
-    "SAS transport": (rb"HEADER RECORD\*{7}LIB", _through_readstat("read_xport")),
+    "Stata": (rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01", _stata),
+    "SPSS": (rb"\$FL[23]", _spss),
+    "SAS": (rb"\0{12}\xc2\xea\x81\x60", _sas),
+    "SAS transport": (rb"HEADER RECORD\*{7}LIB", _sas_transport),
 }
 """For each binary format, the pattern that its files start with, and its reader."""
 
 
-def read_frame(path: Path, form: str, content: bytes | None) -> pd.DataFrame | None:
-    """None unless the file is of such a format. `content` is its text, if it is text."""
+def read_typed(path: Path, form: str, content: bytes | None, wanted: Sequence[str]) -> TypedTable | None:
+    """None unless the file is of such a format. `content` is its text, if any. `wanted` names some of its columns."""
     if content is None:
-        frame = READERS[form][1](path) if form in READERS else None
-    elif _JSON.match(content):
+        table = READERS[form][1](path) if form in READERS else None
+    elif json_layouts.START.match(content):
         with limits.reading(path, "JSON"):
-            frame = _json(content)
+            table = TypedTable(json_layouts.read_json(path, content, wanted), is_json=True)
     elif _ARFF.match(content):
         with limits.reading(path, "ARFF"):
-            frame = _arff(path, content)
+            table = TypedTable(_arff(path, content))
     else:
         return None
-    if frame is not None and 0 in frame.shape:
+    if table is not None and 0 in table.frame.shape:
         raise InputError(f"{path} has no rows. Check that the export finished.")
-    return frame
-
-
-def _json(content: bytes) -> pd.DataFrame:
-    """A list of rows, one row a line, or what pandas writes. Numbers stay as they were typed."""
-    parsed = json.loads(
-        b"[" + re.sub(rb"(?<=[}\]])\s*\n\s*(?=[{\[])", b",", content) + b"]", parse_int=str, parse_float=str
-    )
-    table = parsed[0] if len(parsed) == 1 else parsed
-    if isinstance(table, dict) and isinstance(table.get("data"), list) and len(table) <= 3:
-        table = (
-            [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
-            if "columns" in table
-            else table["data"]
-        )
-    if isinstance(table, dict) and all(isinstance(column, list | dict) for column in table.values()):
-        return pd.DataFrame(table)
-    return (
-        pd.DataFrame(table)
-        if table and isinstance(table, list) and isinstance(table[0], list)
-        else pd.json_normalize(table)
-    )
+    return table
 
 
 def _arff(path: Path, content: bytes) -> pd.DataFrame:
