@@ -5,10 +5,18 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from pbgnet.errors import InputError
+
+_forced: ContextVar[Path | None] = ContextVar("pbgnet_forced", default=None)
+
+
+def allow_replacing(path: str | os.PathLike[str]) -> None:
+    """In this context, replace that file even if it is write-protected. Its permissions never change."""
+    _forced.set(Path(path).resolve())
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -18,7 +26,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
         raise InputError(f"The folder {target.parent} does not exist. Create it, or write somewhere else.")
-    if target.is_file() and not target.stat().st_mode & 0o222:  # renaming over it would succeed
+    is_protected = target.is_file() and not target.stat().st_mode & 0o222
+    if is_protected and target != _forced.get():  # renaming over it would succeed
         raise InputError(f"{path} is write-protected. Choose another name, or make it writable (or give --force).")
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"The folder {target.parent} is read-only. Write somewhere else.")

@@ -38,6 +38,37 @@ def test_a_closed_pipe_changes_no_exit_code(run):
     assert without_a_reader("verify", "m.pbg", "rows.csv") == 1
 
 
+@pytest.mark.parametrize("error", [ZeroDivisionError, EOFError])
+def test_an_unexpected_error_is_no_failed_check(run, monkeypatch, error):
+    def fail(path):
+        raise error("planted")
+
+    monkeypatch.setattr("pbgnet.storage.read_model_file", fail)
+    code, _, err = run("verify", "m.pbg", "rows.csv")
+    assert code == 4 and f"{error.__name__}: planted" in err and "Traceback" not in err
+    monkeypatch.setenv("PBGNET_TRACEBACK", "1")
+    code, _, err = run("verify", "m.pbg", "rows.csv")
+    assert code == 4 and "Traceback" in err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_gives_one_message(run):
+    import resource
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    assert run("fit", "rows.csv", "--target", "label", *FIT)[0] == 0
+    Path("full.xlsx").symlink_to("/dev/full")
+    predict = [sys.executable, "-B", "-m", "pbgnet", "predict", "m.pbg", "rows.csv"]
+    # The first fills the output's disk, and the second that of openpyxl's temporary file.
+    for out, limit in [("full.xlsx", None), ("p.xlsx", limit_files)]:
+        done = subprocess.run([*predict, "--out", out], capture_output=True, text=True, preexec_fn=limit)
+        assert done.returncode == 2 and "disk space" in done.stderr and "Traceback" not in done.stderr
+    with open("/dev/full", "wb") as full:
+        assert subprocess.run(predict, stdout=full, stderr=full).returncode == 2
+
+
 def fitted(run, data, *flags):
     assert run("fit", data, *FIT, *flags)[0] == run("verify", "m.pbg", data)[0] == 0
     return pbgnet.load("m.pbg")

@@ -6,8 +6,9 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pytest
 import torch
-from samples import notes
+from samples import notes, table
 
 import pbgnet
 from pbgnet.storage import read_model_file
@@ -34,6 +35,63 @@ def test_only_an_earlier_output_of_the_same_kind_is_replaced(run):
         assert "write-protected" in run(*command, "--out", name)[2]
         assert run(*command, "--out", name, "--force")[0] == run(*command, "--out", str(other), "--force")[0] == 0
         assert "not what its name says" in run(*command, "--out", "out.pdf")[2]
+
+
+@pytest.fixture
+def model(run):
+    assert run("fit", "rows.csv", *FIT, "--out", "m.pbg")[0] == 0
+    return "m.pbg"
+
+
+def assert_refused(run, *command):
+    """The command's last word is the file that it must leave alone."""
+    before = Path(command[-1]).read_bytes()
+    code, _, err = run(*command)
+    assert code == 2 and "--force" in err and Path(command[-1]).read_bytes() == before
+
+
+def test_a_table_with_anything_of_the_users_own_is_not_replaced(run, model):
+    own = {
+        "labels.csv": "label,prediction\na,b\n",
+        "scores.csv": "prediction,score_reviewer\na,3\n",
+        "titled.csv": "Checked by me\nprediction\na\n",
+        "wrapped.json": '{"note": "mine", "rows": [{"prediction": "a"}]}',
+        "later.jsonl": '{"prediction": "a"}\n{"prediction": "a", "note": "mine"}\n',
+    }
+    for name, content in own.items():
+        Path(name).write_text(content)
+    with pd.ExcelWriter("sheets.xlsx") as book:
+        for sheet in ("predictions", "notes"):
+            pd.DataFrame({"prediction": ["a"]}).to_excel(book, sheet_name=sheet, index=False)
+    pd.DataFrame({"prediction": ["a", "b"], "": [None, "mine"]}).to_excel("margin.xlsx", index=False)
+    for name in [*own, "sheets.xlsx", "margin.xlsx"]:
+        assert_refused(run, "predict", model, "rows.csv", "--out", name)
+    assert run("predict", model, "rows.csv", "--scores", "--out", "p.json")[0] == 0
+    assert run("predict", model, "rows.csv", "--keep", "size", "--out", "p.json")[0] == 0
+
+
+def test_one_command_does_not_replace_anothers_file(run, model):
+    X, y = table(seed=1)
+    X.assign(label=y).to_csv("new.csv", index=False)
+    pd.DataFrame({"y": y, "p": np.random.default_rng(0).permutation(y)}).to_csv("answers.csv", index=False)
+    certify = ["certify", "answers.csv", "--truth", "y", "--prediction", "p", "--out"]
+    check = ["check", model, "new.csv", "--out"]
+    for command in ([*certify, "c.pbg"], [*check, "c.html"], ["report", model, "--out", "r.html"]):
+        assert run(*command)[0] == run(*command)[0] == 0
+    assert_refused(run, *certify, model)
+    assert_refused(run, "fit", "rows.csv", *FIT, "--out", "c.pbg")
+    assert_refused(run, *check, "r.html")
+    assert_refused(run, "report", model, "--out", "c.html")
+
+
+def test_force_leaves_write_protection_in_place(run, model):
+    out = Path("p.csv")
+    out.write_text("mine")
+    out.chmod(0o444)
+    assert run("predict", model, "absent.csv", "--out", out, "--force")[0] == 2
+    assert (out.read_text(), out.stat().st_mode & 0o777) == ("mine", 0o444)
+    assert run("predict", model, "rows.csv", "--out", out, "--force")[0] == 0
+    assert out.read_text().startswith("prediction") and out.stat().st_mode & 0o777 == 0o444
 
 
 def test_predictions_are_written_as_their_name_says(run):

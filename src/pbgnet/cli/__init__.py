@@ -1,10 +1,15 @@
 """The `pbgnet` command. Each subcommand imports its heavy dependencies only when it runs."""
 
+import contextvars
 import gc
+import os
 import sys
+import traceback
 import warnings
 from collections import Counter
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -14,21 +19,27 @@ from pbgnet.cli import certify, check, export, fit, predict, report, reproduce, 
 from pbgnet.cli.streams import forgiving_streams
 from pbgnet.errors import InputError
 
+# 1 is kept for a failed check, and 3 for a model that training does not reproduce.
+_BAD_INPUT = 2
+_UNEXPECTED = 4
+
 
 class _Command(TyperCommand):
-    """By default the last of a repeated flag wins, and the others are lost without a word."""
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """By default the last of a repeated flag wins, and the others are lost without a word."""
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
         for option, count in given.items():
             if count > 1 and not option.multiple and (option.secondary_opts or not getattr(option, "is_flag", False)):
-                one = " A model has one threshold, and so one target." * (
-                    option.name in ("max_miss_rate", "min_precision")
-                )
-                raise InputError(
-                    f"{option.opts[0]} is given {count} times, but takes one value.{one} Keep one of them."
-                )
+                cause = f"{option.opts[0]} is given {count} times, but takes one value."
+                if option.name in ("max_miss_rate", "min_precision"):
+                    cause += " A model has one threshold, and so one target."
+                raise InputError(f"{cause} Keep one of them.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """Typer would turn some errors, such as EOFError, into the exit code 1."""
+        with _errors_as_exit_codes():
+            return super().invoke(ctx)
 
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -68,9 +79,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command. Bad input exits with 2 and one message."""
+    """Run the command. Bad input exits with 2 and one message, and any other error with 4."""
     with forgiving_streams():
-        _run(arguments)
+        contextvars.copy_context().run(_run, arguments)  # so that --force ends with the command
 
 
 def program() -> None:
@@ -83,14 +94,21 @@ def program() -> None:
 
 
 def _run(arguments: list[str] | None) -> None:
+    with _errors_as_exit_codes(), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="pbgnet")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()  # here, a full disk still gets its message
+
+
+@contextmanager
+def _errors_as_exit_codes() -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            try:
-                app(arguments, prog_name="pbgnet")
-            finally:
-                if sys.stdout:
-                    sys.stdout.flush()  # here, a full disk still gets its message
+        yield
+    except typer.Exit:
+        raise
     except InputError as error:
         _fail(str(error))
     except OSError as error:
@@ -98,8 +116,17 @@ def _run(arguments: list[str] | None) -> None:
         _fail(f"{error.strerror or error}{where}. Check the path, its permissions and the free disk space.")
     except MemoryError:
         _fail("Out of memory. Use fewer rows, fewer columns or a narrower network.")
+    except Exception as error:
+        if os.environ.get("PBGNET_TRACEBACK") == "1":
+            _fail(traceback.format_exc(), _UNEXPECTED)
+        _fail(
+            f"pbgnet stopped unexpectedly ({type(error).__name__}: {error}). This is a fault in pbgnet, and no "
+            "verdict on a certificate. To report it, run the command again with PBGNET_TRACEBACK=1.",
+            _UNEXPECTED,
+        )
 
 
-def _fail(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr)
-    raise SystemExit(2)
+def _fail(message: str, code: int = _BAD_INPUT) -> NoReturn:
+    with suppress(OSError):  # standard error may lie on the full disk too
+        print(f"Error: {message}", file=sys.stderr)
+    raise SystemExit(code)

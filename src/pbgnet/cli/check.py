@@ -38,7 +38,7 @@ def check(
     from pbgnet.tables.units import ROW_ORDER
 
     if out is not None:
-        outputs.check_destination(out, outputs.PAGE, force, model, data)
+        outputs.check_destination(out, outputs.CHECKUP, force, model, data)
     fitted, options = (
         load_estimator(model).set_params(verbose=True),
         ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote),
@@ -50,7 +50,8 @@ def check(
         name for name in (groups, time, *(each.column for each in fit.breakdowns)) if name not in (None, ROW_ORDER)
     ]
     with notices.keeping() as warnings:
-        rows = read_for_model(data, fitted.model_.schema, labelled=True, target=target, options=options, also=needed)
+        schema, reading = fitted.model_.schema, fit.clock.reading if fit.clock else None
+        rows = read_for_model(data, schema, labelled=True, target=target, options=options, also=needed, time=reading)
         groups, time = rows.others.get(groups), rows.others.get(time, time)
         result = checking.check(fitted, rows.X, rows.y, groups, delta, time=time, independent=independent)
     fresh = fitted.model_.describe(result.certificate, group_column)

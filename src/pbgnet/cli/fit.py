@@ -106,7 +106,7 @@ def fit(
     if self_certified and (prior not in (None, "random") or deploy not in ("auto", "network")):
         raise InputError("--self-certified means --prior random --deploy network. Leave out --prior and --deploy.")
     prior, deploy = ("random", "network") if self_certified else (prior or "learned", deploy)
-    outputs.check_destination(out, outputs.MODEL, force, data, Path(prior))
+    outputs.check_destination(out, outputs.TRAINED_MODEL, force, data, Path(prior))
     settings: dict[str, Any] = {
         "hidden_layer_sizes": "auto" if hidden == "auto" else _widths("--hidden", hidden),
         "prior": prior,

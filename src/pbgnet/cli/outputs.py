@@ -1,13 +1,11 @@
 """Which files a command may write. It replaces only an earlier output of its own kind."""
 
 import re
-import stat
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from pbgnet.atomic import check_writable
+from pbgnet.atomic import allow_replacing, check_writable
 from pbgnet.errors import InputError
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".bz2", ".xz", ".parquet", ".xlsx", ".json", ".jsonl"}
@@ -34,24 +32,37 @@ def _holding(pattern: bytes, start: int = 0) -> Callable[[Path], bool]:
     return holds
 
 
-MODEL = Kind("a model", {".pbg"}, _holding(rb'^\{"__metadata__":\{"pbgnet":', 8))
-PAGE = Kind("a page", {".html", ".htm"}, _holding(rb"by pbgnet [\w.]+</footer>", -200))
+def _model_file(*, trained: bool) -> Callable[[Path], bool]:
+    """`fit` and `certify` write the same format, but only `fit` saves a model that predicts."""
+
+    def holds(path: Path) -> bool:
+        from pbgnet.storage import read_model_file
+
+        try:
+            return (read_model_file(path).parsed().given is None) == trained
+        except InputError:
+            return False
+
+    return holds
+
+
+TRAINED_MODEL = Kind("a trained model", {".pbg"}, _model_file(trained=True))
+CERTIFICATE = Kind("a certificate of predictions", {".pbg"}, _model_file(trained=False))
+MODEL = CERTIFICATE
+REPORT = Kind("a model's report", {".html", ".htm"}, _holding(rb"Page by pbgnet [\w.]+</footer>", -200))
+CHECKUP = Kind("the page of a check", {".html", ".htm"}, _holding(rb"Written by pbgnet [\w.]+</footer>", -200))
 ONNX = Kind("an ONNX file", {".onnx"}, _holding(rb"(?s)^\x08.\x12\x06pbgnet"))
 
 
-def predictions(kept: Sequence[str]) -> Kind:
-    """A table is an earlier one only if it holds nothing but predictions, and an id or the columns that are `kept`."""
+def predictions(columns: Collection[str]) -> Kind:
+    """A table is an earlier one only if it holds predictions, and nothing but `columns` that can be written again."""
 
     def is_earlier(path: Path) -> bool:
-        from pbgnet import notices
-        from pbgnet.tables.files.reading import ReadOptions, read_data
+        from pbgnet.tables.files.output import written_columns
+        from pbgnet.tables.names import locate
 
-        with suppress(InputError), notices.muted():
-            names = list(getattr(read_data(path, options=ReadOptions(header=True)).X, "columns", ()))
-            at = names.index("prediction") if "prediction" in names else None
-            if at is not None and all(re.fullmatch("abstain|set|low|high|score_.*", name) for name in names[at + 1 :]):
-                return at <= 1 or set(names[:at]) <= set(kept)
-        return False
+        found = list(written_columns(path))
+        return "prediction" in found and None not in locate(found, list(columns))
 
     return Kind("predictions", TABLE_SUFFIXES, is_earlier)
 
@@ -63,11 +74,12 @@ def check_destination(out: Path, kind: Kind, force: bool, *inputs: Path) -> None
     if out.suffix.lower() in _KNOWN_SUFFIXES - kind.suffixes:
         endings = ", ".join(sorted(kind.suffixes))
         raise InputError(f"--out {out} would hold {kind.name}, which is not what its name says. End it in: {endings}.")
-    if out.is_file() and force:
-        out.chmod(out.stat().st_mode | stat.S_IWUSR)
+    if force:
+        allow_replacing(out)
     elif out.is_file() and out.stat().st_size and not kind.is_earlier(out):
         raise InputError(
-            f"--out {out} exists, and does not hold {kind.name} from pbgnet. Choose another name, or give --force."
+            f"--out {out} exists, and holds something other than {kind.name} from this command, which would be lost. "
+            "Choose another name, or give --force."
         )
     if out.is_dir() or out.is_file() or not out.exists():
         check_writable(out)

@@ -42,13 +42,21 @@ def predict(
     from pbgnet.tables.files.fitted import kept_columns, read_for_model
     from pbgnet.tables.files.options import ReadOptions
     from pbgnet.tables.files.output import write_csv, write_table
+    from pbgnet.tables.files.reading import is_images
     from pbgnet.tables.rows import refuse_infinite
 
-    if out is not None:
-        outputs.check_destination(out, outputs.predictions(keep or ()), force, model, data)
     fitted = open_model(read_model_file(model)).require_own()
+    labels = fitted.schema.written_labels
+    score_names = [f"score_{label}" for label in labels]
+    if out is not None:
+        columns = [*(keep or ()), "prediction", "abstain", "set", "low", "high", *score_names]
+        if is_images(data):
+            columns.append("file")
+        outputs.check_destination(out, outputs.predictions(columns), force, model, data)
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
-    added = ["prediction", *["abstain"] * bool(fitted.target and fitted.target.abstains)]
+    added = ["prediction"]
+    if fitted.target and fitted.target.abstains:
+        added.append("abstain")
     if fitted.predictor and fitted.predictor.coverage:
         added += ["low", "high"] if fitted.schema.number else ["set"]
     if scores and fitted.schema.number:
@@ -67,7 +75,6 @@ def predict(
 
     if scores and (c := fitted.shown_certificate) and c.threshold_rule:
         common.note(f"{c.threshold_rule} That meets its target.")
-    labels = fitted.schema.written_labels
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
     parts += [*kept, pd.DataFrame({"prediction": found.predicted if fitted.schema.number else labels[found.predicted]})]
     if found.abstains is not None:
@@ -77,7 +84,7 @@ def predict(
     elif found.sets is not None:
         parts.append(pd.DataFrame({"set": [" | ".join(map(str, labels[each])) for each in found.sets]}))
     if scores:
-        parts.append(pd.DataFrame(found.probabilities, columns=[f"score_{label}" for label in labels]))
+        parts.append(pd.DataFrame(found.probabilities, columns=score_names))
     table = pd.concat(parts, axis=1)
     if out is None:
         write_csv(table, sys.stdout.buffer)

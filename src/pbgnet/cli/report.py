@@ -14,7 +14,7 @@ def report(
     force: common.Force = False,
 ) -> None:
     """Write the certificate as one self-contained page, for a reviewer."""
-    outputs.check_destination(out, outputs.PAGE, force, model)
+    outputs.check_destination(out, outputs.REPORT, force, model)
 
     from pbgnet.report import write_report
 

@@ -29,9 +29,12 @@ class _Forgiving:
     def _attempt(self, action: Callable[..., Any], *arguments: Any) -> None:
         try:
             action(*arguments)
-        except BrokenPipeError:
+        except OSError as error:
+            # Otherwise Python would flush the rest at exit, fail again, and change the exit code.
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise
 
 
 @contextmanager

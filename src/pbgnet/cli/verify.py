@@ -51,7 +51,10 @@ def verify(
         )
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     named = [name for name in (groups, time) if name not in (None, ROW_ORDER)]
-    rows = read_for_model(data, described.schema, labelled=True, target=target, options=options, also=named)
+    reading = described.fit.clock.reading if described.fit.clock else None
+    rows = read_for_model(
+        data, described.schema, labelled=True, target=target, options=options, also=named, time=reading
+    )
     units = {"groups": rows.others.get(groups), "time": rows.others.get(time, time)}
     if described.given and rows.typed is not None and not described.schema.number:  # answers are read as labels are
         answers = filter(None, (described.given.prediction, described.given.versus))
