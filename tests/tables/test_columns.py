@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from pbgnet.errors import DataWarning, InputError
+from pbgnet.tables.cells import to_key
 from pbgnet.tables.columns import MAX_CATEGORIES, Column, match_columns, parse_columns
 from pbgnet.tables.inference import infer_columns
 
@@ -110,7 +111,7 @@ def test_whole_measurements_are_not_taken_for_ids(n):
 
 def test_categories_are_capped_to_the_commonest():
     with pytest.warns(DataWarning, match="commonest"):
-        (column,) = infer_columns(one([f"c{i}" for i in range(500)] * 3 + ["z"] * 4))
+        (column,) = infer_columns(one([f"k{i}" for i in range(500)] * 5 + ["z"] * 6))
     assert len(column.categories) == MAX_CATEGORIES
     assert_array_equal(parse([" Z.", "unseen"], column), [MAX_CATEGORIES - 1, nan])
 
@@ -182,3 +183,15 @@ def test_columns_are_matched_by_name():
 )
 def test_text_and_codes_are_told_from_categories_and_numbers(cells, kind):
     assert infer_columns(pd.DataFrame({"x": cells}))[0].kind == kind
+
+
+def test_digits_grouped_in_lakhs_are_numbers():
+    frame = pd.DataFrame({"price": ["6,24,000", "18,000", "1,20,50,000.5", "-1,00,000", "950"]})
+    for cells in (frame, "₹" + frame):
+        parsed = parse_columns(cells, infer_columns(cells), new=True)
+        assert parsed.ravel().tolist() == [624_000, 18_000, 12_050_000.5, -100_000, 950]
+
+
+def test_a_column_of_an_earlier_format_still_reads_no_lakhs():
+    assert Column.from_dict({"name": "price", "kind": "number"}).read("6,24,000") is None
+    assert to_key("6,24,000") == "6,24,000"

@@ -93,3 +93,8 @@ def test_the_manuals_steps_give_the_fingerprint():
         keyed = [(r, keys[row[j]]) for r, row in enumerate(rows) if row[j] in keys]
         parts += [struct.pack("<q", j), sha(struct.pack("<q", r) + sha([key.encode()]) for r, key in keyed)]
     assert max(gaps) > 255 and fingerprint(pd.DataFrame(rows), np.array(labels), plain=True) == sha(parts).hex()
+
+
+def test_lakhs_keep_the_digest_that_released_files_hold():
+    table = pd.DataFrame({"a": ["6,24,000", "₹6,24,000", "18,000"]})
+    assert fingerprint(table, np.arange(3), plain=True).startswith("d7e2932f357d683647d36e86520a15f2")
