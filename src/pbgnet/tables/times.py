@@ -227,12 +227,12 @@ def _lacks_years(texts: list[str]) -> bool:
 
 def _digit_format(name: str, numbers: np.ndarray, declared: str | None) -> TimeFormat:
     """The format of the dates that these sorted, distinct numbers stand for, or "" if they are plain numbers."""
-    tried = _some(numbers.tolist())
+    tried, said_to_be_dates = _some(numbers.tolist()), declared in ("date", *_RULED_OUT)
     for rank in _RANKS:
         forms = [each for each in rank if not each.startswith(_RULED_OUT.get(declared or "", ()))]
         meanings = [_meaning(tried, each) for each in forms]
         best = max(each.fitting for each in meanings)
-        if best < _MOST * len(tried) or (not declared and _is_counter(numbers, rank)):
+        if best < _MOST * len(tried) or (not said_to_be_dates and _is_counter(numbers, rank)):
             continue
         meanings = [each for each in meanings if each.fitting == best]
         if len({each.dates for each in meanings}) > 1:
@@ -243,7 +243,7 @@ def _digit_format(name: str, numbers: np.ndarray, declared: str | None) -> TimeF
                 f"If a larger number is always later, give --type {name}=number."
             )
         return meanings[0].format
-    if declared in ("date", *_RULED_OUT) or _end_in_years(numbers) or _have_months_in_two_decimals(numbers):
+    if said_to_be_dates or _end_in_years(numbers) or _have_months_in_two_decimals(numbers):
         raise InputError(
             f"Column {show(name)} seems to hold dates such as {tried[-1]:.15g}, in a spelling that leaves their order "
             f"unclear. {_REWRITE}. If a larger number is always later, give --type {name}=number."
