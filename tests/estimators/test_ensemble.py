@@ -85,7 +85,7 @@ MODELS = {
     "default": PBGNetClassifier,
     "default, posterior": lambda: PBGNetClassifier(deploy="posterior"),
     "trees": lambda: PBGNetClassifier(backbone="trees"),
-    "trees under hidden units": lambda: PBGNetClassifier((4,), backbone="trees"),
+    "trees under hidden units": lambda: PBGNetClassifier((8,), backbone="trees"),
     "trees under a draw": lambda: GaussianNetClassifier((), backbone="trees", prior="random", deploy="network"),
 }
 

@@ -46,6 +46,8 @@ _LEAST_SPREAD = 0.025
 _COLUMNS_BESIDE_TEXT = 0.5
 # Values are rounded to a power of ten that gives the middle half of them at least so many steps.
 _STEPS_IN_A_SPREAD = 20
+# Beyond so many such halves from the middle, the steps grow with the distance: an outlier is easy to recognise.
+_OUTLYING_SPREADS = 4
 # Sparse rows that use a smaller share of their columns are read in those alone.
 _USED_SHARE = 0.01
 # Ranges, quantiles and axes hardly change with more rows than this.
@@ -123,9 +125,7 @@ def fit_encoder(
         return replace(encoder, scale=_scale_to_norm(PLAIN.features(values), prior_cells.shape[0]))
 
     cells = np.asarray(dense(prior_cells), np.float64)
-    cells = cells.clip(-1e150, 1e150)
-    if categories is not None or cells.shape[1] <= _MOST_ROTATED_WHOLE:
-        cells = coarse(cells, people)
+    cells = coarse(cells.clip(-1e150, 1e150), people)
     if style.scaling == "centered":
         encoder = affine_encoder(np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
     else:
@@ -161,20 +161,29 @@ def _used_columns(cells: Any) -> Encoder:
 
 
 def coarse(cells: np.ndarray, people: np.ndarray | None) -> np.ndarray:
-    return np.column_stack([_coarse(column, people) for column in cells.T])
+    """Round the values that few people share. A model keeps medians and means, which must be nobody's exact salary.
+
+    `cells` are one column or several, and `people` say whose each row is, if rows come in groups.
+    """
+    owners = None if people is None else pd.factorize(people)[0]
+    return np.apply_along_axis(_coarse, 0, cells, owners)
 
 
-def _coarse(values: np.ndarray, people: np.ndarray | None) -> np.ndarray:
-    """Round the values that few people share. An encoder keeps quantiles, which must not be anyone's exact salary."""
+def _coarse(values: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
     distinct, index = np.unique(values, return_inverse=True)
-    held = index if people is None else np.unique(np.column_stack([index, pd.factorize(people)[0]]), axis=0)[:, 0]
-    rare = (np.bincount(held) < FEWEST_TO_KEEP)[index]
+    held = index if owners is None else np.unique(index * len(owners) + owners) // len(owners)
+    rare = (np.bincount(held) < FEWEST_TO_KEEP)[index] & np.isfinite(values)
     distinct = distinct[~np.isnan(distinct)]
-    if len(distinct) == 0:
+    if len(distinct) == 0 or not rare.any():
         return values
     spread = distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4] or abs(distinct[0])
-    digits = math.floor(math.log10(max(spread, 1e-100) / _STEPS_IN_A_SPREAD))
-    return np.where(rare, np.round(values, -digits), values) if abs(digits) < 100 else values
+    spreads = np.fmax(spread, np.abs(values - distinct[(len(distinct) - 1) // 2]) / _OUTLYING_SPREADS)
+    digits = np.floor(np.log10(spreads.clip(1e-100, 1e300) / _STEPS_IN_A_SPREAD)).astype(int)
+    rounded = values.copy()
+    for each in np.unique(digits[rare]).tolist():
+        chosen = rare & (digits == each)
+        rounded[chosen] = np.round(values[chosen], -each)
+    return rounded
 
 
 def _is_indicator(encoder: Encoder) -> np.ndarray:
@@ -237,9 +246,9 @@ def _column_features(cells: np.ndarray, categories: Sequence[int | None], style:
 
 
 def _codes(ordered: np.ndarray) -> np.ndarray:
-    distinct = np.unique(ordered)
+    distinct, counts = np.unique(ordered, return_counts=True)
     few = 2 < len(distinct) <= min(_MOST_CODES, len(ordered) / _ROWS_A_CODE)
-    return distinct if few and np.all(distinct % 1 == 0) else distinct[:0]
+    return distinct[counts >= FEWEST_TO_KEEP] if few and np.all(distinct % 1 == 0) else distinct[:0]
 
 
 def _tails(j: int, ordered: np.ndarray, low: float, high: float) -> list[_Feature]:

@@ -11,7 +11,7 @@ from torch import nn
 
 from pbgnet import notices
 from pbgnet.errors import InputError
-from pbgnet.learners.encoders import affine_encoder
+from pbgnet.learners.encoders import affine_encoder, coarse
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.images import EdgeHistograms
 from pbgnet.predictors.outside import own_backbone, pretrained_backbone
@@ -154,7 +154,9 @@ class GivenBackbone:
 
     def fit(self, prior: PriorSample) -> tuple[EdgeHistograms | Outside, None]:
         if isinstance(self.backbone, nn.Module):
-            return own_backbone(self.backbone, prior.take(slice(_ROWS_FOR_RANGE))), None
+            rows = prior.take(slice(_ROWS_FOR_RANGE)).astype(np.float64)
+            # The file keeps the least and the largest cell, for its probe.
+            return own_backbone(self.backbone, coarse(rows.ravel(), None).reshape(rows.shape)), None
         if self.backbone == "hog":
             return EdgeHistograms(image_shape(prior.take(slice(0)).shape[1:]), waves=self.alone), None
         return pretrained_backbone(str(self.backbone), prior.take()), None

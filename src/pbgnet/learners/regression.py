@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from pbgnet.learners import networks, trees
-from pbgnet.learners.encoders import Style
+from pbgnet.learners.encoders import Style, coarse
 from pbgnet.learners.ensemble import Trainer, without_text
 from pbgnet.learners.folds import FittedMember
 from pbgnet.learners.networks import NetworkPlan
@@ -35,9 +35,11 @@ class TrainRegressors(Trainer):
     def fit(self, prior: PriorSample, coverage: float | None) -> tuple[Ensemble, PlainNetwork, float]:
         """The members; the network from their scores to a prediction and its two spreads; and a usual error."""
         prior, only_sparse = self._affordable(prior)
-        centre = float(np.median(prior.labels))
-        scale = float(np.abs(prior.labels - centre).mean()) * np.sqrt(np.pi / 2) or 1.0
-        y = ((prior.labels - centre) / scale).clip(-_LARGEST_SCALED, _LARGEST_SCALED)
+        # The median is stored, and so are leaves, which may hold one person's rows alone.
+        rounded = coarse(prior.labels, prior.people)
+        centre = float(np.median(rounded))
+        scale = float(np.abs(rounded - centre).mean()) * np.sqrt(np.pi / 2) or 1.0
+        y, rounded = _scaled(prior.labels, centre, scale), _scaled(rounded, centre, scale).astype(np.float32)
         prior, rest = replace(prior, labels=y.astype(np.float32)), (1 - (coverage or USUAL_COVERAGE)) / 2
         quantiles, table, members = (rest, 1 - rest, *_INNER_QUANTILES), without_text(prior), []
 
@@ -47,12 +49,10 @@ class TrainRegressors(Trainer):
         if not only_sparse:
             ordered = Style("order").fit(table)
             # A leaf is a mean of several rows, since a model file must hold no row's own number.
-            members.append(
-                trees.averaging_trees(
-                    self._folded(table, ordered, "extra trees"), "extra trees", y[:, None], FEWEST_TO_KEEP
-                )
-            )
-            members.append(trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True)))
+            folded = self._folded(table, ordered, "extra trees")
+            members.append(trees.averaging_trees(folded, "extra trees", rounded[:, None], FEWEST_TO_KEEP))
+            for_boosting = replace(table, labels=rounded)
+            members.append(trees.boosted_trees(self._folded(for_boosting, ordered, "boosting", few_folds=True)))
             members += self._on_columns(table, *(replace(plan, quantiles=quantiles) for plan in (_NETWORK, _LINEAR)))
         weights, bias = _blend(np.column_stack([each.held_out[:, 0] for each in members]), y)
         errors = y - bias - sum(weight * each.held_out[:, 0] for weight, each in zip(weights, members, strict=True))
@@ -68,6 +68,10 @@ class TrainRegressors(Trainer):
             GaussianArchitecture((hidden.shape[1] - 1, len(hidden), 3)), [each.copy() for each in parts]
         )
         return Ensemble.of([each.member for each in members]), head, usual_error(errors * scale, coverage)
+
+
+def _scaled(numbers: np.ndarray, centre: float, scale: float) -> np.ndarray:
+    return ((numbers - centre) / scale).clip(-_LARGEST_SCALED, _LARGEST_SCALED)
 
 
 def _blend(predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:

@@ -168,7 +168,25 @@ def boosted_trees(data: FoldedRows) -> FittedMember:
         _boosted(model, best, labels[rows], data.classes, columns)
         for model, columns, (rows, _) in zip(models, chosen, splits, strict=True)
     ]
+    folds = [_between_rows(forest, X[rows]) for forest, (rows, _) in zip(folds, splits, strict=True)]
     return _trained("boosted trees", data, X, folds, data.outputs, votes=False)
+
+
+def _between_rows(forest: list[_Tree], X: np.ndarray) -> list[_Tree]:
+    """Move each threshold to a round number in its gap between these rows, which it then parts as before.
+
+    Boosting splits at quantiles, and a quantile is some row's own value.
+    """
+    features, values = (np.concatenate([getattr(tree, part) for tree in forest]) for part in ("feature", "value"))
+    for j in np.unique(features[features >= 0]):
+        nodes, distinct = np.flatnonzero(features == j), np.unique(X[:, j]).astype(np.float64)
+        above = np.searchsorted(distinct, values[nodes], side="right").clip(1, len(distinct) - 1)
+        low, high = distinct[above - 1], distinct[above]
+        step = 2 ** np.floor(np.log2((high - low) / 2))
+        moved = (np.round((low + high) / 2 / step) * step).astype(np.float32)
+        values[nodes] = np.where(moved < high, moved, low)  # no float32 may lie between the two
+    ends = np.cumsum([len(tree.value) for tree in forest])
+    return [tree._replace(value=each) for tree, each in zip(forest, np.split(values, ends[:-1]), strict=True)]
 
 
 def _telling_features(X: np.ndarray, labels: np.ndarray) -> np.ndarray:

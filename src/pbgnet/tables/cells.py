@@ -54,6 +54,17 @@ _DURATION = re.compile(
     r"(?:(?P<sign>[+-]?)(?P<hour>\d{1,9}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?)?",
     re.ASCII,
 )
+IDENTIFIER = re.compile(
+    r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+"  # an e-mail address
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)[0-9a-f]{16,}\b(?<!\d{16})"  # a UUID or a hash
+    r"|\b\d{1,3}(?:\.\d{1,3}){3}\b"  # an IP address
+    r"|\b[a-z]{2}\d\d(?: ?[a-z0-9]{4})(?: ?\d{4}){2,6}(?: ?\d{1,3})?\b"  # an IBAN
+    # The number of a phone, a card or an account has nine digits or more, and is no date, range, decimal or ZIP code.
+    r"|(?<![\d.-])(?!\d{4}-\d\d-\d\d\b|\d\d?-\d\d?-\d{4}\b|\d+0 ?- ?\d+[09]\b(?!-)|\d{5}-\d{4}\b(?!-))"
+    r"\d(?:[ ()-]{0,2}\d){8,}"
+    r"|\b\d{3}\.\d{3}\.\d{4}\b"
+)
+"""In tidy text, what points to one person whatever its column is called."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 from pbgnet import notices
 from pbgnet.errors import InputError
 from pbgnet.limits import FEWEST_TO_KEEP
-from pbgnet.tables.cells import BLANK, as_text, keys, read_cells, show, split_unit, to_duration, to_number
+from pbgnet.tables.cells import BLANK, IDENTIFIER, as_text, keys, read_cells, show, split_unit, to_duration, to_number
 from pbgnet.tables.columns import KINDS, MAX_CATEGORIES, Column, date_clues, read_date, read_values
-from pbgnet.tables.names import is_id_name, listing, locate
+from pbgnet.tables.names import is_id_name, is_personal_name, listing, locate, may_name_ids, names_a_category
 
 _HARDLY_REPEATS = "the values hardly repeat, as in ids or names"
+_LIKE_IDS = "the values look like ids or personal details, and a model file that used them would hold them"
 DECLARABLE = (*KINDS, "date-dmy", "date-mdy")
 
 # A word is a run of letters that stands alone, which an id's are not. Chinese, Japanese and Thai write no spaces.
@@ -30,6 +31,28 @@ _WORDS_OF_A_SENTENCE = 6
 # unless they are as few as the answers to a survey's question.
 _MOST_FIXED_SENTENCES = 10
 
+# A column whose name may mean ids is a feature if it has at most so many values, as one of a few stores is,
+_FEW_VALUES = 10
+# and one whose name says nothing is judged by its counts only if it has more than this.
+_MANY_VALUES = 50
+# Its values are then rare if most rows share theirs with at most so many.
+_RARE_COUNT = 4
+_SERIAL = re.compile(r"(?:[psuc]|subj\w*|pat\w*|user|cust\w*|client|acc\w*|emp\w*|id)[ _#-]?\d{3,}|[a-z]+[ _#-]?\d{5,}")
+_EPOCH_TIME = re.compile(r"1\d{9}(?:\d{3}){0,3}|20\d{8}(?:\d\d){0,2}")
+_NAME = re.compile(r"[^\W\d]+(?:[.,' -]+[^\W\d]+){0,4}\.?")
+# Among people's names in many countries, at least this share have a title or one of these common names,
+_SHARE_OF_COMMON_NAMES = 0.25
+# and so many different ones occur. One alone may be the colour brown.
+_FEWEST_COMMON_NAMES = 3
+_COMMON_NAMES = re.compile(
+    r"\b(?:mr|mrs|ms|miss|dr|james|john|robert|michael|william|david|richard|joseph|thomas|charles|daniel|matthew|mark"
+    r"|paul|peter|andrew|george|kevin|brian|chris|tom|bob|jack|mary|patricia|jennifer|linda|elizabeth|barbara|susan"
+    r"|jessica|sarah?|karen|lisa|emily|emma|anna?|alice|jane|laura|maria|carol|olivia|sophie|julia|jose|juan|carlos|luis"
+    r"|jean|marie|hans|ivan|olga|mohamm[ae]d|ahmed|ali|omar|fatima|priya|raj|amit|wei|smith|johnson|williams|brown|jones"
+    r"|miller|davis|wilson|taylor|anderson|moore|martin|lee|garcia|rodriguez|martinez|lopez|silva|santos|rossi|müller"
+    r"|schmidt|wang|li|zhang|chen|liu|kim|nguyen|singh|kumar|patel|sharma|khan|sato|tanaka)\b"
+)
+
 
 def infer_columns(
     prior_rows: pd.DataFrame, declared: Mapping[str, str] | None = None, groups: np.ndarray | None = None
@@ -37,7 +60,7 @@ def infer_columns(
     """Describe each column from these rows' cells. Other rows may have shaped a dtype, so only a Categorical counts.
 
     `declared` maps names to "number", "category", "date", "date-dmy", "date-mdy", "text" or "ignored". A category is
-    kept only if several rows, or `groups`, have it.
+    kept only if several rows, or `groups`, have it. A column of ids is left out, unless it is declared.
     """
     names = [str(name) for name in prior_rows.columns]
     kinds = declared_kinds(declared or {}, names)
@@ -45,8 +68,11 @@ def infer_columns(
     if names == ["text"] and not kinds and columns[0].note == _HARDLY_REPEATS:  # a list of short strings
         columns = [Column(names[0], "text")]
     for j, column in enumerate(columns):
-        if column.kind == "category":
-            columns[j] = _common_only(column, prior_rows.iloc[:, j], groups)
+        series = prior_rows.iloc[:, j]
+        if j not in kinds and _holds_ids(column, series):
+            columns[j] = Column(column.name, "ignored", note=_LIKE_IDS)
+        elif column.kind == "category":
+            columns[j] = _common_only(column, series, groups, declared=j in kinds)
     by_note: dict[tuple[str, str], list[str]] = {}
     for j, column in enumerate(columns):
         if column.note and kinds.get(j) != "ignored":
@@ -199,8 +225,57 @@ def _date(name: str, texts: Counter[str], declared: str | None) -> Column:
     return Column(name, "ignored", note=note)
 
 
-def _common_only(column: Column, series: pd.Series, groups: np.ndarray | None) -> Column:
+def _holds_ids(column: Column, series: pd.Series) -> bool:
+    """Whether the cells that `infer_column` read so point to single people or things, by their name or their values."""
+    if column.kind == "number":
+        return not (column.unit or column.durations) and _numbers_are_ids(column.name, read_cells(series).numbers)
+    if column.kind not in ("category", "text"):
+        return False
+    counts = _count_keys(series)
+    if is_personal(column.name, counts):
+        return True
+    if column.kind == "text" or len(counts) <= _FEW_VALUES or names_a_category(column.name):
+        return False
+    rare = sum(count for count in counts.values() if count <= _RARE_COUNT)
+    mostly_rare = len(counts) > _MANY_VALUES and rare > counts.total() / 2
+    serial = sum(bool(_SERIAL.fullmatch(key)) for key in counts) > len(counts) / 2
+    return mostly_rare or serial or may_name_ids(column.name)
+
+
+def is_personal(name: str, distinct_keys: Iterable[str]) -> bool:
+    """Whether a column holds people's names, e-mail addresses, account numbers or the like."""
+    some = list(islice(distinct_keys, 1000))
+    if len(some) > 2 and is_personal_name(name):  # two values are a yes and a no
+        return True
+    # A sentence may quote an address, and is still no id.
+    if sum(2 * len(IDENTIFIER.sub("", key)) < len(key) for key in some) > len(some) / 2:
+        return True
+    found = [match[0] for key in some if _NAME.fullmatch(key) and (match := _COMMON_NAMES.search(key))]
+    many_names = len(set(found)) >= _FEWEST_COMMON_NAMES and len(found) >= _SHARE_OF_COMMON_NAMES * len(some)
+    return many_names and not names_a_category(name)
+
+
+def _numbers_are_ids(name: str, numbers: np.ndarray) -> bool:
+    """Whole numbers are ids by their name, or if they repeat and all have one length of nine digits or more."""
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) == 0 or np.any(numbers % 1):
+        return False
+    distinct = np.unique(numbers)
+    if len(distinct) > 2 and is_personal_name(name):
+        return True
+    # A few small numbers under a name such as "household" are counts.
+    many = len(distinct) > (_FEW_VALUES if distinct[0] > 100 else _MANY_VALUES)
+    if many and may_name_ids(name) and not names_a_category(name):
+        return True
+    first, last = (f"{number:.0f}" for number in distinct[[0, -1]])
+    long_codes = distinct[0] > 0 and len(first) == len(last) >= 9 and not _EPOCH_TIME.fullmatch(first)
+    return bool(long_codes and len(distinct) < 0.9 * len(numbers) and np.any(distinct % 100))
+
+
+def _common_only(column: Column, series: pd.Series, groups: np.ndarray | None, *, declared: bool) -> Column:
     common = common_keys(series, groups)
+    if not declared:
+        common = {key for key in common if not IDENTIFIER.search(key)}
     return replace(column, categories=tuple(key for key in column.categories if key in common))
 
 

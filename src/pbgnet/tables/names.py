@@ -1,4 +1,4 @@
-"""Finding a column by a name that was typed another way."""
+"""The names of columns: finding one that was typed another way, and what a name says of its column."""
 
 import re
 from collections import defaultdict
@@ -10,6 +10,20 @@ _ID_WORD = re.compile(r"(?:^|[\W_])(?:id|uuid|guid|identifier)$|^id[\W_]|^(?:idx
 _PERSON = re.compile(
     r"(?:patient|subj(?:ect)?|participant|person|customer|client|user|member|account|household|speaker|student|nhs)"
     r"[\W_]*(?:id|no|nr|num(?:ber)?|code|key)?|mrn|pid|usubjid"
+)
+
+_SOMEONE = (
+    r"(?:patient|subject|participant|person|cust(?:omer)?|client|user|member|acc(?:oun)?t|student|emp(?:loyee)?|staff"
+    r"|owner|author|agent|doctor|driver|buyer|seller|sender|recipient|contact|passenger|applicant|respondent|holder)"
+)
+_PERSONAL = re.compile(
+    rf"(?:.* )?(?:{_SOMEONE} ?(?:id|no|nr|num(?:ber)?|key|name)|(?:first|last|full|sur|given|family|nick) ?name"
+    r"|(?:phone|mobile|card|passport|licen[cs]e|policy|security) ?(?:no|nr|num(?:ber)?)|ssn|iban|mrn)"
+)
+_MAYBE_PERSONAL = re.compile(rf"name|(?:.* )?(?:{_SOMEONE}|e ?mail|(?:tele)?phone|login|address|ip)")
+_CATEGORY = re.compile(
+    r"\b(?:post(?:al)? ?code|zip ?(?:code)?|plz|make|model|brand|occupation|job|country|state|county|region|city|town"
+    r"|district|category|type|class|diagnosis)\b"
 )
 
 
@@ -44,6 +58,25 @@ def is_id_name(name: str) -> bool:
 
 def names_a_person(name: str) -> bool:
     return bool(_PERSON.fullmatch(tidy(name)))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", tidy(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
+
+
+def is_personal_name(name: str) -> bool:
+    """Whether a name such as "surname", "CustomerID" or "card_no" says that each value points to one person."""
+    return bool(_PERSONAL.fullmatch(_words(name)))
+
+
+def may_name_ids(name: str) -> bool:
+    """Whether a column such as "store_id", "email" or "student" holds ids if it has many values, and not yes or no."""
+    return is_id_name(name) or names_a_person(name) or bool(_MAYBE_PERSONAL.fullmatch(_words(name)))
+
+
+def names_a_category(name: str) -> bool:
+    """Whether a name such as "postcode" or "occupation" says that many people share each value."""
+    return bool(_CATEGORY.search(_words(name)))
 
 
 def listing(names: Iterable[object], limit: int = 20) -> str:

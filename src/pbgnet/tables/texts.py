@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from pbgnet.limits import FEWEST_TO_KEEP
-from pbgnet.tables.cells import read_texts
+from pbgnet.tables.cells import IDENTIFIER, read_texts
 from pbgnet.tables.columns import Column, match_columns, number_columns, parse_columns
 
 Embed = Callable[[int, list[str]], Any]
@@ -62,7 +62,9 @@ def rarity(texts: list[str], buckets: int, groups: np.ndarray | None = None) -> 
     """(2, buckets): the smoothed inverse document frequency of the characters' buckets, and of the words'.
 
     It is zero where too few texts, or `groups` of them, fall. A model would otherwise show that a name had occurred.
+    E-mail addresses, phone numbers and the like are not counted, however many texts have them.
     """
+    texts = [IDENTIFIER.sub(" ", text) for text in texts]
     owners, weights = np.arange(len(texts)) if groups is None else groups[: len(texts)], []
     by_owner = sparse.csr_array((np.ones(len(texts)), (owners, np.arange(len(texts)))), shape=(len(texts), len(texts)))
     for counts in count_ngrams(texts, buckets):
