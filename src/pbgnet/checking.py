@@ -30,9 +30,11 @@ from pbgnet.fitting.transfer import refuse_seen
 from pbgnet.learners.runtime import check_device
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.model.model import Model
-from pbgnet.tables.guards import guard_columns
+from pbgnet.tables.guards import guard_columns, guard_errors
+from pbgnet.tables.guards.runs import run_length, run_length_like
 from pbgnet.tables.labels import find_classes
 from pbgnet.tables.names import locate
+from pbgnet.tables.sample import merge_runs, rows_in_a_run
 from pbgnet.tables.schema import Classes, has_names
 from pbgnet.tables.subgroups import read_report_by, subgroup_masks
 from pbgnet.tables.units import Units, read_units
@@ -92,12 +94,14 @@ def check(
         )
     added = [each for each in read_report_by(report_by, rows, len(labels)) if each.column not in breakdowns]
     truth = Truth(true, labels, units.codes, copies, subgroups=subgroup_masks([*breakdowns.values(), *added], rows))
+    if not independent:
+        truth = _with_errors_guarded(truth, decider.mistakes(outputs, truth), own, rows, units)
     claims, confusion = decider.claims(
         outputs, truth, partial(holdout_claim, TESTED, delta=delta, priors=1), walked=False
     )
     on_trust = not own or own.given or (own.certificate and own.certificate.basis.pretrained_on == "other data")
     basis = Basis(bool(independent), units.period(), recognises_rows=bool(own and own.seen and not on_trust))
-    certificate = Certificate(claims, TESTED, baseline_risk(true, units.codes) if labels else 1.0).resting_on(basis)
+    certificate = Certificate(claims, TESTED, baseline_risk(true, truth.groups) if labels else 1.0).resting_on(basis)
     certificate = own.describe(certificate, units.group_column) if own else certificate.described(units.group_column)
     trials: tuple[Trial, ...] = ()
     if own and own.certificate:
@@ -127,8 +131,19 @@ def _guarded(model: Model | None, X: Any, true: np.ndarray, classes: np.ndarray,
         names = [str(name) for name in X.columns]
         read = locate([column.name for column in model.schema.columns if column.used], names)
         unread = [name for j, name in enumerate(names) if j not in read]
-    copies, each = guard_columns(X, true, classes, units, unread), np.arange(len(true))
-    return copies and copies.later(each if units.codes is None else units.codes, each)
+    copies = guard_columns(X, true, classes, units, unread)
+    return copies and copies.announced()
+
+
+def _with_errors_guarded(truth: Truth, wrong: np.ndarray, model: Model | None, X: Any, units: Units) -> Truth:
+    """Stop at errors that cluster by an id. Runs in time are made as long as their errors, or the fit's, call for."""
+    if units.codes is None:
+        guard_errors(X, wrong, len(truth.labels), truth.copies)
+    if units.codes is None or units.clock is None:
+        return truth
+    fitted = rows_in_a_run(model.fit.run_length, model.fit.rows, model.fit.groups) if model else 0.0
+    length = max(run_length(wrong, units.codes), run_length_like(units.codes, fitted))
+    return replace(truth, groups=merge_runs(units.codes, length))
 
 
 def _run_own(estimator: ModelEstimator, X: Any, y: np.ndarray, units: Units) -> _Run:

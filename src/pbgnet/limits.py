@@ -14,3 +14,6 @@ MAX_SUBGROUP_CLAIMS = 5000
 
 FEWEST_TO_KEEP = 3
 """A model file is shared, so it keeps a category or a piece of text only if so many rows or groups have it."""
+
+LARGE_ERRORS = 0.2
+"""The share of a regression's errors that count as mistakes, where a guard looks for mistakes that cluster."""

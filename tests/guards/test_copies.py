@@ -1,4 +1,4 @@
-"""Where rows were copied, each claim is the larger of its bounds on all the bound rows and on the fresh ones."""
+"""Where rows were copied, each claim is the larger of its bounds on all the bound rows and on the distinct ones."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, screening
 from scipy import sparse
+from sklearn.neighbors import KNeighborsClassifier
 from storage.model_files import each_number_nudged
 
 import pbgnet
@@ -14,7 +15,10 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.bounds import clopper_pearson
 from pbgnet.errors import DataWarning, DependentRowsError, InputError
 from pbgnet.estimators.persistence import to_model_file
+from pbgnet.experiments import misuse
+from pbgnet.experiments.validity import simulate
 from pbgnet.export import export_onnx
+from pbgnet.tables.guards import copies
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -24,21 +28,18 @@ X, Y = pd.concat([ONCE, ONCE], ignore_index=True).assign(row=np.arange(2400)), n
 
 
 @pytest.mark.parametrize("container", [lambda X: X, lambda X: sparse.csr_array(X[["marker", "w"]].to_numpy())])
-def test_the_bound_is_that_of_the_fresh_rows(container):
+def test_the_bound_is_that_of_the_distinct_rows(container):
     rows = container(X)
     with pytest.warns(DataWarning, match="50% of the rows are copies"):
         model = PBGNetClassifier((), **QUICK).fit(rows, Y)
     bound = model.bound_rows_
-    fresh = np.intersect1d(bound, bound - 1200)  # both twins are bound rows
+    fresh = np.intersect1d(bound, bound - 1200)
+    assert len(fresh) == len(bound) / 2  # each copy is on its original's side
     errors = int((model.predict(rows) != Y)[fresh].sum())
     assert model.certificate_.prediction_bound == clopper_pearson(errors, len(fresh), 0.05)
     assert f"n = {len(fresh)}" in model.certificate_.details() and model.certificate_.n == len(bound)
-    assert "allow for copied rows" in str(model.certificate_)
-    counted = PBGNetClassifier((), independent=True, **QUICK).fit(rows, Y).certificate_
-    assert all(
-        ours.bound >= theirs.bound for ours, theirs in zip(model.certificate_.claims, counted.claims, strict=True)
-    )
-    assert model.certificate_.bound > counted.bound
+    assert "distinct rows for independent" in str(model.certificate_)
+    assert model.certificate_.prediction_bound > clopper_pearson(2 * errors, len(bound), 0.05)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_copied_groups_and_a_refit(tmp_path):
     groups = np.arange(2400) // 3
     model = PBGNetClassifier((), **QUICK).fit(X, Y, groups=groups)
     pbgnet.save(model, tmp_path / "m.pbg")
-    assert model.certificate_.claim().fresh.n < 0.4 * model.certificate_.n
+    assert model.certificate_.claim().fresh.n < 0.6 * model.certificate_.n
     assert verify(tmp_path / "m.pbg", X, Y, groups=groups).ok and pbgnet.refit(tmp_path / "m.pbg", X, Y).same
 
 
@@ -93,3 +94,46 @@ def test_rows_on_the_lines_between_others_are_stopped(columns, decimals):
     made = np.tile(rare, (2, 1)) + rng.random((120, 1)) * (rare[near] - np.tile(rare, (2, 1)))
     with pytest.raises(DependentRowsError, match=r"SMOTE.*max_miss_rate"):
         PBGNetClassifier().fit(np.vstack([common, rare, made]).round(decimals), np.arange(680) >= 500)
+
+
+@pytest.mark.parametrize("extra", [[0, 1], [0, 0, 1, 2, 3], "drawn"], ids=["pasted", "joined", "resampled"])
+def test_distinct_rows_are_held_out_however_many_copies_they_have_and_no_copy_of_one_trains(extra):
+    rng = np.random.default_rng(0)
+    once = rng.normal(size=(3000, 3))
+    counts = 1 + (rng.poisson(1, 3000) if extra == "drawn" else rng.choice(extra, 3000))
+    which = rng.permutation(np.repeat(np.arange(3000), counts))
+    model = pbgnet.CertifiedClassifier(KNeighborsClassifier(1), random_state=0).fit(once[which], which % 2)
+    originals = np.unique(which, return_index=True)[1]
+    tested = np.isin(originals, model.bound_rows_)
+    assert model.certificate_.claim().fresh.n == tested.sum()
+    assert tested[counts > 1].mean() == pytest.approx(0.4, abs=0.04)
+    assert model.estimator_.kneighbors(once[tested])[0].min() > 0
+
+
+def test_common_rows_would_get_false_bounds_if_their_repeats_followed_the_first(monkeypatch):
+    trial = {"natural repeats": misuse.GUARDED["natural repeats"]}
+    assert not simulate(trial, 30)[0]["alarm"]
+    monkeypatch.setattr(copies, "_too_regular", lambda twins: True)
+    assert simulate(trial, 30)[0]["alarm"]
+
+
+def test_verify_notices_a_row_that_is_no_copy():
+    file = to_model_file(PBGNetClassifier((), **QUICK).fit(X, Y))
+    file.tensors["split.originals"][:2] = file.tensors["split.originals"][1::-1].copy()
+    assert "differ from their originals" in " ".join(verify(file, X, Y).failures)
+
+
+@pytest.mark.parametrize("rows", [np.tile(np.arange(400), 3), np.random.default_rng(1).integers(400, size=1200)])
+def test_copies_are_found_in_one_column_of_scores_and_natural_ties_are_not(rows):
+    rng = np.random.default_rng(0)
+    scores = rng.random(400)
+    y, distinct = rng.random(400) < scores, np.unique(rows)
+    assert pbgnet.certify_predictions(y[rows], scores=scores[rows]).claim().fresh.n == len(distinct)
+    tied = rng.integers(101, size=1200) / 100
+    assert pbgnet.certify_predictions(rng.random(1200) < tied, scores=tied).claim().fresh is None
+
+
+def test_pick_to_learn_picks_no_copy(tmp_path):
+    rows = np.random.default_rng(0).integers(300, size=600)
+    model = pbgnet.PickToLearnClassifier(random_state=0).fit(ONCE.iloc[rows], LABELS[rows])
+    assert model.certificate_.claim().fresh and verify(to_model_file(model), ONCE.iloc[rows], LABELS[rows]).ok

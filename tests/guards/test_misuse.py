@@ -6,6 +6,8 @@ from pbgnet.experiments import misuse
 from pbgnet.experiments.validity import outcome
 
 TRUE = ["999 errors", "minute by minute, with time=", "pasted twice", "GridSearchCV over seeds"]
+TRUE += ["one site pasted twice", "natural repeats", "a column of scores, pasted", "months such as 01.2019, with time="]
+TRUE += ["spells of 1,000 rows, with time="]
 
 
 @pytest.mark.parametrize("name", misuse.CASES)

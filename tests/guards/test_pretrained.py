@@ -20,8 +20,6 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import pbgnet
 from pbgnet import CertifiedClassifier, CertifiedRegressor, PBGNetClassifier
 from pbgnet.errors import VoidCertificateError
-from pbgnet.experiments import pretrained
-from pbgnet.experiments.validity import outcome
 from pbgnet.fitting.pretrained import is_pretrained, pretrained_parts
 from pbgnet.fitting.reachable import reachable
 
@@ -87,12 +85,6 @@ def helpers(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield importlib.import_module("own_helpers")
     del sys.modules["own_helpers"]
-
-
-@pytest.mark.parametrize("name", pretrained.CASES)
-def test_it_is_stopped_and_would_be_false_without_its_guard(name):
-    seed = next(seed for seed in range(8) if outcome(pretrained.OVERRULED[name], seed) == {"misuse": True})
-    assert outcome(pretrained.GUARDED[name], seed) is None
 
 
 def test_a_fitted_global_of_an_importable_module_is_found(helpers):

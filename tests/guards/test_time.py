@@ -118,3 +118,36 @@ def test_the_commands_with_a_target_and_subgroups(tmp_path, monkeypatch, capfd):
     assert "Verified" in run("verify m.pbg old.csv --refit") and "2024-05-01" in run("check m.pbg new.csv --out c.html")
     run("report m.pbg --out page.html")
     assert end in (tmp_path / "page.html").read_text("utf-8")
+
+
+def spells(count, length=500, seed=0):
+    """In every other spell, the label has nothing to do with the column."""
+    rng = np.random.default_rng(seed)
+    x, hard = rng.normal(size=count * length), np.arange(count * length) // length % 2 == 1
+    return pd.DataFrame({"x": x}), np.where(hard, rng.random(len(x)) < 0.5, x > 0) * 1
+
+
+def test_runs_are_as_long_as_the_prior_rows_spells(tmp_path):
+    rows, y = spells(40)
+    model = PBGNetClassifier((), **QUICK).fit(rows, y, time="row-order")
+    assert 5 <= model.certificate_.n <= 24  # the bound rows are 16 spells, and 57 runs of √n rows
+    calm = np.where(np.arange(len(y)) < 12_000, y, rows["x"] > 0)
+    assert PBGNetClassifier((), **QUICK).fit(rows, calm, time="row-order").certificate_.n == model.certificate_.n
+    pbgnet.save(model, tmp_path / "m.pbg")
+    verdict = verify(tmp_path / "m.pbg", rows, y)
+    assert verdict.ok and not verdict.warnings and pbgnet.refit(tmp_path / "m.pbg", rows, y).same
+    assert export_onnx(model, rows, y, tmp_path / "m.onnx").certificate.n == model.certificate_.n
+    # Within one spell, new rows cannot show how long it lasts.
+    assert pbgnet.check(model, *spells(1, seed=1)).certificate.n == 1
+    unguarded = PBGNetClassifier((), independent=True, **QUICK).fit(*spells(20, 2000), time="row-order")
+    assert "outlast the runs" in verify(to_model_file(unguarded), *spells(20, 2000)).warnings[0]
+
+
+def test_a_file_of_predictions_gets_long_runs_too_or_is_too_small(tmp_path):
+    rows, y = spells(40)
+    said = (rows["x"] > 0) * 1
+    c = pbgnet.certify_predictions(y, said, time="row-order")
+    pbgnet.save(c, tmp_path / "c.pbg")
+    assert c.n <= 50 and verify(tmp_path / "c.pbg", said.to_numpy(), y).ok
+    with pytest.raises(InputError, match="too small for a certificate by time"):
+        pbgnet.certify_predictions(y[:1500], said[:1500], time="row-order")

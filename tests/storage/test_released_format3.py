@@ -48,12 +48,22 @@ def test_a_model_predicts_and_verifies_before_and_after_it_is_saved_again(name, 
         assert verify(path, X, y).failures == []
 
 
-@pytest.mark.parametrize("name", names("certificate"))
+@pytest.mark.parametrize("name", [name for name in names("certificate") if name != "versus-tied-scores"])
 def test_a_certificate_verifies_before_and_after_it_is_saved_again(name, tmp_path):
     X, y = rows_of(name)
     for path in as_released_and_saved_again(name, tmp_path):
         assert [claim.bound for claim in pbgnet.load(path).claims] == EXPECTED[name]["bounds"]
         assert verify(path, X, y).failures == []
+
+
+def test_a_comparison_that_was_false_opens_without_its_false_end_and_does_not_verify():
+    path = FOLDER / "versus-tied-scores.pbg"
+    assert pbgnet.load(path).comparison.low == -1
+    assert "tied scores" in " ".join(verify(path, *rows_of("versus-tied-scores")).failures)
+
+
+def test_copies_that_were_split_apart_get_a_warning():
+    assert "Fit the model again" in " ".join(verify(FOLDER / "copies.pbg", *rows_of("copies")).warnings)
 
 
 def test_a_module_predicts_and_verifies_before_and_after_it_is_saved_again(tmp_path):

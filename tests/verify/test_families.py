@@ -109,7 +109,7 @@ def test_a_users_module():
         return module(torch.tensor(rows, dtype=torch.float32))
 
     X, y = blobs()
-    file = recomputes(Sign((), backbone=module, prior="learned"), X, y, backbone=features)
+    file = recomputes(Sign((), backbone=module, prior="learned", pretrained_on="other data"), X, y, backbone=features)
     assert not verify(file, X, y, backbone=lambda rows: -features(rows))
     for wrong in (None, module):
         with pytest.raises(InputError, match="backbone=function"):

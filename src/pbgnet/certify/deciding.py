@@ -11,6 +11,7 @@ from pbgnet.certify.decisions import Outputs, Predictions, Threshold, decide, in
 from pbgnet.certify.outputs import Certified, Scored, Theorem, Truth, make_claims, walk
 from pbgnet.claims.questions import Coverage, Question, Target, Walk
 from pbgnet.claims.risks import UNCOVERED, Label, Tally
+from pbgnet.limits import LARGE_ERRORS
 from pbgnet.records import Positive, Record
 
 # Decimals are not exact in binary. That is forgiven up to this share of the tolerance, however large the numbers are.
@@ -82,6 +83,14 @@ class Decider(Record):
         tallies = judged.tallies(found, questions[: len(questions) - len(of_sets)])
         scored = Scored(outputs, self.log_odds_scale, truth)
         return tallies + (coverage_tallies(self.coverage, scored, of_sets) if self.coverage else [])
+
+    def mistakes(self, outputs: Outputs, truth: Truth) -> np.ndarray:
+        """The rows that it gets wrong without a threshold; or of numbers, those with the largest errors."""
+        if not truth.labels and outputs.said is None:
+            errors = np.abs(truth.true - outputs.values[:, 0])
+            return errors > np.quantile(errors, 1 - LARGE_ERRORS)
+        found, judged = self.judged(outputs, truth, thresholded=False)
+        return found.predicted != judged.true
 
     def judged(self, outputs: Outputs, truth: Truth, *, thresholded: bool = True) -> tuple[Predictions, Truth]:
         """As classes. An open answer or a number is of class 0, and is predicted so if it is right or near enough."""

@@ -85,7 +85,10 @@ def summarise(c: "Certificate") -> Summary:
         if isinstance(own.evidence, Compression):
             notes.insert(0, f"It learned from {own.evidence.picked:,} of these rows, which all count as wrong.")
     notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
-    notes.append("The bounds allow for copied rows." * (c.main_claim.fresh is not None))
+    notes.append(
+        "Some rows are copies. The bounds take the distinct rows for independent draws."
+        * (c.main_claim.fresh is not None)
+    )
     notes += [
         weakness(c.baseline_risk, c.main_claim.unit) * c.weak,
         assumed(c.basis, c.main_claim.noun, c.checked),

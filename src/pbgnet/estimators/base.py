@@ -18,7 +18,7 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.estimators.seen_rows import refuse_rows_seen_by
-from pbgnet.fitting.candidates import prior_row_count
+from pbgnet.fitting.candidates import fewest_prior_units
 from pbgnet.fitting.fit import fit_model
 from pbgnet.fitting.pretrained import pretrained_parts
 from pbgnet.fitting.run import Learned, Run
@@ -71,7 +71,7 @@ class ModelEstimator(BaseEstimator):
 
     n_features_in_: int = of_model("schema.width")
     feature_names_in_: np.ndarray = of_model("schema.names", _names)
-    bound_rows_: np.ndarray = of_model("bound_rows")
+    bound_rows_: np.ndarray = of_model("fit.bound_rows")
     seed_: int = of_model("fit.seed")
 
     # With metadata routing switched on, cross-validation and searches then pass these without being asked.
@@ -124,7 +124,7 @@ class ModelEstimator(BaseEstimator):
         """Which rows of an array every candidate of a fit will keep from its bound, if the seed is fixed."""
         runs = cut_into_runs(np.arange(rows)) if timed else None
         units = rows if runs is None else int(runs[-1]) + 1
-        count = min(0 if s.source else prior_row_count(s, units, table=False) for s in self._candidates())
+        count = fewest_prior_units(self._candidates(), units, table=False)
         return shuffled(rows, read_seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
 
     def _read(self, X: Any) -> Any:

@@ -119,7 +119,8 @@ def refit(
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they were the author's to see
         try:
             # The guards have had their say, and those of an earlier release let more through.
-            again = clone(saved).set_params(random_state=model.fit.seed, independent=not model.fit.copies)
+            unguarded = not model.fit.copies and model.fit.run_length == 1
+            again = clone(saved).set_params(random_state=model.fit.seed, independent=unguarded)
             again.set_params(**{"quick": model.fit.quick} if "quick" in again.get_params() else {})
             if backbone is not None:  # earlier releases did not ask, and `verify` lists it as an assumption
                 again.set_params(pretrained_on="other data")

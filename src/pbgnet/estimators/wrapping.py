@@ -25,6 +25,7 @@ from pbgnet.estimators.inputs import as_table, check_labels
 from pbgnet.estimators.probes import refuse_batch_dependence
 from pbgnet.estimators.seen_rows import refuse_rows_seen_by
 from pbgnet.fitting.candidates import ENSEMBLE_FRACTION
+from pbgnet.fitting.design import guarded, require_enough
 from pbgnet.fitting.preparation import ALL_COPIES
 from pbgnet.fitting.pretrained import pretrained_parts, refuse_undeclared
 from pbgnet.fitting.settings import Settings
@@ -35,12 +36,12 @@ from pbgnet.model.model import Model, Void
 from pbgnet.predictors.given import Given
 from pbgnet.tables.cells import read_cells
 from pbgnet.tables.dialect import Dialect
-from pbgnet.tables.guards import guard_columns
+from pbgnet.tables.guards import unread_columns
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.labels import answer_indices
 from pbgnet.tables.names import listing
 from pbgnet.tables.rows import from_arrow
-from pbgnet.tables.sample import PriorSample, Sample
+from pbgnet.tables.sample import PriorSample, Sample, rows_in_a_run
 from pbgnet.tables.schema import Truths
 from pbgnet.tables.seen import Seen
 from pbgnet.tables.subgroups import read_report_by, settle
@@ -151,9 +152,12 @@ class Wrapper(ModelEstimator):
         seed = self._seed
         goals, (labels, classes, _) = Goals.of(s, rows, truths.classes), truths
         sample = Sample(np.arange(len(labels))[:, None], labels, classes, groups=units.codes, times=units.times)
-        if not s.independent and (copies := guard_columns(rows, labels, classes, units)):
-            sample = replace(sample, copies=copies.later(sample.units, sample.order(seed)))
-        set_aside = sample.rows_in(seed, self._prior_units(s, sample.unit_count))
+        prior_units = self._prior_units(s, sample.unit_count)
+        if not s.independent:
+            sample = guarded(sample, rows, units, unread_columns(rows, units), prior_units)
+        if not self._is_trained:
+            require_enough(sample, goals, s.delta / searched, seed, prior_units)
+        set_aside = sample.rows_in(seed, prior_units)
         prior, bound = sample.split(seed, set_aside)
         prior = prior[::-1] if prior.timed else prior  # earliest first, as a splitter by time expects
         if not self._is_trained and len(classes) and len(np.unique(prior.labels)) < 2:
@@ -179,7 +183,14 @@ class Wrapper(ModelEstimator):
         own_units = read_units(table, next(names), next(names), like=units.clock)
         if own_units.clock and units.clock:  # so that `check` refuses rows from the time that it was trained on
             own_units = replace(own_units, clock=replace(own_units.clock, first=units.clock.first))
-        answers = Answers(table, given, truths._replace(labels=bound.labels), own_units, _any(bound.copies))
+        answers = Answers(
+            table,
+            given,
+            truths._replace(labels=bound.labels),
+            own_units,
+            _any(bound.copies),
+            rows_in_a_run=rows_in_a_run(sample.run_length, len(sample), sample.unit_count),
+        )
         goals = goals.for_numbers_like(prior.labels) if truths.number else goals
         goals = replace(goals, breakdowns=tuple(replace(each, declared=True) for each in breakdowns))
         seen = Seen.of(self._views(rows), units.codes, units.ids, copied=sample.copies is not None)

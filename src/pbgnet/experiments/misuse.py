@@ -4,7 +4,6 @@ A case is run as a user would run it, and once more with its guard overruled. Th
 the case would show nothing.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,11 +24,10 @@ from pbgnet.certify.inequalities import clopper_pearson
 from pbgnet.checking import check
 from pbgnet.claims.certificate import Certificate
 from pbgnet.estimators import PBGNetClassifier
-from pbgnet.experiments.validity import DELTA, Trial
+from pbgnet.experiments import dependence, pretrained
+from pbgnet.experiments.validity import DELTA, Case, Trial
 
 Rows = tuple[pd.DataFrame, np.ndarray]
-Case = Callable[[np.random.Generator, bool], bool]
-"""From a source of rows, and whether the guard is overruled, to whether the certificate is false."""
 
 
 def _classifier(rng: np.random.Generator, **parameters: Any) -> PBGNetClassifier:
@@ -179,6 +177,8 @@ CASES: dict[str, Case] = {
     "custom, nothing said": partial(_own_module, said=None),
     "custom, said to be untrained": partial(_own_module, said="nothing"),
     "custom, on its prior rows": partial(_own_module, said="these rows"),
+    **dependence.CASES,
+    **pretrained.CASES,
 }
 
 

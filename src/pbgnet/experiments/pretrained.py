@@ -17,10 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from pbgnet.estimators import CertifiedClassifier, wrapping
-from pbgnet.experiments.validity import DELTA, Trial
-
-Case = Callable[[np.random.Generator, bool], bool]
-"""From a source of rows, and whether the guard is overruled, to whether the certificate is false."""
+from pbgnet.experiments.validity import DELTA, Case
 
 
 def _certified(rng: np.random.Generator, estimator: Any, *, declared: bool = False) -> CertifiedClassifier:
@@ -111,11 +108,3 @@ CASES: dict[str, Case] = {
     "RFE around the classifier": _selector_around,
     "a predict that ranks the batch": _top_fifth,
 }
-
-
-def _trial(name: str, overruled: bool, seed: int) -> dict[str, bool]:
-    return {"misuse": CASES[name](np.random.default_rng([list(CASES).index(name), seed]), overruled)}
-
-
-GUARDED: dict[str, Trial] = {name: partial(_trial, name, False) for name in CASES}
-OVERRULED: dict[str, Trial] = {name: partial(_trial, name, True) for name in CASES}

@@ -172,6 +172,7 @@ def trial(name: str, seed: int, fault: str | None = None) -> dict[str, bool]:
         estimator._list_priors = _leaking
     if fault == "seen-rows":
         estimator.estimator = FrozenEstimator(clone(estimator.estimator).fit(sample, y[rows]))
+        estimator.pretrained_on = "other data"
     with patch.object(Preparer, "prepare", _prepare_leaking) if fault == "unpicked-rows" else nullcontext():
         estimator.fit(sample, y[rows], groups if grouped else None)
     c, coins = estimator.certificate_, scenario.distribution.startswith("coin")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed
 from scipy.stats import binom
 
@@ -16,6 +17,8 @@ _FALSE_ALARM = 1e-3  # how often a run may fail though every bound is true
 
 Trial = Callable[[int], Mapping[str, bool]]
 """From a seed to whether each kind of claim is false. A table of claims is false if any of them is."""
+Case = Callable[[np.random.Generator, bool], bool]
+"""A misuse: from a source of rows, and whether its guard is overruled, to whether the certificate is false."""
 
 
 def outcome(trial: Trial, seed: int) -> Mapping[str, bool] | None:

@@ -173,8 +173,7 @@ def _training_sample(model: Model, X: Any, y: Any) -> Sample:
             "This is not the training data: a cell, a label or the order of the rows differs from the model's "
             f"fingerprint. {_USE_THE_TRAINING_DATA}"
         )
-    times = model.fit.row_groups if model.fit.clock else None  # the runs' numbers give the same bound rows
-    return Sample(X, labels, classes, groups=model.fit.row_groups, times=times, copies=model.fit.row_copies)
+    return model.fit.sample(X, labels, classes)
 
 
 def _label_array(classes: np.ndarray) -> np.ndarray:

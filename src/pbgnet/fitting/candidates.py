@@ -128,6 +128,11 @@ def prior_row_count(s: Settings, n: int, table: bool) -> int:
     return min(max(count, 1), n - 1)
 
 
+def fewest_prior_units(candidates: list[Settings], n: int, table: bool) -> int:
+    """How many of n rows or groups every candidate keeps from its bound."""
+    return min(0 if s.source else prior_row_count(s, n, table) for s in candidates)
+
+
 def _own_priors(
     s: Settings, preparer: Preparer, outputs: int, may_prune: bool
 ) -> Iterator[tuple[PriorPlan, PreparedRows]]:

@@ -15,7 +15,9 @@ import pandas as pd
 from pbgnet import notices
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
+from pbgnet.fitting.candidates import fewest_prior_units
 from pbgnet.fitting.columns import dropped_columns, reads_plain_cells, summary_of, without_unit_columns
+from pbgnet.fitting.design import guarded, require_enough
 from pbgnet.fitting.run import Learned, Run
 from pbgnet.fitting.settings import Settings
 from pbgnet.fitting.surroundings import Surroundings, refuse_pretrained_parts
@@ -24,7 +26,6 @@ from pbgnet.model.goals import Goals, warn_if_poor
 from pbgnet.model.model import Model, Void
 from pbgnet.model.record import Fit
 from pbgnet.predictors.readers import Outside, Transformer
-from pbgnet.tables.guards import guard
 from pbgnet.tables.plain import plain_cells
 from pbgnet.tables.sample import Sample
 from pbgnet.tables.schema import Schema, Truths
@@ -57,9 +58,10 @@ def fit_model(
     with notices.keeping() as warnings:
         if s.family.certified and surroundings.void is None:
             refuse_pretrained_parts(settings)
+            prior_units = fewest_prior_units(settings, sample.unit_count, isinstance(X, pd.DataFrame))
             if not s.independent:
-                copies = guard(X, labels, classes, units, s.column_types)
-                sample = replace(sample, copies=copies.later(sample.units, sample.order(seed)))
+                sample = guarded(sample, X, units, s.column_types, prior_units)
+            require_enough(sample, goals, s.delta / surroundings.candidates, seed, prior_units)
         run = Run(sample, units, schema.fingerprint(X, labels), seed, goals, s, settings, surroundings.candidates)
         learned = learn(run)
         certificate, void = _issue(learned, run, surroundings)

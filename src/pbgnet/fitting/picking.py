@@ -11,7 +11,7 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Compression
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.risks import baseline_risk, confusion
-from pbgnet.errors import DependentRowsError, InputError
+from pbgnet.errors import InputError
 from pbgnet.fitting.candidates import prior_row_count
 from pbgnet.fitting.preparation import Preparer
 from pbgnet.fitting.run import Learned, Run
@@ -44,16 +44,10 @@ def learn_by_picking(run: Run) -> Learned:
     learner, sizes = Learner.blank(fold.outputs, len(sample.classes)), round_sizes(len(rows), len(start))
     if len(start):
         learner = learner.with_rows(fold(start.features(slice(None))), start.labels)
-    stops = run_rounds(learner, lambda part: fold(rows.features(part)), rows.labels, sizes)
+    stops = run_rounds(learner, lambda part: fold(rows.features(part)), rows.labels, sizes, rows.half.copies)
     count = len(sizes) // ROUNDS_BETWEEN_STOPS
     best = _best(progress.track(stops, "Picking rows", count))
 
-    # A later copy of a row is never picked, so the run on the fresh rows alone is this run, and has its own bound.
-    if rows.half.copies is not None and rows.half.copies[best.rows].any():
-        raise DependentRowsError(
-            "Some rows are copies of others, in a way that Pick-to-Learn cannot allow for. Remove the copies. If they "
-            "are real, separate cases, give --independent (independent=True)."
-        )
     predictor = _predictor(best, data, len(start))
     scored = run.scored(predictor, data)
     found, picked = scored.predictions(), np.isin(np.arange(len(rows)), best.rows)

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
 
 from pbgnet import notices
+from pbgnet.certify.deciding import Decider
 from pbgnet.certify.differences import compare_losses
 from pbgnet.certify.outputs import Truth
 from pbgnet.certify.theorems import holdout_claim
@@ -28,8 +28,9 @@ from pbgnet.predictors.predictor import Predictor
 from pbgnet.tables.cells import read_cells, show
 from pbgnet.tables.columns import Column
 from pbgnet.tables.guards import guard_columns, guard_errors
+from pbgnet.tables.guards.runs import require_runs, run_length, run_length_like
 from pbgnet.tables.names import listing
-from pbgnet.tables.sample import Sample
+from pbgnet.tables.sample import Sample, merge_runs
 from pbgnet.tables.schema import Schema, Truths
 from pbgnet.tables.subgroups import Breakdown, settle, subgroup_masks
 from pbgnet.tables.units import Units, read_units
@@ -48,6 +49,7 @@ class Answers:
     Attributes:
         copies: As in `Sample`.
         set_aside: How many rows of the split's order count in no claim.
+        rows_in_a_run: For times, how many consecutive rows count as one at least.
     """
 
     table: pd.DataFrame
@@ -56,6 +58,7 @@ class Answers:
     units: Units
     copies: np.ndarray | None = None
     set_aside: int = 0
+    rows_in_a_run: float = 0.0
 
     @property
     def sample(self) -> Sample:
@@ -74,6 +77,16 @@ class Answers:
         truth = Truth(sample.labels[rows], schema.classes.values, groups, copies, timed, subgroups)
 
         outputs = given.outputs(table, schema)
+        if groups is not None and timed:
+            length = run_length_like(groups, self.rows_in_a_run)
+            if basis.trained_elsewhere and not asked.independent:
+                length = max(length, run_length(Decider().mistakes(outputs, truth), groups))
+                require_runs(groups, length)
+            sample, groups = replace(sample, run_length=length), merge_runs(groups, length)
+            truth = replace(truth, groups=groups)
+        elif groups is None and basis.trained_elsewhere and not asked.independent:
+            own = given.prediction, given.versus, *given.scores
+            guard_errors(table, Decider().mistakes(outputs, truth), len(sample.classes), copies, own)
         theorem = partial(holdout_claim, GIVEN, delta=asked.delta, priors=searched)
         if target is not None and target.risk != MISS.name:
             target = replace(target, several_starts=True)
@@ -82,9 +95,7 @@ class Answers:
         claims, confusion = predictor.claims(outputs, truth, theorem)
 
         found, judged = predictor.judged(outputs, truth)
-        wrong, comparison = (found.predicted != judged.true) | found.unsure, None
-        if basis.trained_elsewhere and not asked.independent and groups is None:
-            guard_errors(table, wrong, len(sample.classes))
+        comparison = None
         no_class = 0 if schema.number else _count_no_class(table, given.prediction, found.predicted, sample.classes)
         if given.versus is not None:
             other, _ = predictor.judged(Given(given.versus).outputs(table, schema), truth, thresholded=False)
@@ -134,7 +145,7 @@ class Answers:
             raise InputError("These scores are no probabilities, so a few rows must tell their scale. Give more rows.")
         count = sample.rows_in(_SEED, units)
         scores = read_scores(self.table.iloc[sample.order(_SEED)[:count]], self.given.scores)
-        shift = float(trim_mean(scores[:, 0], 0.25))
+        shift = float(np.sort(scores[:, 0])[len(scores) // 4 : len(scores) - len(scores) // 4].mean())
         spread = float(np.abs(scores - shift).mean()) if np.ptp(scores) else 1.0
         given = replace(self.given, shift=shift, gain=1 / spread, centre="interquartile mean")
         return replace(self, given=given, set_aside=count)
@@ -181,11 +192,10 @@ def certify_table(
             elif scale is None and (given.prediction is None or asked.has_level):
                 raise unknown_scale(given.scores[0], numbers)
         sample = answers.sample
-        order = sample.order(_SEED) if answers.set_aside else np.arange(len(table))
         # Outputs that repeat each other, as two classes' probabilities do, would look like copied rows.
         outputs = [each for each in (given.prediction, given.versus, *given.scores[1:]) if each]
         if not asked.independent and (found := guard_columns(table, *truths[:2], units, outputs)):
-            answers = replace(answers, copies=found.later(sample.units, order))
+            answers = replace(answers, copies=found.announced())
         goals = replace(goals, breakdowns=settle_on_own_rows(goals.breakdowns, sample))
         return answers.certified(asked, goals, Basis(asked.independent, trained_elsewhere=True))
 

@@ -77,15 +77,21 @@ class Stop:
     kept: int
 
 
-def run_rounds(learner: Learner, features: Features, labels: np.ndarray, sizes: list[int]) -> Iterator[Stop]:
-    """The rows are in the split's random order. One that the learner holds already is not picked again."""
+def run_rounds(
+    learner: Learner, features: Features, labels: np.ndarray, sizes: list[int], copies: np.ndarray | None = None
+) -> Iterator[Stop]:
+    """The rows are in the split's random order. One that the learner holds already is not picked again.
+
+    Nor is any of the `copies` picked, so the run on the distinct rows alone is this run, and has its own bound.
+    """
+    pickable = np.ones(len(labels), bool) if copies is None else ~copies
     batches, rows, rounds = slices(len(labels), _ROWS_AT_ONCE), list[int](), list[int]()
     held = {(x.tobytes(), label) for x, label in zip(learner.units.centres, learner.labels, strict=True)}
 
     def wrong_rows(learner: Learner) -> Iterator[tuple[int, np.ndarray]]:
         for part in batches:
             x, own = features(part), labels[part]
-            for k in np.flatnonzero(learner.gets_wrong(x, own)):
+            for k in np.flatnonzero(learner.gets_wrong(x, own) & pickable[part]):
                 if (key := (x[k].tobytes(), own[k])) not in held:
                     held.add(key)
                     yield part.start + k, x[k]

@@ -24,7 +24,6 @@ from pbgnet.predictors.readers import Ngrams, Outside, Reader, Sentences, Transf
 from pbgnet.records import NOT_IN_JSON, Record
 from pbgnet.tables.dialect import Dialect
 from pbgnet.tables.rows import as_rows, flat, slices, take_rows
-from pbgnet.tables.sample import row_order
 from pbgnet.tables.schema import Classes, Schema
 
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
@@ -119,12 +118,6 @@ class Model(Record):
     def seen(self) -> tuple[Any, ...]:
         """What recognises its training rows, and those of each model that its prior was transferred from."""
         return self.fit.seen + self.seen_by_old_file
-
-    @property
-    def bound_rows(self) -> np.ndarray:
-        """The positions in the training data of the rows that the certificate was measured on."""
-        fit = self.fit
-        return row_order(fit.rows, fit.row_groups, fit.seed, timed=bool(fit.clock))[fit.prior_rows :]
 
     @property
     def shown_certificate(self) -> Certificate | None:

@@ -13,7 +13,7 @@ from pbgnet import __version__
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_SUBGROUPS
 from pbgnet.records import Count, Digest, Layout, Number, Positive, PositiveCount, Record, Stored, Text, require
-from pbgnet.tables.sample import Sample
+from pbgnet.tables.sample import Sample, row_order
 from pbgnet.tables.seen import Seen
 from pbgnet.tables.subgroups import Breakdown
 from pbgnet.tables.units import Clock, Units, read_units
@@ -70,7 +70,7 @@ def class_counts(labels: np.ndarray, classes: int) -> tuple[int, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Fit(Stored):
-    """Its arrays are each training row's group or run, and the positions of the rows that are copies.
+    """Its arrays are each training row's group or run, the positions of the copies, and those of their originals.
 
     Attributes:
         release: Of pbgnet.
@@ -83,7 +83,9 @@ class Fit(Stored):
         groups: How many groups the rows came in, if groups are the independent draws.
         group_column: The column that names them, if one does.
         clock: Where the rows' times came from, if the `groups` are runs of consecutive rows.
+        run_length: How many of those runs count as one in a bound.
         copies: How many rows are copies, which every claim is also computed without.
+        pasted: Whether each copy went to its original's side of the split.
         searched: How many candidates a search around the estimator chose among. Each has its share of δ.
         quick: Whether training was cut short by `quick=True`.
         seen: The filters of its rows and groups, and then those of each model that its prior was transferred from.
@@ -105,7 +107,9 @@ class Fit(Stored):
     groups: PositiveCount | None = None
     group_column: Text | None = None
     clock: Clock | None = None
+    run_length: PositiveCount = 1
     copies: Count = 0
+    pasted: StrictBool = False
     searched: PositiveCount = 1
     quick: StrictBool = False
     seen: tuple[Seen, ...] = ()
@@ -117,7 +121,8 @@ class Fit(Stored):
     @classmethod
     def of(cls, sample: Sample, units: Units, seed: int, fingerprint: str, prior_rows: int, **more: Any) -> "Fit":
         copies = np.flatnonzero([] if sample.copies is None else sample.copies)
-        arrays = {"groups": sample.groups, "copies": copies}
+        originals = sample.originals[copies] if sample.pasted and sample.originals is not None else None
+        arrays = {"groups": sample.groups, "copies": copies, "originals": originals}
         return cls(
             release=__version__,
             seed=seed,
@@ -130,7 +135,9 @@ class Fit(Stored):
             groups=None if units.codes is None else sample.unit_count,
             group_column=units.group_column,
             clock=units.clock,
+            run_length=sample.run_length,
             copies=len(copies),
+            pasted=sample.pasted,
             arrays={name: each.astype(np.int64) for name, each in arrays.items() if each is not None and len(each)},
             **more,
         )
@@ -154,8 +161,41 @@ class Fit(Stored):
         """Which training rows are copies, if any is."""
         return np.isin(np.arange(self.rows), self.arrays["copies"]) if self.copies else None
 
+    @property
+    def row_originals(self) -> np.ndarray | None:
+        """Each training row's original, or the row itself, if the split kept the two together."""
+        if not self.pasted:
+            return None
+        originals = np.arange(self.rows)
+        originals[self.arrays["copies"]] = self.arrays["originals"]
+        return originals
+
+    def sample(self, X: Any, labels: np.ndarray, classes: np.ndarray) -> Sample:
+        """The training rows again, with the same bound rows."""
+        return Sample(
+            X,
+            labels,
+            classes,
+            groups=self.row_groups,
+            times=self.row_groups if self.clock else None,
+            run_length=self.run_length,
+            copies=self.row_copies,
+            originals=self.row_originals,
+            pasted=self.pasted,
+        )
+
+    @property
+    def bound_rows(self) -> np.ndarray:
+        """The positions in the training data of the rows that the certificate was measured on."""
+        units = self.row_originals if self.pasted else self.row_groups
+        return row_order(self.rows, units, self.seed, timed=bool(self.clock))[self.prior_rows :]
+
     def layout(self) -> Layout:
-        sizes = {"groups": self.groups and self.rows, "copies": self.copies}
+        sizes = {
+            "groups": self.groups and self.rows,
+            "copies": self.copies,
+            "originals": self.copies if self.pasted else 0,
+        }
         return {name: ("int64", (size,)) for name, size in sizes.items() if size}
 
     def check(self) -> None:
@@ -164,6 +204,12 @@ class Fit(Stored):
             require(len(numbers) == self.groups == numbers[-1] + 1 and numbers[0] == 0, "its groups are misnumbered")
         copies = self.arrays.get("copies", np.zeros(1))
         require(0 <= copies.min() <= copies.max() < self.rows, "its copies are no rows of its")
+        if self.pasted:
+            require(self.copies and not self.groups, "it has no copies to keep with their originals")
+            originals = self.arrays["originals"]
+            earlier = np.all((originals >= 0) & (originals < copies)) and not np.isin(originals, copies).any()
+            require(earlier, "a copy's original is no earlier row")
+        require(self.clock or self.run_length == 1, "it has a length of runs, but no times")
         require(self.prior_rows < self.rows, "its prior rows leave no row for the bound")
         require(self.groups or not self.clock, "it is split by time, but has no runs")
 

@@ -28,6 +28,19 @@ def row_order(rows: int, groups: np.ndarray | None, seed: int, *, timed: bool = 
     return np.argsort(groups if timed else np.argsort(shuffled(int(groups.max()) + 1, seed))[groups], kind="stable")
 
 
+def merge_runs(runs: np.ndarray, length: int) -> np.ndarray:
+    """Consecutive runs, joined into as many as can each have `length` of them or more."""
+    if length == 1:
+        return runs
+    first, count = runs.min(), np.ptp(runs) + 1
+    return (runs - first) * max(1, count // length) // count
+
+
+def rows_in_a_run(length: int, rows: int, runs: int | None) -> float:
+    """How many consecutive rows count as one, if `length` runs had to be joined; otherwise zero."""
+    return length * rows / runs if runs and length > 1 else 0.0
+
+
 class _Window:
     """Some rows of a container, numbered from 0. No index reaches any other."""
 
@@ -128,7 +141,11 @@ class Sample:
         categories: For the cells of a table, each column's number of categories, or None for a number.
         groups: Each row's group, numbered from 0, where groups and not rows are the independent draws.
         times: Each row's time, where the groups are runs of consecutive rows, numbered from the earliest.
-        copies: Which rows copy one that comes earlier in the split's order. None if chance explains all repeats.
+        run_length: How many of those runs count as one in a bound.
+        copies: Which rows copy an earlier one. None if chance explains all repeats.
+        originals: Each row's original, which is the row itself unless it is a copy.
+        pasted: Whether each copy goes to its original's side of the split. If the repeats may be natural, each row is
+            split on its own, since a common row must keep its weight in the bound even if its original trains.
     """
 
     X: Any
@@ -137,7 +154,10 @@ class Sample:
     categories: tuple[int | None, ...] | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    run_length: int = 1
     copies: np.ndarray | None = None
+    originals: np.ndarray | None = None
+    pasted: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -152,24 +172,35 @@ class Sample:
         return len(self) if self.groups is None else int(self.groups.max()) + 1
 
     def order(self, seed: int) -> np.ndarray:
-        return row_order(len(self), self.groups, seed, timed=self.times is not None)
+        return row_order(len(self), self.originals if self.pasted else self.groups, seed, timed=self.times is not None)
 
     def rows_in(self, seed: int, units: int) -> int:
         """How many rows the split's first `units` have."""
+        if self.pasted and self.originals is not None and units:
+            sizes = np.bincount(self.originals, minlength=len(self))[shuffled(len(self), seed)]
+            distinct = sizes[sizes > 0]
+            return int(np.clip(sizes[:units].sum(), distinct[0], len(self) - distinct[-1]))
         if self.groups is None:
             return units
         first = shuffled(self.unit_count, seed)[:units] if self.times is None else slice(units)
         return int(np.bincount(self.groups)[first].sum())
 
     def split(self, seed: int, prior_rows: int) -> tuple[PriorSample, BoundSample]:
-        """A split at random or by time, which looks at no cell and no label. `prior_rows` must come from `rows_in`."""
+        """A split at random or by time. `prior_rows` must come from `rows_in`.
+
+        It looks at no cell and no label, but to keep the copies of a bound row from the prior.
+        """
         prior, bound = np.split(self.order(seed), [prior_rows])
         if self.groups is not None and len(prior) and len(bound) and self.groups[prior[-1]] == self.groups[bound[0]]:
             raise VoidCertificateError("The split would part a group's rows. Fit the model again.")
         if self.times is not None:
             # A group that began early may go on into the bound's period, and those rows would give that away.
             prior = prior[self.times[prior] < self.times[bound].min()][::-1]
-        return self._half(PriorSample, prior), self._half(BoundSample, bound)
+        if self.originals is not None:
+            originals = self.originals[prior]
+            prior = prior[originals == prior if self.pasted else ~np.isin(originals, bound)]
+        counted = self._half(BoundSample, bound)
+        return self._half(PriorSample, prior), replace(counted, units=merge_runs(counted.units, self.run_length))
 
     def whole(self) -> BoundSample:
         """Every row in its own order, for a model that has seen none of them."""

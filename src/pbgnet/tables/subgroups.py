@@ -13,7 +13,7 @@ from pbgnet.errors import InputError
 from pbgnet.limits import MAX_SUBGROUP_CLAIMS, MAX_SUBGROUPS
 from pbgnet.records import Record, Text, require
 from pbgnet.tables.cells import as_text, distinct, keys, show
-from pbgnet.tables.inference import common_keys
+from pbgnet.tables.inference import common_keys, is_personal
 from pbgnet.tables.names import listing, locate
 from pbgnet.tables.sample import Sample
 
@@ -81,6 +81,11 @@ def read_report_by(report_by: Any, X: Any, classes: int) -> tuple[Breakdown, ...
         cells, values = _cells(X, str(name)), listed[name] if isinstance(listed, Mapping) else None
         if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray | None):
             raise InputError(f"report_by gives {show(name)} the values {values!r}, but must give a list, or None.")
+        if values is None and is_personal(str(cells.name), dict.fromkeys(filter(None, keys(cells)[1]))):
+            raise InputError(
+                f"Column {show(cells.name)} seems to identify people, and a model file holds the values of its "
+                "subgroups. Report by another column, or declare the values that may be shown."
+            )
         given = () if values is None else tuple(_values(pd.Series(list(values), dtype=object)).values())
         if cells.name in breakdowns and breakdowns[cells.name].values != given:
             raise InputError(f"report_by names the column {show(cells.name)} twice. List all its values in one place.")

@@ -12,11 +12,12 @@ from pydantic import StrictBool
 from pbgnet.claims.basis import Period
 from pbgnet.errors import InputError
 from pbgnet.records import Number, Record
-from pbgnet.tables.cells import keys, read_cells, show
-from pbgnet.tables.columns import Column, read_values
-from pbgnet.tables.inference import declared_kinds, infer_column
+from pbgnet.tables.cells import keys, show
+from pbgnet.tables.columns import Column
+from pbgnet.tables.inference import declared_kinds
 from pbgnet.tables.names import is_id_name, listing, locate, names_a_person
 from pbgnet.tables.rows import require_same_index
+from pbgnet.tables.times import read_times, spell_date, time_reading
 
 ROW_ORDER = "row-order"
 """Given as the time, it says that the rows are in order of time."""
@@ -46,7 +47,7 @@ class Clock(Record):
 
     def spell(self, time: float) -> str:
         if self.reading.kind == "date":
-            return str(np.datetime64(round(time * 86400), "s")).replace("T", " ").removesuffix(" 00:00:00")
+            return spell_date(time, self.reading)
         return f"row {time:,.0f}" if self.source == "order" else f"{time:.15g}"
 
 
@@ -163,11 +164,9 @@ def _read_times(
     if j is None and isinstance(X, pd.DataFrame):
         j = next((k for k, name in enumerate(X.columns) if name == cells.name and X.iloc[:, k].equals(cells)), None)
     name = "time" if j is None else str(X.columns[j])
-    if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.to_timestamp()
     kind = None if j is None else declared_kinds(declared or {}, list(map(str, X.columns))).get(j)
-    reading = like.reading if like and like.source != "order" else _time_reading(name, cells, kind)
-    times = read_values(read_cells(cells), reading)[0]
+    reading = like.reading if like and like.source != "order" else time_reading(name, cells, kind)
+    times = read_times(cells, reading)
     if not np.isfinite(times).all():
         row = int(np.isfinite(times).argmin())
         raise InputError(
@@ -177,10 +176,3 @@ def _read_times(
     if j is None and times[0] in (0, 1) and np.array_equal(times - times[0] + 1, numbered):
         return numbered, "order", Column("time", "number")
     return times, "values" if j is None else "column", reading
-
-
-def _time_reading(name: str, cells: pd.Series, declared: str | None) -> Column:
-    numbers = infer_column(name, cells, "number")
-    if declared in ("date-dmy", "date-mdy") or np.isnan(read_values(read_cells(cells[:100]), numbers)[0]).all():
-        return infer_column(name, cells, declared if declared in ("date-dmy", "date-mdy") else "date")
-    return numbers

@@ -18,6 +18,8 @@ from pbgnet.model.record import class_counts
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, validated
 from pbgnet.tables.guards import guard
+from pbgnet.tables.guards.runs import trial_run_length
+from pbgnet.tables.guards.table import Table
 from pbgnet.tables.rows import require_same_index
 from pbgnet.tables.units import Units
 from pbgnet.verify import noise
@@ -95,7 +97,7 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
             )
         if measurable and labels is not None:
             split = Split(model, X, labels, codes, model.fit.prior_rows, model.fit.row_copies)
-            checks += split.check_groups()
+            checks += split.check_groups() + _check_copies(model, X, labels)
 
             def measure(inputs: Inputs) -> list[Check]:
                 of_posterior = check_risks(model, c, *twins, inputs, split, noise.frozen_seed(model)) if twins else []
@@ -115,7 +117,7 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
         unchecked(model, c),
         caveats(model, c),
         warnings,
-        claim=headline(c.described(model.fit.group_column)),
+        claim=headline(c.described(model.fit.group_column, model.schema.target_unit)),
     )
 
 
@@ -173,17 +175,41 @@ def _check_units(model: Model, c: Certificate, codes: np.ndarray | None, units: 
     return checks
 
 
-def _doubts(model: Model, X: Any, labels: np.ndarray, units: Units) -> tuple[str, ...]:
-    """What the guards say of these rows. An earlier release had none, and an author may have overruled them."""
+def _unread(model: Model) -> dict[str, str]:
     columns = model.schema.columns or ()
-    unread = {each.name: "ignored" for each in columns if not each.used and each.name in model.schema.headings}
+    return {each.name: "ignored" for each in columns if not each.used and each.name in model.schema.headings}
+
+
+def _check_copies(model: Model, X: Any, labels: np.ndarray) -> list[Check]:
+    """A row that is said to be a copy follows its original, so a false one could take a hard row out of the bound."""
+    if (originals := model.fit.row_originals) is None:
+        return []
+    digests = Table.of(X, _unread(model)).digests
+    others = int(np.sum((digests != digests[originals]) | (labels != labels[originals])))
+    return [compare("copies that differ from their originals", others, 0, note="They are other rows.")]
+
+
+def _doubts(model: Model, X: Any, labels: np.ndarray, units: Units) -> tuple[str, ...]:
+    """What the guards say of these rows. An earlier release had fewer, and an author may have overruled them."""
+    fit, classes, doubts = model.fit, model.schema.classes.labels, []
     try:
-        copies = guard(X, labels, model.schema.classes.labels, units, unread)
+        copies = guard(X, labels, classes, units, _unread(model))
     except DependentRowsError as error:
         return (f"The certificate is probably false. {error}",)
-    if copies.copied.any() and not model.fit.copies:
-        return ("Some rows are copies of others, more than chance explains, and the certificate counts each of them.",)
-    return ()
+    if copies.copied.any() and not fit.copies:
+        doubts.append(
+            "Some rows are copies of others, more than chance explains, and the certificate counts each of them."
+        )
+    if fit.row_copies is not None and np.any(fit.row_copies & copies.copied & ~copies.mask):
+        doubts.append(
+            "The split was made before the copies were set apart, as in releases before 0.4. If only some rows were "
+            "copied, the certificate may be false. Fit the model again."
+        )
+    if fit.clock and units.codes is not None:
+        prior_runs = int(units.codes[noise.bound_rows(fit, fit.prior_rows, units.codes)].min())
+        if trial_run_length(X, labels, len(classes), units.codes, prior_runs, _unread(model)) > 2 * fit.run_length:
+            doubts.append("Errors come in spells that outlast the runs, so the certificate may be false. Fit it again.")
+    return tuple(doubts)
 
 
 def _units(model: Model, groups: np.ndarray | None) -> int:
@@ -191,7 +217,7 @@ def _units(model: Model, groups: np.ndarray | None) -> int:
     fit = model.fit
     if groups is None:
         return fit.rows - fit.prior_rows
-    return len(np.unique(groups[noise.bound_rows(fit, fit.prior_rows, groups)]))
+    return len(np.unique(noise.bound_groups(fit, groups[noise.bound_rows(fit, fit.prior_rows, groups)])))
 
 
 def _check_counts(model: Model, c: Certificate, posterior: Network, n: int) -> list[Check]:

@@ -45,7 +45,17 @@ def normal(keys: np.ndarray, count: int) -> np.ndarray:
 def bound_rows(fit: Fit, prior_rows: int, groups: np.ndarray | None) -> np.ndarray:
     """The bound rows' positions in the data, in the order that numbers their sampled terms."""
     units = np.arange(fit.rows) if groups is None else groups
+    if fit.pasted:
+        units[fit.arrays["copies"]] = fit.arrays["originals"]
     return np.lexsort((units,) if fit.clock else (units, word(key(fit.seed, "split"), units)))[prior_rows:]
+
+
+def bound_groups(fit: Fit, groups: np.ndarray) -> np.ndarray:
+    """What counts as one independent draw, from the bound rows' groups or runs."""
+    if fit.run_length == 1:
+        return groups
+    runs = len(np.unique(groups))
+    return (groups - groups.min()) * max(runs // fit.run_length, 1) // runs
 
 
 def frozen_seed(model: Model) -> int:

@@ -57,7 +57,7 @@ def check_picks(model: Model, c: Certificate, inputs: Inputs, split: Split) -> l
     if layer.starting:
         run.learn(centres[: layer.starting], labels[: layer.starting])
     for number in progress.track(range(layer.rounds), "Replaying the picks"):
-        wrong_rounds += not _follows_the_rule(layer, number, sizes[number], run, x, split.labels, tolerance, reach)
+        wrong_rounds += not _follows_the_rule(layer, number, sizes[number], run, x, split, tolerance, reach)
         held = layer.starting + int(np.sum(rounds <= number))
         run.learn(centres[:held], labels[:held])
     ((weight, bias),) = cast(Any, model.predictor).network.weights
@@ -105,9 +105,10 @@ class _Run:
 
 
 def _follows_the_rule(
-    layer: Any, number: int, size: int, run: _Run, x: np.ndarray, y: np.ndarray, tolerance: float, reach: float
+    layer: Any, number: int, size: int, run: _Run, x: np.ndarray, split: Split, tolerance: float, reach: float
 ) -> bool:
-    """Whether this round's picks are the first wrong rows that it does not hold yet."""
+    """Whether this round's picks are the first wrong rows that are no copies, and that it does not hold yet."""
+    y, copies = split.labels, split.copies
     rows, rounds = layer.arrays["rows"], layer.arrays["round"]
     picks, picked = rows[rounds == number], rows[rounds <= number]
     centres, labels = (layer.arrays[name][: layer.starting + len(picked)] for name in ("centres", "labels"))
@@ -116,5 +117,6 @@ def _follows_the_rule(
     end = picks[-1] + 1 if len(picks) == size else len(y)
     excess = run.leads(x[:end], y[:end]) - _LEAST_LEAD
     passed_over = np.setdiff1d(np.flatnonzero(excess < -tolerance), picked)
+    passed_over = passed_over if copies is None else passed_over[~copies[passed_over]]
     held = (np.any(np.linalg.norm(centres[labels == y[row]] - x[row], axis=1) <= reach) for row in passed_over)
     return bool(np.all(excess[picks] <= tolerance)) and all(held)

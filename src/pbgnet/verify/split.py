@@ -34,7 +34,7 @@ class Split:
 
     @property
     def groups(self) -> np.ndarray | None:
-        return None if self.all_groups is None else self.all_groups[self.rows]
+        return None if self.all_groups is None else noise.bound_groups(self.model.fit, self.all_groups[self.rows])
 
     @property
     def copies(self) -> np.ndarray | None:
@@ -62,6 +62,9 @@ class Split:
         return np.setdiff1d(np.arange(len(self.all_labels)), self.rows)
 
     def check_groups(self) -> list[Check]:
+        if (originals := self.model.fit.row_originals) is not None:
+            parted = len(np.intersect1d(originals[self.prior], originals[self.rows]))
+            return [compare("copies on both sides", parted, 0, note="A copy must lie on its original's side.")]
         if self.all_groups is None:
             return []
         parted = len(np.intersect1d(self.all_groups[self.prior], self.all_groups[self.rows]))

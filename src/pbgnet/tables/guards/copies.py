@@ -6,6 +6,7 @@ on its own rows, since a threshold for one class's misses must not depend on the
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ import pandas as pd
 from pbgnet import notices
 from pbgnet.tables.cells import first_rows
 from pbgnet.tables.guards.table import Table, Values, count_repeats
+from pbgnet.tables.sample import Sample
+from pbgnet.tables.units import Units
 
 # Fewer copies than this share of a class move no bound by more than a hundredth of itself.
 _LEAST_SHARE = 0.01
@@ -25,6 +28,7 @@ _OVERSAMPLED = 0.6
 _OVERSAMPLED_TO_BALANCE = 0.9
 _COMMON_ROWS = 3
 _SHORT_LIST = 15
+_FEWEST_NEAR_MISSES = 12
 _FEWEST_ROWS = 20  # of a class that is compared with another
 
 _PROBED_ROWS = 600  # over all the classes
@@ -42,50 +46,103 @@ class Copies(NamedTuple):
 
     Attributes:
         twins: A number for each row, which is the same for rows that have the same cells and label.
-        copied: For each row, whether its class's identical rows are copies.
+        copied: For each row, whether its class's identical rows may be copies.
+        originals: For each row, the earliest that it copies in another unit, or else itself.
+        pasted: Whether the copies' counts rule out that they are natural repeats, or are too few to matter if they are.
         oversampled: The class that has far more copies than another, and its share of distinct rows; or None.
     """
 
     twins: np.ndarray
     copied: np.ndarray
-    oversampled: tuple[int, float] | None
+    originals: np.ndarray
+    pasted: bool = False
+    oversampled: tuple[int, float] | None = None
 
-    def later(self, units: np.ndarray, order: np.ndarray) -> np.ndarray | None:
-        """Which rows copy a row of a unit that comes earlier in this `order` of the rows. None if none does."""
-        if not self.copied.any():
-            return None
-        first = units[order[np.unique(self.twins[order], return_index=True)[1]]]
-        copies = self.copied & (first[self.twins] != units)
+    @property
+    def mask(self) -> np.ndarray:
+        """Which rows are copies."""
+        return self.originals != np.arange(len(self.originals))
+
+    def announced(self) -> np.ndarray | None:
+        """The `mask`, with a warning if the copies are many. None if there is none."""
+        copies = self.mask
         if copies.mean() > _SHARE_TO_TELL:
             notices.warn(
                 f"{copies.mean():.0%} of the rows are copies of other rows, more than chance explains. Each bound is "
                 "the larger of those with and without the copies. If they were pasted or joined in, remove them for a "
                 "tighter one."
             )
-        return copies
+        return copies if copies.any() else None
+
+    def added_to(self, sample: Sample) -> Sample:
+        if (copies := self.announced()) is None:
+            return sample
+        return replace(sample, copies=copies, originals=self.originals, pasted=self.pasted and sample.groups is None)
 
 
-def find_copies(table: Table, labels: np.ndarray, units: np.ndarray | None) -> Copies:
+def find_copies(table: Table, labels: np.ndarray, units: Units) -> Copies:
     """Identical rows within one of the `units` are no copies, since a unit counts once however many rows it has."""
     digests, classes, counted = table.digests + labels.astype(np.uint64), labels.max() + 1, np.arange(len(labels))
-    twins = pd.factorize(digests)[0] if count_repeats(digests) else counted
-    if units is not None:
-        counted = counted[~pd.Index(units * len(twins) + twins).duplicated()]
+    if not count_repeats(digests):
+        return Copies(counted, np.zeros(len(labels), bool), counted)
+    twins = pd.factorize(digests)[0]
+    if units.codes is not None:
+        counted = counted[~pd.Index(units.codes * len(twins) + twins).duplicated()]
     sizes = np.bincount(labels[counted], minlength=classes)
     distinct = np.bincount(labels[first_rows(twins)], minlength=classes) / np.maximum(sizes, 1)
     surprising, copied, spread_out = np.zeros(classes, bool), np.zeros(classes, bool), np.ones(classes)
+    one_score = len(table.features) == 1 and _ties_share_labels(table.features[0], labels, counted)
     for c in np.flatnonzero((distinct <= 1 - _LEAST_SHARE) & (sizes > 0)):
         rows = counted[labels[counted] == c]
-        surprising[c] = _beyond_chance(table.features, rows, twins[rows])
+        surprising[c] = one_score or _too_regular(twins[rows]) or _beyond_chance(table.features, rows, twins[rows])
         copied[c] = surprising[c] and not _few_kinds_at_random(table.features, rows, twins[rows])
         spread_out[c] = _distinct_share(twins[rows])
+    originals, of_copied = _originals(twins, copied[labels], units), twins[copied[labels]]
+    pasted = _too_regular(of_copied) or np.bincount(of_copied, minlength=1).max() <= 2
+    found = Copies(twins, copied[labels], originals, bool(pasted))
     large = np.flatnonzero(sizes >= _FEWEST_ROWS)
     for c in sorted(large[surprising[large]], key=lambda c: spread_out[c]):
         limits = np.where(sizes[large] == sizes[c], _OVERSAMPLED_TO_BALANCE, _OVERSAMPLED)
         # Natural repeats also thin out as a class grows, so the other class must have few of them.
         if np.any((spread_out[c] < limits * distinct[large]) & (copied[large] | (distinct[large] > 0.8))):
-            return Copies(twins, copied[labels], (int(c), float(distinct[c])))
-    return Copies(twins, copied[labels], None)
+            return found._replace(oversampled=(int(c), float(distinct[c])))
+    return found
+
+
+def _originals(twins: np.ndarray, copied: np.ndarray, units: Units) -> np.ndarray:
+    """The first of identical rows is the original. If the split chose it, rows with copies would seldom test."""
+    each = np.arange(len(twins))
+    order = each if units.clock is None or units.codes is None else np.argsort(units.codes, kind="stable")
+    first = order[np.unique(twins[order], return_index=True)[1]][twins]
+    if units.codes is not None:
+        copied = copied & (units.codes[first] != units.codes)
+    return np.where(copied, first, each)
+
+
+def _too_regular(twins: np.ndarray) -> bool:
+    """Whether no independent draws, from any distribution, would repeat like this.
+
+    If nₖ rows occur k times each, such draws have nₖ² ≤ (1 + 1/k)·nₖ₋₁·nₖ₊₁ in expectation, by the Cauchy–Schwarz
+    inequality for a mixture of Poisson counts. Pasting makes many pairs, say, and no triples.
+    """
+    n = np.bincount(np.bincount(twins), minlength=3)
+    n, k = np.append(n, 0), np.arange(2, len(n))
+    # The square root of a count has a standard error of a half.
+    low, high = np.square((np.sqrt(n) - 1).clip(0)), np.square(np.sqrt(n + 0.75) + 1)
+    return bool(np.any(low[k] ** 2 > (1 + 1 / k) * high[k - 1] * high[k + 1]))
+
+
+def _ties_share_labels(column: Values, labels: np.ndarray, rows: np.ndarray) -> bool:
+    """For rows of one number, such as a score. Natural ties differ in their labels as often as near misses do."""
+    if column.kind != "number":
+        return False
+    rows = np.random.default_rng(0).permutation(rows)
+    rows = rows[np.argsort(column.values[rows], kind="stable")]
+    values, own = column.values[rows], labels[rows]
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    tied = starts[:-1][np.diff(starts) > 1]
+    within, between = np.sum(own[tied] != own[tied + 1]), np.sum(own[tied] != own[starts[1:][np.diff(starts) > 1]])
+    return bool(between >= _FEWEST_NEAR_MISSES and within <= between / _FEWEST_NEAR_MISSES)
 
 
 def _beyond_chance(columns: list[Values], rows: np.ndarray, twins: np.ndarray) -> bool:

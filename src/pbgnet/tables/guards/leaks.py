@@ -9,13 +9,24 @@ that is merely sorted by its label.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from pbgnet.tables.guards.suspects import (
+    FEWEST_NAMED_VALUES,
+    FEWEST_VALUES,
+    MOST_VISITS,
+    Kind,
+    Suspect,
+    group_sizes,
+    is_named,
+    list_suspects,
+    looks_like_levels,
+    may_be_a_clock,
+)
 from pbgnet.tables.guards.table import Table, Values
-from pbgnet.tables.names import is_id_name, names_a_person
+from pbgnet.tables.names import names_a_person
 
 _ROWS = 2000  # that one test compares with each other
 _STRETCHES = 10  # of consecutive rows, where there are more
@@ -35,9 +46,7 @@ _LEAST_Z = 6.0
 # A small table cannot reach that z, so for a gross leak less is enough.
 _GROSS_RISE, _GROSS_Z = 0.2, 4.0
 
-# With fewer values a column is a category, whatever else it looks like.
-_FEWEST_VALUES, _FEWEST_NAMED_VALUES = 5, 3
-# A few large groups that nothing marks as ids may be the levels of a good feature. They need this factor.
+# Even with counts or a name like an id's, a few large groups may be the levels of a feature. They need this factor.
 _RATIO_FOR_LEVELS = 3
 # Rows that share a measured number are alike anyway, so numbers need more evidence than text does. They need least
 # if the other columns tell the value this well (Cohen's kappa, between a row and its nearest neighbour),
@@ -49,22 +58,18 @@ _HALF_RECOGNISED = 0.5
 # A column that alone gives the label away, by this factor, is a leak if it looks like an id, or like a trait of small
 # groups. Otherwise it is a good feature.
 _RATIO_ALONE = 4
-_MOST_VISITS = 12
-
-Kind = Literal["id", "stem", "date", "order", "measurement"]
 
 
 class Leak(NamedTuple):
-    """How often a row's nearest neighbour has another label: `inside` as a random split has it, and `outside`."""
+    """Rows that belong together by this `column`, and the `evidence` as a clause."""
 
     kind: Kind
     column: str
-    inside: float
-    outside: float
+    evidence: str
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class Rows:
     """The rows to test, with exact copies once. Neighbours are never taken from a row's own one of the `units`."""
 
     table: Table
@@ -73,19 +78,34 @@ class _Rows:
     distinct: np.ndarray
     rng: np.random.Generator
 
+    def is_a_feature(self, column: Values) -> bool:
+        """Whether it holds a few large categories of uneven size, as text or numbered one by one."""
+        if column.kind != "category" and not (column.is_whole and column.repeats):
+            return False
+        sizes = group_sizes(column.codes[self.distinct])
+        span = np.ptp(column.values[column.codes >= 0]) if len(sizes) else 0
+        return (column.kind == "category" or span < 2 * len(sizes)) and looks_like_levels(column, sizes)
 
-def find_leaks(
-    table: Table, labels: np.ndarray, distinct: np.ndarray, units: np.ndarray | None, *, timed: bool
-) -> list[Leak]:
+    def in_order_of(self, clock: Values | None) -> np.ndarray:
+        """The distinct rows that have a time, with ties in random order. Without a clock, in the file's order."""
+        if clock is None:
+            return self.distinct
+        ordered = self.rng.permutation(self.distinct[~np.isnan(clock.values[self.distinct])])
+        return ordered[np.argsort(clock.values[ordered], kind="stable")]
+
+
+def find_leaks(rows: Rows, *, timed: bool, sorted_by_target: bool) -> list[Leak]:
     """The first leak among the ids, and the first among the clocks; or else among the repeated measurements.
 
     Rows that are `timed` are split by time already, so no clock is a suspect.
     """
-    rows = _Rows(table, labels, units, distinct, np.random.default_rng(0))
-    suspects = _shared_values(rows) if table.has_columns else []
+    suspects = _shared_values(rows) if rows.table.has_columns else []
     ids = [each for each in suspects if each.kind != "measurement"][:_MOST_TESTED]
     measurements = [each for each in suspects if each.kind == "measurement"][:_MOST_TESTED]
-    of_ids, of_clocks = _first(_test_groups(rows, each) for each in ids), [] if timed else _first(_clocks(rows))
+    of_ids, of_clocks = (
+        _first(_test_groups(rows, each) for each in ids),
+        [] if timed else _first(_clocks(rows, sorted_by_target)),
+    )
     return of_ids + of_clocks or _first(_test_groups(rows, each) for each in measurements)
 
 
@@ -93,58 +113,38 @@ def _first(leaks: Iterator[Leak | None]) -> list[Leak]:
     return next(([leak] for leak in leaks if leak), [])
 
 
-class _Suspect(NamedTuple):
-    """A column, and for each row a number that it shares with the rows that it may belong with, or −1."""
-
-    kind: Kind
-    column: Values
-    codes: np.ndarray
-
-
-def _suspects(table: Table) -> Iterator[_Suspect]:
-    for column in table.columns:
-        if column.stems is not None:
-            yield _Suspect("stem", column, pd.factorize(column.stems)[0])
-        if column.kind == "category" or (column.kind == "number" and column.repeats):
-            kind: Kind = "id" if column.kind == "category" or column.is_whole else "measurement"
-            yield _Suspect(kind, column, column.codes)
-
-
-def _shared_values(rows: _Rows) -> list[_Suspect]:
+def _shared_values(rows: Rows) -> list[Suspect]:
     """The columns whose values repeat, likeliest first: by how alike the rows are that share one."""
-    paired = [(each, pairs) for each in _suspects(rows.table) if (pairs := _pairs(rows, each)) is not None]
+    suspects = [each for each in list_suspects(rows.table) if not rows.is_a_feature(each.column)]
+    paired = [(each, pairs) for each in suspects if (pairs := _pairs(rows, each)) is not None]
     if not paired:
         return []
     sampled = np.unique(np.hstack([pairs for _, pairs in paired]))
     points, owners = _points(rows.table.features, sampled)
     between_any = 2 * points.var(0)
 
-    def likelihood(suspect: _Suspect, pairs: np.ndarray) -> float:
+    def likelihood(suspect: Suspect, pairs: np.ndarray) -> float:
         first, second = points[np.searchsorted(sampled, pairs)]
         others = owners != suspect.column
         alike = 1 - np.square(first - second).mean(0)[others].sum() / max(between_any[others].sum(), 1e-9)
         agree = np.mean(rows.labels[pairs[0]] == rows.labels[pairs[1]]) if _may_be_an_id(suspect) else 0.0
-        return max(alike, 2 * agree - 1) + _is_named(suspect.column)
+        return max(alike, 2 * agree - 1) + is_named(suspect.column)
 
     scored = sorted(((likelihood(*each), each[0]) for each in paired), key=lambda pair: -pair[0])
     return [suspect for score, suspect in scored if score > _LEAST_LIKENESS]
 
 
-def _is_named(column: Values) -> bool:
-    return names_a_person(column.name) or is_id_name(column.name) or column.is_numbered
-
-
-def _may_be_an_id(suspect: _Suspect) -> bool:
+def _may_be_an_id(suspect: Suspect) -> bool:
     """Whether it would be a leak for this column alone to tell the label."""
     kind, column, codes = suspect
     many = codes.max() + 1 >= _MANY_VALUES
-    like_an_id = kind == "measurement" or _is_named(column) or codes.max() + 1 >= len(codes) / _MOST_VISITS
+    like_an_id = kind == "measurement" or is_named(column) or codes.max() + 1 >= len(codes) / MOST_VISITS
     return kind != "stem" and column.is_read and (names_a_person(column.name) or (many and like_an_id))
 
 
-def _pairs(rows: _Rows, suspect: _Suspect) -> np.ndarray | None:
+def _pairs(rows: Rows, suspect: Suspect) -> np.ndarray | None:
     """(2, pairs): rows that share a value and no unit. None if too few do, or if most rows have one value."""
-    codes, fewest = suspect.codes, _FEWEST_NAMED_VALUES if _is_named(suspect.column) else _FEWEST_VALUES
+    codes, fewest = suspect.codes, FEWEST_NAMED_VALUES if is_named(suspect.column) else FEWEST_VALUES
     filled = rows.distinct[codes[rows.distinct] >= 0]
     counts = np.bincount(codes[filled], minlength=1)
     if np.count_nonzero(counts) < fewest or counts.max() > len(filled) / 2:
@@ -159,44 +159,46 @@ def _pairs(rows: _Rows, suspect: _Suspect) -> np.ndarray | None:
     return pairs[:, first != second][:, :_PAIRS] if np.any(first != second) else None
 
 
-def _test_groups(rows: _Rows, suspect: _Suspect) -> Leak | None:
+def _test_groups(rows: Rows, suspect: Suspect) -> Leak | None:
     kind, column, codes = suspect
-    codes = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)  # a row without a value stands alone
-    sampled = _whole_groups(rows, codes)
+    sampled, codes = whole_groups(rows, codes, _ROWS), _with_loners(codes)
     groups = codes[sampled]
-    distances = _distances(rows, [each for each in rows.table.features if each is not column], sampled)
+    distances = distances_of(rows, [each for each in rows.table.features if each is not column], sampled)
     counts = np.bincount(codes[rows.distinct])
     values = np.count_nonzero(counts)
-    like_levels = (
-        values < (_FEWEST_VALUES if _is_named(column) else _MANY_VALUES) and counts.sum() > _MOST_VISITS * values
-    )
+    like_levels = values < (FEWEST_VALUES if is_named(column) else _MANY_VALUES) and counts.sum() > MOST_VISITS * values
     found = _compare(rows, sampled, distances, groups, 0, _least_rise(column, counts, _kappa(distances, groups)))
     if found and (not like_levels or found[1] >= _RATIO_FOR_LEVELS * found[0]):
-        return Leak(kind, column.name, *found)
+        return Leak(kind, column.name, _evidence(*found))
     if _may_be_an_id(suspect):
-        found = _compare(rows, sampled, _distances(rows, [column], sampled), groups, 0, _GROSS_RISE / 2)
+        found = _compare(rows, sampled, distances_of(rows, [column], sampled), groups, 0, _GROSS_RISE / 2)
         if found and ((names_a_person(column.name) and not like_levels) or found[1] >= _RATIO_ALONE * found[0]):
-            return Leak(kind, column.name, *found)
+            return Leak(kind, column.name, _evidence(*found))
     return None
 
 
 def _least_rise(column: Values, counts: np.ndarray, kappa: float) -> float:
-    if column.kind == "category" or _is_named(column) or kappa >= _RECOGNISED:
+    if column.kind != "number" or is_named(column) or kappa >= _RECOGNISED:
         return _LEAST_RISE
     if np.count_nonzero(counts) >= _MANY_VALUES and counts.max() <= _RARE * counts.sum():
         return _RISE_FOR_NUMBERS
     return _GROSS_RISE if kappa >= _HALF_RECOGNISED else math.inf
 
 
-def _whole_groups(rows: _Rows, codes: np.ndarray) -> np.ndarray:
-    """A sample of rows, in random order. Large groups are cut short, so that it holds enough of them."""
-    positions = rows.distinct
-    if len(positions) > _ROWS:
+def _with_loners(codes: np.ndarray) -> np.ndarray:
+    """A row without a value stands alone."""
+    return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+
+
+def whole_groups(rows: Rows, codes: np.ndarray, size: int) -> np.ndarray:
+    """About `size` rows, in random order. Large groups are cut short, so that it holds enough of them."""
+    positions, codes = rows.distinct, _with_loners(codes)
+    if len(positions) > size:
         groups, counts = codes[positions], np.bincount(codes[positions])
-        most = _ROWS / min(_FEWEST_GROUPS, int(np.count_nonzero(counts)))
+        most = size / min(_FEWEST_GROUPS, int(np.count_nonzero(counts)))
         order = rows.rng.permutation(len(counts))
         chosen = np.zeros(len(counts), bool)
-        chosen[order[np.cumsum(np.minimum(counts, most)[order]) <= _ROWS + 1]] = True
+        chosen[order[np.cumsum(np.minimum(counts, most)[order]) <= size + 1]] = True
         positions = positions[chosen[groups] & (rows.rng.random(len(groups)) * counts[groups] < most)]
     return rows.rng.permutation(positions)
 
@@ -206,36 +208,36 @@ def _kappa(distances: np.ndarray, groups: np.ndarray) -> float:
     return float(np.mean(groups[distances.argmin(1)] == groups) - by_chance) / max(1 - by_chance, 1e-9)
 
 
-def _clocks(rows: _Rows) -> Iterator[Leak | None]:
+def _clocks(rows: Rows, sorted_by_target: bool) -> Iterator[Leak | None]:
     """Dates come before the file's order, since they make better advice."""
     columns = rows.table.columns if rows.table.has_columns else []
     for column in [each for each in columns if each.kind == "date"][:_MOST_CLOCKS]:
         yield _test_order(rows, "date", column)
-    yield _test_order(rows, "order", None)
+    if not sorted_by_target:
+        yield _test_order(rows, "order", None)
     for column in [each for each in columns if each.is_serial and not each.is_sorted][:_MOST_CLOCKS]:
-        yield _test_order(rows, "date", column)
+        yield _test_order(rows, "date" if may_be_a_clock(column) else "size", column)
 
 
-def _test_order(rows: _Rows, kind: Kind, clock: Values | None) -> Leak | None:
-    ordered, features = rows.distinct, rows.table.features
-    if clock is not None:
-        ordered = rows.rng.permutation(ordered[~np.isnan(clock.values[ordered])])
-        ordered = ordered[np.argsort(clock.values[ordered], kind="stable")]
+def _test_order(rows: Rows, kind: Kind, clock: Values | None) -> Leak | None:
+    ordered, features = rows.in_order_of(clock), rows.table.features
     # Where rows are in the order of a feature, a window also hides the rows that are near by that feature.
     sorting = [each for each in features if clock is None and each.is_sorted and np.ptp(each.values) != 0]
     hides_features = bool(sorting) or (clock is not None and clock.kind == "number")
     views = [[each for each in features if each not in sorting]]
+    # A file that is sorted by a feature's levels is as harmless as one that is sorted by its label.
+    levels = next((each.codes for each in sorting if rows.is_a_feature(each)), None)
     if clock is not None and clock.kind == "date" and clock.is_read:
         views.append([clock])  # a model can look a date up
     for places, windows in _stretches(len(ordered)):
         ranks = rows.rng.permutation(len(places))
         sampled = ordered[places[ranks]]
         for view in views:
-            distances = _distances(rows, view, sampled)
+            distances = distances_of(rows, view, sampled)
             for share in windows:
                 rise = _LEAST_RISE + 1.5 * share * (hides_features or view is not views[0] or share == _WIDE)
-                if found := _compare(rows, sampled, distances, ranks, math.ceil(share * len(ranks)), rise):
-                    return Leak(kind, clock.name if clock else "", *found)
+                if found := _compare(rows, sampled, distances, ranks, math.ceil(share * len(ranks)), rise, levels):
+                    return Leak(kind, clock.name if clock else "", _evidence(*found))
     return None
 
 
@@ -256,7 +258,7 @@ def _points(columns: list[Values], rows: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.hstack([np.empty((len(rows), 0)), *parts]).clip(-5, 5).astype(np.float32), owners
 
 
-def _distances(rows: _Rows, columns: list[Values], sampled: np.ndarray) -> np.ndarray:
+def distances_of(rows: Rows, columns: list[Values], sampled: np.ndarray) -> np.ndarray:
     """Each row's squared distances, less a constant; infinite to itself and within its unit."""
     points = _points(columns, sampled)[0]
     if len(columns) == 1:  # neighbours on a line are too close for float32
@@ -270,17 +272,34 @@ def _distances(rows: _Rows, columns: list[Values], sampled: np.ndarray) -> np.nd
 
 
 def _compare(
-    rows: _Rows, sampled: np.ndarray, distances: np.ndarray, places: np.ndarray, window: int, least_rise: float
+    rows: Rows,
+    sampled: np.ndarray,
+    distances: np.ndarray,
+    places: np.ndarray,
+    window: int,
+    least_rise: float,
+    levels: np.ndarray | None = None,
 ) -> tuple[float, float] | None:
-    """The errors inside and outside, if they show a leak. Rows belong together if their places are within a window."""
+    """The errors inside and outside, if they show a leak. Rows belong together if their places are within a window.
+
+    The baseline shuffles the places within each class, and within any `levels`.
+    """
     labels, shuffled = rows.labels[sampled], np.empty_like(places)
-    shuffled[np.argsort(labels, kind="stable")] = places[np.lexsort((rows.rng.random(len(labels)), labels))]
+    strata = labels if levels is None else levels[sampled] * (labels.max() + 1) + labels
+    shuffled[np.argsort(strata, kind="stable")] = places[np.lexsort((rows.rng.random(len(labels)), strata))]
     inside, outside = (labels[_nearest_outside(distances, each, window)] != labels for each in (shuffled, places))
     rise = outside.mean() - inside.mean()
     z = rise * len(labels) / math.sqrt(max(1, int(np.sum(inside != outside))))
     sure = z > _LEAST_Z or (z > _GROSS_Z and rise > _GROSS_RISE)
     leaks = sure and rise >= least_rise and outside.mean() >= _LEAST_RATIO * inside.mean()
     return (float(inside.mean()), float(outside.mean())) if leaks else None
+
+
+def _evidence(inside: float, outside: float) -> str:
+    return (
+        f"a row's most similar row has another label {inside:.0%} of the time, but {outside:.0%} of the time once "
+        "those rows are left out"
+    )
 
 
 def _nearest_outside(distances: np.ndarray, places: np.ndarray, window: int) -> np.ndarray:

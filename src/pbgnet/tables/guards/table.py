@@ -1,5 +1,6 @@
 """All the rows of a fit, read once for the guards. Nothing that is read here reaches a model."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from pbgnet.tables.columns import read_values
 from pbgnet.tables.inference import declared_kinds, infer_column
 from pbgnet.tables.names import is_id_name
 from pbgnet.tables.rows import dense, flat, row_slices
+from pbgnet.tables.times import as_dates
 
 # Of wider rows, the guards look at so many columns, though all the columns tell copies apart.
 _MOST_COLUMNS = 256
@@ -48,7 +50,7 @@ class Values:
     texts: Any = None
     is_numbered: bool = False
 
-    @property
+    @cached_property
     def codes(self) -> np.ndarray:
         """A number from 0 for each distinct value, and −1 where it is missing."""
         return pd.factorize(self.values)[0].astype(np.int32)
@@ -145,6 +147,8 @@ def count_repeats(values: np.ndarray) -> int:
 
 def _read(name: str, series: pd.Series, declared: str | None) -> Values:
     wanted = declared != "ignored"
+    if declared is None and _may_hold_periods(name, series) and (days := as_dates(series)) is not None:
+        return Values(name, "date", days)
     if declared != "category" and series.dtype in (np.float32, np.float64):
         return Values(name, "number", series.to_numpy(), wanted)  # with no copy, as the rows may be memory-mapped
     cells = read_cells(series)
@@ -163,6 +167,11 @@ def _read(name: str, series: pd.Series, declared: str | None) -> Values:
     numbered = pc.all(pc.match_substring_regex(texts[:100], r"^(?:[ps]|subj\w*|pat\w*|id)[ _#-]?\d+$")).as_py()
     stems = _numbered(pc.replace_substring_regex(texts, _COUNTED_ID, r"\1\2")) if counted else None
     return Values(name, "category", _numbered(texts), wanted and column.used, stems, is_numbered=numbered)
+
+
+def _may_hold_periods(name: str, series: pd.Series) -> bool:
+    """Such as 2019Q1 or 01.2019. Numbers are tried only under a name that suggests it, as most tables have many."""
+    return series.dtype.kind not in "biuf" or bool(re.search("(?i)date|time|day|week|month|quarter|period", name))
 
 
 def _numbered(texts: Any) -> np.ndarray:
