@@ -17,6 +17,7 @@ LAYOUTS = {
     "table": FRAME.to_json(orient="table", index=False),
     "named index": FRAME.set_axis(["k", "l", "m"]).to_json(orient="index"),
     "named columns": FRAME.set_axis(["k", "l", "m"]).to_json(),
+    "lines with remarks": f"```json\n// exported\n{FRAME.to_json(orient='records', lines=True)}# the end\n```",
     "lists": json.dumps(FRAME.to_dict("list")),
     "wrapped": json.dumps({"model": "m", "results": ROWS}),
     "wrapped beside its name": json.dumps({"y": "the truth", "results": ROWS}),
@@ -43,6 +44,12 @@ def test_every_layout_of_json_gives_the_same_rows(path, layout):
 def test_one_row_that_holds_objects_is_still_one_row(path):
     path.write_text(json.dumps({"y": "a", "turns": [{"role": "user"}, {"role": "model"}]}))
     assert read_data(path, target="y").y.tolist() == ["a"]
+
+
+def test_broken_json_names_its_line(path):
+    path.write_text('{"y": 1}\n{"y": 2}\n{"y": }\n')
+    with pytest.raises(InputError, match="line 3"):
+        read_data(path)
 
 
 def test_two_tables_in_one_json_file_are_named(path):
@@ -92,3 +99,11 @@ def test_a_sas_transport_file_that_is_cut_short_is_refused(path, length):
         path.write_bytes(path.read_bytes()[:-length])
         with pytest.raises(InputError, match="cut short"):
             read_data(path)
+
+
+def test_version_8_of_sas_transport_counts_its_rows(path):
+    pyreadstat.write_xport(pd.DataFrame({"a": np.arange(50.0)}), str(path), file_format_version=8)
+    start, header, rest = path.read_bytes().partition(b"OBSV8   HEADER RECORD!!!!!!!")
+    path.write_bytes(start + header + b"%15d" % 50 + rest[15:-80])  # older releases of pyreadstat leave the count out
+    with pytest.raises(InputError, match="cut short"):
+        read_data(path)

@@ -42,9 +42,11 @@ def read_for_model(
     try:
         return replace(data, X=schema.align(data.X) if schema.names else match_columns(data.X, expected.names))
     except InputError as error:
-        is_text = data.dialect.separator is not None
-        flags = " If the file was misread, give --no-header, --separator, --quote or --encoding." * is_text
-        raise InputError(f"{error}{flags}") from error
+        if data.dialect.separator is None:
+            raise
+        raise InputError(
+            f"{error} If the file was misread, give --no-header, --separator, --quote or --encoding."
+        ) from error
 
 
 def kept_columns(path: Path, data: Data, names: Sequence[str]) -> pd.DataFrame:

@@ -13,7 +13,8 @@ from pbgnet.tables.columns import Column
 from pbgnet.tables.files import limits
 from pbgnet.tables.names import listing, locate
 
-START = re.compile(rb'\s*(\{\s*"|\[\s*[{\[])')
+_REMARK = rb"[ \t]*(?:#|//|```)[^\n]*"  # a comment's line, or a Markdown fence
+START = re.compile(rb"(?:\s*" + _REMARK + rb')*+\s*(\{\s*"|\[\s*[{\[])')
 
 _MILLISECONDS_A_DAY = 86_400_000
 # As milliseconds, these are the years 1973 to 5138. Smaller numbers may be seconds, and larger ones microseconds.
@@ -22,9 +23,10 @@ _SURELY_MILLISECONDS = 1e11, 1e14
 
 def read_json(path: Path, content: bytes, wanted: Sequence[str]) -> pd.DataFrame:
     """The names of `wanted` columns settle a layout that could be read in two ways. Numbers stay as they were typed."""
-    documents = json.loads(
-        b"[" + re.sub(rb"(?<=[}\]])\s*\n\s*(?=[{\[])", b",", content) + b"]", parse_int=str, parse_float=str
-    )
+    # Every line stays, so that an error names the right one.
+    content = re.sub(rb"(?m)^" + _REMARK, b"", content)
+    content = re.sub(rb"(?<=[}\]])(?=[ \t]*\n\s*[{\[])", b",", content)
+    documents = json.loads(b"[" + content + b"]", parse_int=str, parse_float=str)
     return _table(path, documents[0] if len(documents) == 1 else documents, wanted)
 
 

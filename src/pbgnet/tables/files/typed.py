@@ -70,12 +70,13 @@ def _sas(path: Path) -> TypedTable:
 
 
 def _sas_transport(path: Path) -> TypedTable:
-    """The format does not count its rows, but a whole file ends in a full record, padded with spaces after a row."""
+    """A whole file ends in a full record, padded with spaces after a row. Only version 8 also counts its rows."""
     frame, about = _readstat(path, "read_xport")
     with open(path, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        start = content.find(b"HEADER RECORD*******OBS") + _TRANSPORT_RECORD
-        spare = (len(content) - start) % sum(about.variable_storage_width.values())
-        if len(content) % _TRANSPORT_RECORD or content[len(content) - spare :].strip(b" \0"):
+        header = content.find(b"HEADER RECORD*******OBS")
+        stated_rows = int(content[header + 48 : header + 63].strip() or 0)
+        rows, spare = divmod(len(content) - header - _TRANSPORT_RECORD, sum(about.variable_storage_width.values()))
+        if len(content) % _TRANSPORT_RECORD or content[len(content) - spare :].strip(b" \0") or rows < stated_rows:
             raise InputError(f"{path} is a SAS transport file that is cut short. Copy or export it again.")
     return TypedTable(frame)
 
