@@ -141,12 +141,13 @@ def test_no_shared_file_holds_anyones_own_value(run):
     old.to_csv("old.csv", index=False)
     new.assign(colour=new["id"] + "zq").to_csv("new.csv", index=False)
     for line in (
-        "fit old.csv --target label --out m.pbg --report-by owner --seed 0",
+        "fit old.csv --target label --out m.pbg --report-by owner=desk,phone --seed 0",
         "report m.pbg --out m.html",
         "check m.pbg new.csv --out c.html",
         "export m.pbg old.csv --out m.onnx --text-categories",
     ):
-        assert run(*line.split())[0] in (0, 1)
+        code, _, err = run(*line.split())
+        assert code in (0, 1), err
     shared = b"".join(
         re.sub(rb"base64,[^\"]*", b"", Path(name).read_bytes()) for name in ("m.pbg", "m.html", "c.html", "m.onnx")
     )
