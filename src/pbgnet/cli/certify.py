@@ -65,7 +65,7 @@ def certify(
     if prediction is None and not score:
         raise InputError("Name the column of the model's outputs, with --prediction or --score.")
     if out is not None:
-        outputs.check_destination(out, outputs.MODEL, force, data)
+        outputs.check_destination(out, outputs.CERTIFICATE, force, data)
     request = Request.of(asked)
     # Spellings are merged later, once the labels are known to be classes and not open answers.
     options = ReadOptions(header, separator, decimal, encoding, sheet, None, quote, True, regression=regression)

@@ -75,6 +75,8 @@ def predict(
 
     if scores and (c := fitted.shown_certificate) and c.threshold_rule:
         common.note(f"{c.threshold_rule} That meets its target.")
+    if unit := fitted.schema.target_unit:
+        common.note(f"The predictions and intervals are in {unit}.")
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]
     parts += [*kept, pd.DataFrame({"prediction": found.predicted if fitted.schema.number else labels[found.predicted]})]
     if found.abstains is not None:

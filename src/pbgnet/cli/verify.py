@@ -79,7 +79,7 @@ def verify(
         if verdict.failures:
             common.note(str(again))
     if as_json:
-        recorded = certificate.to_dict()
+        recorded = described.describe(certificate).to_dict()
         common.print_json(verdict.to_dict() | {"claims": recorded.pop("claims"), "certificate": recorded} | more)
     else:
         common.show(verdict, details)
