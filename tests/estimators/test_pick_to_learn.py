@@ -130,7 +130,7 @@ def test_a_run_that_chose_its_picks_fails_to_verify(monkeypatch):
     X, y = blobs(400)
     honest = picking.run_rounds
 
-    def from_the_end(learner, features, labels, sizes):
+    def from_the_end(learner, features, labels, sizes, copies):
         for stop in honest(learner, lambda part: features(slice(None))[::-1][part], labels[::-1], sizes):
             yield replace(stop, rows=len(labels) - 1 - stop.rows)
 
@@ -161,7 +161,7 @@ def test_the_columns_scale_and_offset_change_neither_the_bound_nor_the_checks(sc
     monkeypatch.setattr(
         fitting,
         "run_rounds",
-        lambda start, rows, y, sizes: honest(start, lambda k: rows(k) + 0.01 * scale * np.eye(2, 5)[y[k]], y, sizes),
+        lambda start, rows, y, sizes, _: honest(start, lambda k: rows(k) + 0.01 * scale * np.eye(2, 5)[y[k]], y, sizes),
     )
     assert "picked rows" in failed(model.fit(X, y), X, y)
 

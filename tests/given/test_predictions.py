@@ -68,7 +68,7 @@ def test_the_printed_threshold_is_the_one_that_was_certified(scale, label):
     scores = SCALES[scale](odds)
     c = certify_predictions(y, scores={"spam": scores}, max_miss_rate={label: 0.07})
     side, value = re.search(rf"says '{label}' whenever 'score_spam' is (above|below) (\S+)\.\n", str(c)).groups()
-    flagged, rows = scores > float(value) if side == "above" else scores < float(value), c.run.bound_rows
+    flagged, rows = scores > float(value) if side == "above" else scores < float(value), c.run.fit.bound_rows
     assert np.sum((y == label)[rows] & ~flagged[rows]) == c.claim("miss", label=label).evidence.errors
     assert np.sum((y != label)[rows] & flagged[rows]) == c.claim("false_alarm", label=label).evidence.errors
     assert float(value) == c.threshold

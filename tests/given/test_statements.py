@@ -70,7 +70,7 @@ ONE_COLUMN = {
 def test_following_the_printed_rule_for_one_column_gives_the_certified_sets(kind, for_each, positive):
     (scores, asked), y = ONE_COLUMN[kind], Y if positive else 1 - Y
     c = certify_predictions(y, scores={positive: scores}, coverage=0.93, for_each=for_each, **asked)
-    rules, rows = re.findall(r"\d whenever '\w+' is (above|below) (\S+)[,.]", c.set_rule), c.run.bound_rows
+    rules, rows = re.findall(r"\d whenever '\w+' is (above|below) (\S+)[,.]", c.set_rule), c.run.fit.bound_rows
     sets = np.column_stack([scores > float(v) if side == "above" else scores < float(v) for side, v in rules])[rows]
     assert c.set_rule in str(c) and sets.sum(1).mean() == c.coverage.size
     assert np.sum(~sets[np.arange(len(rows)), y[rows]]) == sum(k.evidence.errors for k in c.section("coverage"))

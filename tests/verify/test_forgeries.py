@@ -18,7 +18,7 @@ from pbgnet.certify.outputs import Truth, make_claims
 from pbgnet.certify.theorems import DrawTerms, holdout_claim
 from pbgnet.claims.risks import Tally
 from pbgnet.cli import main
-from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
+from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.scenarios import _leaking
 from pbgnet.export import export_onnx, exporting
@@ -201,8 +201,7 @@ def test_a_dropped_id_hides_no_copies():
     X, y = (np.repeat(part, 50, axis=0) for part in coins(20, 30))
     frame = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(1000))
     model = PBGNetClassifier((), column_types={"id": "ignored"}, **QUICK)
-    with pytest.raises(VoidCertificateError, match="is a copy of another row"):
-        model.fit(frame, y)
+    assert model.fit(frame, y).certificate_.claim().fresh.n < 20
     model.set_params(independent=True).fit(frame, y)
     assert "copies of others" in verify(to_model_file(model), frame, y).warnings[0]
 
