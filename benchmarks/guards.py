@@ -39,7 +39,10 @@ def cost(rows):
         return run
 
     PBGNetClassifier(random_state=0).fit(X[:200], y[:200])  # loads the kernels
-    with patch.object(fitting, "guard", timed(fitting.guard)), patch.object(fitting.Seen, "of", timed(fitting.Seen.of)):
+    with (
+        patch.object(fitting, "guarded", timed(fitting.guarded)),
+        patch.object(fitting.Seen, "of", timed(fitting.Seen.of)),
+    ):
         timed(PBGNetClassifier(random_state=0).fit)(X, y)
     *added, whole = spent
     print(f"{rows:,} rows: {sum(added):.2f} s of {whole:.1f} s, which adds {sum(added) / (whole - sum(added)):.1%}.")

@@ -102,3 +102,38 @@ def test_check_stops_at_several_tries_at_one_prompt_but_not_at_pasted_rows():
     with pytest.raises(DependentRowsError, match="--groups text"):
         pbgnet.check(lambda rows: (y + (rng.random(1000) < chances)) % 4, X, y)
     assert pbgnet.check(lambda rows: (y + (chances > 0.5)) % 4, X, y).certificate.claim().fresh.n == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("animal", [500, 300, 90, 40]), ("treatment", [100] * 6), ("city", UNEVEN.repeat(9) // 15)]
+)
+def test_a_few_kinds_an_experiments_arms_and_a_common_category_are_features(name, sizes):
+    X, y, unit = panel(sizes)
+    assert not guarded(X.assign(**{name: [f"k{k}x" for k in unit]}), y).copied.any()
+
+
+def test_subjects_with_their_own_leaning_to_a_class_are_stopped():
+    X, y, unit = panel([50] * 20)
+    labels = (y - 9.3 * X["x0"] > 0).to_numpy() * 1
+    with pytest.raises(DependentRowsError, match="--groups subject"):
+        guard(X.assign(subject=unit), labels, np.arange(2), Units(), None)
+
+
+def test_pasted_predictions_of_numbers_count_once():
+    X, y, _ = panel([200])
+    c = pbgnet.certify_predictions(np.tile(y, 5), np.tile(10 * X["x0"], 5), regression=True, tolerance=1)
+    assert c.claim().fresh.n == 200
+
+
+def test_errors_that_come_in_spells_of_dates_stop_a_check():
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame({"date": pd.date_range("2020", periods=900)}), rng.integers(2, size=900)
+    wrong = rng.random(900) < np.repeat(rng.choice([0.02, 0.6], 18), 50)
+    with pytest.raises(DependentRowsError, match="--time date"):
+        pbgnet.check(lambda rows: y ^ wrong, X, y)
+
+
+def test_weeks_without_their_zero_are_not_put_in_order_as_numbers():
+    weeks = [int(f"{year}{week}") for year in (2018, 2019) for week in range(1, 53)]
+    with pytest.raises(pbgnet.errors.InputError, match="order unclear"):
+        pbgnet.certify_predictions([0, 1] * 52, [0, 1] * 52, time=weeks)

@@ -192,3 +192,14 @@ def test_a_model_of_ours_knows_its_rows_whatever_the_user_says(ours):
         with pytest.raises(VoidCertificateError, match="fitted on these rows"):
             model.fit(X, Y)
         assert model.fit(*blobs(seed=1)).certificate_
+
+
+def test_a_model_in_a_filled_cache_is_found():
+    @functools.cache
+    def load():
+        return StandardScaler().fit(X)
+
+    load()
+    steps = make_pipeline(FunctionTransformer(lambda rows: load().transform(rows)), LogisticRegression())
+    with pytest.raises(VoidCertificateError, match="StandardScaler"):
+        CertifiedClassifier(steps).fit(X, Y)

@@ -5,6 +5,7 @@ name, though that may read a fitted global. So the user's code is opened here, a
 """
 
 import dis
+import gc
 import io
 import sys
 import sysconfig
@@ -77,8 +78,8 @@ class _Walk(cloudpickle.Pickler):
         if type(obj) is FunctionType:
             self._follow_function(obj)
             return 0
-        if hasattr(type(obj), "cache_info"):  # functools.cache pickles as a name
-            self.pending.append(getattr(obj, "__wrapped__", None))
+        if hasattr(type(obj), "cache_info"):  # functools.cache pickles as a name, and may hold what a loader gave
+            self.pending += gc.get_referents(obj)
         return 0 if _holds_no_objects(obj) else None
 
     def _follow_class(self, kind: type) -> None:
@@ -100,7 +101,8 @@ class _Walk(cloudpickle.Pickler):
         for code in _nested(function.__code__):
             self.names.update(code.co_names)
             read = (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-            self.pending += map(function.__globals__.get, read)
+            quoted = (each for each in code.co_consts if isinstance(each, str))  # as in globals()["model"]
+            self.pending += map(function.__globals__.get, [*read, *quoted])
 
     def _glance_at(self, library: ModuleType | None) -> None:
         """A library's code is not followed, but a package that the user installed may keep a model at its top level."""

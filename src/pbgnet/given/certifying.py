@@ -193,7 +193,8 @@ def certify_table(
                 raise unknown_scale(given.scores[0], numbers)
         sample = answers.sample
         # Outputs that repeat each other, as two classes' probabilities do, would look like copied rows.
-        outputs = [each for each in (given.prediction, given.versus, *given.scores[1:]) if each]
+        predicted_class = None if truths.number else given.prediction
+        outputs = [each for each in (predicted_class, given.versus, *given.scores[1:]) if each]
         if not asked.independent and (found := guard_columns(table, *truths[:2], units, outputs)):
             answers = replace(answers, copies=found.announced())
         goals = replace(goals, breakdowns=settle_on_own_rows(goals.breakdowns, sample))

@@ -243,7 +243,7 @@ def _digit_format(name: str, numbers: np.ndarray, declared: str | None) -> TimeF
                 f"If a larger number is always later, give --type {name}=number."
             )
         return meanings[0].format
-    if said_to_be_dates or _end_in_years(numbers) or _have_months_in_two_decimals(numbers):
+    if said_to_be_dates or _end_in_years(numbers) or _lack_zeros(numbers) or _have_months_in_two_decimals(numbers):
         raise InputError(
             f"Column {show(name)} seems to hold dates such as {tried[-1]:.15g}, in a spelling that leaves their order "
             f"unclear. {_REWRITE}. If a larger number is always later, give --type {name}=number."
@@ -284,6 +284,14 @@ def _end_in_years(numbers: np.ndarray) -> bool:
         if dated.mean() >= _MOST and len(np.unique(heads)) >= _FEWEST_DATES and np.any(years[dated] != 2000):
             return True
     return False
+
+
+def _lack_zeros(numbers: np.ndarray) -> bool:
+    """As 201852 and 20191 do, which are a year and then a week or a month of one or two digits."""
+    if np.any(numbers % 1) or not 19_000 < numbers[0] < 21_000 or not 190_000 < numbers[-1] < 210_000:
+        return False
+    years, periods = np.divmod(numbers, np.where(numbers < 100_000, 10, 100))
+    return bool(np.all((years >= 1900) & (years < 2100) & (periods >= 1) & (periods <= 53)))
 
 
 def _have_months_in_two_decimals(numbers: np.ndarray) -> bool:

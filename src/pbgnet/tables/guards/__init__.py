@@ -15,7 +15,7 @@ import pandas as pd
 from pbgnet.errors import DependentRowsError
 from pbgnet.tables.cells import first_rows, show
 from pbgnet.tables.guards.copies import Copies, find_copies, find_interpolated
-from pbgnet.tables.guards.errors import find_clustered_errors, find_shared_errors
+from pbgnet.tables.guards.errors import find_clustered_errors, find_shared_errors, find_shared_mistakes
 from pbgnet.tables.guards.leaks import Leak, Rows, find_leaks
 from pbgnet.tables.guards.table import Table, count_repeats
 from pbgnet.tables.units import ROW_ORDER, Units
@@ -48,7 +48,8 @@ def guard(X: Any, labels: np.ndarray, classes: np.ndarray, units: Units, declare
     rows, timed = Rows(table, labels, units.codes, distinct, np.random.default_rng(0)), units.clock is not None
     leaks = [] if numbers is None else find_shared_errors(rows, numbers, timed=timed)
     by_target = numbers is not None and any(np.all(sign * np.diff(numbers) >= 0) for sign in (1, -1))
-    if leaks := leaks or find_leaks(rows, timed=timed, sorted_by_target=by_target):
+    leaks = leaks or find_leaks(rows, timed=timed, sorted_by_target=by_target)
+    if leaks := leaks or (find_shared_mistakes(rows) if len(classes) else []):
         raise DependentRowsError(_explain(leaks))
     return copies
 

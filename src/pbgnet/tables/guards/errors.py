@@ -14,7 +14,9 @@ from pbgnet.tables.guards import smooth
 from pbgnet.tables.guards.leaks import Leak, Rows, distances_of, whole_groups
 from pbgnet.tables.guards.suspects import (
     FEWEST_VALUES,
+    MANY_GROUPS,
     Suspect,
+    are_few_and_large,
     group_sizes,
     is_designed,
     is_named,
@@ -25,6 +27,8 @@ from pbgnet.tables.guards.suspects import (
     may_be_a_clock,
 )
 from pbgnet.tables.guards.table import Table, Values
+from pbgnet.tables.names import names_a_person
+from pbgnet.tables.units import cut_into_runs
 
 _ROWS, _FEWEST_ROWS = 1000, 40
 _FOLDS = 5
@@ -35,12 +39,14 @@ _NEIGHBOURS = 4
 # Rows belong together if their errors explain this share of each other's variance. The file's order is no more than a
 # hint, and a few groups may be the levels of a feature, so those need more.
 _LEAST_SHARE, _LEAST_SHARE_OF_A_HINT = 0.1, 0.3
+_LEAST_SHARE_OF_A_PERSON = 0.03  # new rows are almost always of new people
 _LEAST_Z = 6.0
 
 # Errors cluster if that adds this share to the variance of their count, by so many standard errors.
 _LEAST_CLUSTERING, _LEAST_CLUSTERING_Z = 0.25, 5.0
-# With fewer values a column is a category, and with fewer errors that share one, z is far from normal.
-_FEWEST_IDS, _FEWEST_CLUSTERED_ERRORS = 10, 8
+# With fewer errors that share a value, z is far from normal.
+_FEWEST_CLUSTERED_ERRORS = 8
+_WRONG_TOGETHER = "the model tends to get them wrong together"
 
 
 def find_shared_errors(rows: Rows, numbers: np.ndarray, *, timed: bool) -> list[Leak]:
@@ -52,6 +58,15 @@ def find_shared_errors(rows: Rows, numbers: np.ndarray, *, timed: bool) -> list[
     clocks = [] if timed else [each for each in _clocks(rows, numbers) if each is not None or rows.units is None]
     in_time = next(filter(None, (_test_order(rows, numbers, each) for each in clocks)), None)
     return [leak for leak in (found, in_time) if leak]
+
+
+def find_shared_mistakes(rows: Rows) -> list[Leak]:
+    """The same for classes, by whether a row has the commonest one. Only a column that names people is tested."""
+    if not any(names_a_person(column.name) for column in rows.table.columns):
+        return []
+    people = [each for each in _likely_ids(rows) if names_a_person(each.column.name)][:1]
+    commonest = (rows.labels == np.bincount(rows.labels).argmax()) * 1.0
+    return [leak for each in people if (leak := _test_groups(rows, commonest, each))]
 
 
 def _likely_ids(rows: Rows) -> list[Suspect]:
@@ -66,7 +81,7 @@ def _likely_ids(rows: Rows) -> list[Suspect]:
             or sizes[sizes > 1].sum() < len(codes) / 10
         ):
             continue
-        if column.kind == "number" and not is_named(column) and len(sizes) < _MANY_VALUES:
+        if not is_named(column) and len(sizes) <= MANY_GROUPS:
             continue  # the levels of an experiment
         if rows.units is None or _spans_units(codes, rows.units[rows.distinct]):
             ranked.append(((not is_named(column), not is_designed(sizes), column.kind == "number"), suspect))
@@ -93,8 +108,8 @@ def _test_groups(rows: Rows, numbers: np.ndarray, suspect: Suspect) -> Leak | No
     mates = together & np.isfinite(distances)
     by_mates = [_mean_of(mates, errors), _mean_of(_nearest(distances, together), errors)]
     share = _explained(errors, by_mates, _mean_of(_nearest(distances, ~together), errors))
-    few = groups.max() + 1 < (FEWEST_VALUES if is_named(column) else _FEWEST_IDS)
-    if share >= (_LEAST_SHARE_OF_A_HINT if few or measured else _LEAST_SHARE):
+    least = _LEAST_SHARE_OF_A_PERSON if names_a_person(column.name) else _LEAST_SHARE
+    if share >= (_LEAST_SHARE_OF_A_HINT if measured or groups.max() + 1 < FEWEST_VALUES else least):
         return Leak(kind, column.name, _evidence(share))
     if rows.units is None and is_named(column) and errors_cluster(groups, large_errors(errors), 0):
         return Leak(kind, column.name, "some of them have far larger errors than others")
@@ -102,24 +117,22 @@ def _test_groups(rows: Rows, numbers: np.ndarray, suspect: Suspect) -> Leak | No
 
 
 def _clocks(rows: Rows, numbers: np.ndarray) -> Iterator[Values | None]:
-    """Columns, and then None for the file's order, unless the file is sorted by something that is no time."""
+    """Columns, and then None for the file's order, unless it is sorted by its target or by its only feature."""
 
     def tells_time(column: Values) -> bool:
         if column.kind == "date":
             return not is_trait(column)
         if column.kind != "number" or column.is_serial:
             return column.is_serial and not column.is_sorted and may_be_a_clock(column)
-        return is_named_as_time(column) and len(column.values) - column.repeats >= _MANY_VALUES
+        many = len(column.values) - column.repeats >= _MANY_VALUES
+        return is_named_as_time(column) and many and np.nanmax(column.values) > 1  # a time of day is a share of one
 
     columns = rows.table.columns if rows.table.has_columns else []
     yield from sorted(filter(tells_time, columns), key=lambda each: each.kind != "date")[:_MOST_CLOCKS]
     steps = np.diff(numbers[rows.distinct])
     fewer, more = sorted([np.sum(steps > 0), np.sum(steps < 0)])
-    sorted_by_a_feature = any(
-        each.kind == "number" and each.is_sorted and len(each.values) - each.repeats >= _MANY_VALUES
-        for each in rows.table.features
-    )
-    if fewer > more / 4 and not sorted_by_a_feature:
+    features = rows.table.features
+    if fewer > more / 4 and not (len(features) == 1 and features[0].is_sorted):
         yield None
 
 
@@ -180,14 +193,20 @@ def _evidence(share: float) -> str:
 
 
 def find_clustered_errors(table: Table, wrong: np.ndarray, classes: int) -> Leak | None:
-    """A column of ids whose rows a finished model gets wrong together. It needs no features."""
+    """A column of ids or dates whose rows a finished model gets wrong together. It needs no features."""
     for kind, column, codes in list_suspects(table):
         sizes = group_sizes(codes)
         # Many measurements have few rows for each value, and a model errs more at some than at others.
         designed = kind == "id" and len(sizes) >= _MANY_VALUES and is_designed(sizes)
         measured = column.kind == "number" and not (is_named(column) or designed)
-        if not measured and looks_like_ids(column, sizes) and errors_cluster(codes, wrong, classes):
-            return Leak(kind, column.name, "the model tends to get them wrong together")
+        # A test set often has the same number of rows for each of a few topics.
+        topics = column.kind != "text" and not is_named(column) and are_few_and_large(sizes)
+        if not (measured or topics) and looks_like_ids(column, sizes) and errors_cluster(codes, wrong, classes):
+            return Leak(kind, column.name, _WRONG_TOGETHER)
+    for column in [each for each in table.columns if each.kind == "date" and not is_trait(each)][:_MOST_CLOCKS]:
+        dated = ~np.isnan(column.values)
+        if dated.any() and errors_cluster(cut_into_runs(column.values[dated]), wrong[dated], 0):
+            return Leak("date", column.name, _WRONG_TOGETHER)
     return None
 
 
@@ -198,7 +217,7 @@ def errors_cluster(codes: np.ndarray, wrong: np.ndarray, classes: int) -> bool:
         np.bincount(codes[known], each[known]) for each in (centred, centred**2, centred**4, wrong)
     )
     together, spread = np.sum(sums**2 - squares), np.sqrt(2 * max(0, np.sum(squares**2 - fourths)))
-    enough = len(sums) > max(classes, _FEWEST_IDS) and np.sum(errors[errors > 1]) >= _FEWEST_CLUSTERED_ERRORS
+    enough = len(sums) > max(classes, FEWEST_VALUES - 1) and np.sum(errors[errors > 1]) >= _FEWEST_CLUSTERED_ERRORS
     return bool(enough and together > max(_LEAST_CLUSTERING_Z * spread, _LEAST_CLUSTERING * squares.sum()))
 
 

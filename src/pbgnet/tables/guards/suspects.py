@@ -13,7 +13,7 @@ from scipy.special import chdtr
 
 from pbgnet.tables.cells import tidy
 from pbgnet.tables.guards.table import Table, Values
-from pbgnet.tables.names import is_id_name, names_a_person
+from pbgnet.tables.names import is_id_name, names_a_category, names_a_person
 
 # With fewer values a column is a category, whatever else it looks like.
 FEWEST_VALUES, FEWEST_NAMED_VALUES = 5, 3
@@ -26,8 +26,11 @@ _CHANCE_OF_EVEN_COUNTS = 1e-3
 # Seconds since 1970, for the years 1990 to 2065.
 _EPOCH_SECONDS = 6.3e8, 3e9
 
+# These name ids only where they have many values: four animals are "cat", "dog" and so on.
+MANY_GROUPS = 10
 _UNIT = re.compile(
-    r"(?:animal|rat|mouse|donor|volunteer|respondent|athlete|author|device|specimen|session|prompt|question)"
+    r"(?:animal|rat|mouse|donor|volunteer|respondent|athlete|author|specimen|session|prompt|question"
+    r"|site|hospital|clinic|school|cent(?:er|re))"
     r"[\W_]*(?:name|no|nr|num(?:ber)?|code|key)?|sid"
 )
 _TIME_WORD = re.compile(
@@ -36,7 +39,7 @@ _TIME_WORD = re.compile(
 _CALENDAR_WORD = re.compile(
     r"(?:^|[\W_])(?:second|minute|hour|hr|(?:week)?day|week|month|mnth|quarter|year|season)s?\b"
 )
-_TRAIT_WORD = re.compile(r"birth|\bdob\b|born|built|founded|manufactur")
+_TRAIT_WORD = re.compile(r"birth|(?<![a-z])dob(?![a-z])|born|built|founded|manufactur|hire|expir")
 
 Kind = Literal["id", "stem", "date", "order", "measurement", "size"]
 """What rows share: an id or its first part, a date, a place in the file, a measured value, or nearly one size."""
@@ -67,8 +70,11 @@ def group_sizes(codes: np.ndarray) -> np.ndarray:
 
 def is_named(column: Values) -> bool:
     """Whether its name, or values such as P1 and P2, announce ids."""
-    name = column.name
-    return names_a_person(name) or is_id_name(name) or column.is_numbered or bool(_UNIT.fullmatch(tidy(name)))
+    if names_a_person(column.name) or is_id_name(column.name):
+        return True
+    if column.is_numbered:
+        return bool(column.codes.max() + 1 >= FEWEST_VALUES)
+    return bool(_UNIT.fullmatch(tidy(column.name)) and column.codes.max() + 1 >= MANY_GROUPS)
 
 
 def is_designed(sizes: np.ndarray) -> bool:
@@ -86,13 +92,19 @@ def looks_like_ids(column: Values, sizes: np.ndarray) -> bool:
         return len(sizes) >= FEWEST_NAMED_VALUES
     if len(sizes) < FEWEST_VALUES or _CALENDAR_WORD.search(tidy(column.name)):
         return False
+    if is_designed(sizes):
+        return True
     small = sizes.mean() <= MOST_VISITS and sizes.max() <= max(MOST_VISITS, sizes.sum() / 20)
-    return is_designed(sizes) or bool(small and sizes[sizes > 1].sum() >= sizes.sum() / 2)
+    return bool(small and sizes[sizes > 1].sum() >= sizes.sum() / 2) and not names_a_category(column.name)
+
+
+def are_few_and_large(sizes: np.ndarray) -> bool:
+    return bool(0 < len(sizes) <= _MOST_LEVELS and sizes.mean() > MOST_VISITS)
 
 
 def looks_like_levels(column: Values, sizes: np.ndarray) -> bool:
     """A few large groups of uneven size, with no name like an id's."""
-    return 0 < len(sizes) <= _MOST_LEVELS and sizes.mean() > MOST_VISITS and not looks_like_ids(column, sizes)
+    return are_few_and_large(sizes) and not looks_like_ids(column, sizes)
 
 
 def is_named_as_time(column: Values) -> bool:
