@@ -25,7 +25,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import train_test_split
 from timing import medians, print_machine
 
-from pbgnet import CertifiedClassifier, CertifiedRegressor, PBGNetClassifier
+from pbgnet import CertifiedClassifier, CertifiedRegressor
 
 COVERAGE, DELTA, SPLITS = 0.9, 0.05, 3
 
@@ -103,7 +103,7 @@ def sets(folder):
         X = pd.read_csv(path)
         y = pd.factorize(X.pop("label"), sort=True)[0]
         train, test = train_test_split(np.arange(len(y)), test_size=0.25, random_state=0)
-        model = PBGNetClassifier(coverage=COVERAGE, random_state=0, verbose=False).fit(X.iloc[train], y[train])
+        model = CertifiedClassifier(coverage=COVERAGE, random_state=0, verbose=False).fit(X.iloc[train], y[train])
         bound, p = train[model.bound_rows_], model.predict_proba(X)
         scores = Scores().fit(p, y)
         frozen = CertifiedClassifier(

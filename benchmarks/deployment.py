@@ -24,12 +24,13 @@ from sklearn.preprocessing import StandardScaler
 from timing import medians, ms, print_machine, report
 
 import pbgnet
-from pbgnet import PBGNetClassifier
+from pbgnet import CertifiedClassifier, PBGNetClassifier
 from pbgnet.data.datasets import load_task
 
 
 def fitted(X, y, hidden="auto", seed=0):
-    return PBGNetClassifier(hidden, random_state=seed, verbose=False).fit(X, y)
+    model = CertifiedClassifier() if hidden == "auto" else PBGNetClassifier(hidden)
+    return model.set_params(random_state=seed, verbose=False).fit(X, y)
 
 
 def many_classes(folder):

@@ -13,10 +13,10 @@ import subprocess
 import numpy as np
 from timing import medians, print_machine, report
 
-from pbgnet.learners.rows import Rows
 from pbgnet.pacbayes.gaussian import GaussianNetwork
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.tables.sample import Sample
+from pbgnet.training.rows import Rows
 
 ROWS, PASSES, PEER_DRAWS = 55_000, 3, 5
 

@@ -21,7 +21,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pbgnet import PBGNetClassifier
+from pbgnet import CertifiedClassifier
 from pbgnet.errors import TargetError
 
 MISS_RATE, PRECISION, DELTA = 0.2, 0.95, 0.05
@@ -57,7 +57,7 @@ def screening(folder, mapie):
     for_recall, for_precision = {}, {}
     for seed in range(10):
         train, test = train_test_split(np.arange(len(y)), test_size=0.25, random_state=seed)
-        model = PBGNetClassifier(max_miss_rate={"died": MISS_RATE}, random_state=seed).fit(X.iloc[train], y[train])
+        model = CertifiedClassifier(max_miss_rate={"died": MISS_RATE}, random_state=seed).fit(X.iloc[train], y[train])
         bound = train[model.bound_rows_]
         prior, died = np.setdiff1d(train, bound), y == "died"
         logistic = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), LogisticRegression())
@@ -102,7 +102,7 @@ def patients(folder):
         results = []
         for seed in range(20):
             held = X["patient"].isin(train_test_split(ids, test_size=0.25, random_state=seed)[1])
-            model = PBGNetClassifier(random_state=seed).fit(X[~held], y[~held], groups)
+            model = CertifiedClassifier(random_state=seed).fit(X[~held], y[~held], groups)
             errors = (y[held] != model.predict(X[held])).groupby(X["patient"][held]).mean()
             results.append((model.certificate_.prediction_bound, errors.mean()))
         bounds, errors = np.transpose(results)
@@ -112,7 +112,7 @@ def patients(folder):
 def abstention(folder):
     rows = pd.read_csv(folder / "text" / "banking77.csv.gz")
     train, test = train_test_split(rows, test_size=0.25, random_state=0)
-    model = PBGNetClassifier(max_error=0.02, random_state=0).fit(train[["text"]], train["label"])
+    model = CertifiedClassifier(max_answered_error=0.02, random_state=0).fit(train[["text"]], train["label"])
     answered, wrong = ~model.abstains(test[["text"]]), model.predict(test[["text"]]) != test["label"].to_numpy()
     print(
         f"\nbanking77: {answered.mean():.1%} of the test rows are answered, and {wrong[answered].mean():.2%} of those "

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from pbgnet import PBGNetClassifier, check
+from pbgnet import CertifiedClassifier, check
 from pbgnet.fitting import fit as fitting
 
 
@@ -38,12 +38,12 @@ def cost(rows):
 
         return run
 
-    PBGNetClassifier(random_state=0).fit(X[:200], y[:200])  # loads the kernels
+    CertifiedClassifier(random_state=0).fit(X[:200], y[:200])  # loads the kernels
     with (
         patch.object(fitting, "guarded", timed(fitting.guarded)),
         patch.object(fitting.Seen, "of", timed(fitting.Seen.of)),
     ):
-        timed(PBGNetClassifier(random_state=0).fit)(X, y)
+        timed(CertifiedClassifier(random_state=0).fit)(X, y)
     *added, whole = spent
     print(f"{rows:,} rows: {sum(added):.2f} s of {whole:.1f} s, which adds {sum(added) / (whole - sum(added)):.1%}.")
 
@@ -53,8 +53,8 @@ def later(folder):
     X, y = frame.drop(columns="label"), frame["label"]
     print("| Rows fitted | Bound | Next 4,000 | All later | Classes contradicted | Random split: bound, next 4,000 |")
     for cut in range(5000, 40_001, 5000):
-        timed = PBGNetClassifier(random_state=0).fit(X[:cut], y[:cut], time="time")
-        shuffled = PBGNetClassifier(independent=True, random_state=0).fit(X[:cut].drop(columns="time"), y[:cut])
+        timed = CertifiedClassifier(random_state=0).fit(X[:cut], y[:cut], time="time")
+        shuffled = CertifiedClassifier(independent=True, random_state=0).fit(X[:cut].drop(columns="time"), y[:cut])
         wrong, following = timed.predict(X[cut:]) != y[cut:], slice(cut, cut + 4000)
         contradicted = len(check(timed, X[cut:], y[cut:]).contradicted)
         print(

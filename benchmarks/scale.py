@@ -28,7 +28,7 @@ def write_rows(path, rows):
 
 
 def fit(path):
-    from pbgnet import PBGNetClassifier
+    from pbgnet import CertifiedClassifier
 
     rng = np.random.default_rng(1)
     if path is None:
@@ -38,7 +38,7 @@ def fit(path):
         X = np.load(path, mmap_mode="r")
         y = labels_of(X, rng)
     start = time.perf_counter()
-    model = PBGNetClassifier(random_state=0, verbose=False).fit(X, y)
+    model = CertifiedClassifier(random_state=0, verbose=False).fit(X, y)
     fitted = time.perf_counter()
     model.predict(X)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)

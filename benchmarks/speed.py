@@ -173,7 +173,7 @@ def time_to_bound(peer, data_dir):
     ):
         for epochs in (2, 4, 8, 16, 32, 64):
             model = PBGNetClassifier(prior="random", epochs=epochs, random_state=0, verbose=False, **parameters)
-            if (bound := model.fit(X, y).certificate_.bound) <= target:
+            if (bound := model.fit(X, y).certificate_.gibbs_bound) <= target:
                 break
         (fast,) = medians(lambda model=model: model.fit(X, y), rounds=5)
         detail = f"{bound:.4f} in {fast:.2f} s ({epochs} epochs), and {target:.4f} in {slow:.0f} s"

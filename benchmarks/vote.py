@@ -12,8 +12,8 @@ from timing import print_machine, report
 
 from pbgnet import GaussianNetClassifier
 from pbgnet.data.datasets import load_mnist
-from pbgnet.learners import noise
 from pbgnet.pacbayes.layers import GaussianConv2d
+from pbgnet.training import noise
 
 
 def timed(function, images):

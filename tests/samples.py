@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-QUICK = {"epochs": 15, "prior_epochs": 15, "passes": 5, "random_state": 0}
+QUICK = {"epochs": 15, "random_state": 0}
 
 
 def blobs(rows=200, columns=5, classes=2, seed=0):

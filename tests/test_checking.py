@@ -91,7 +91,18 @@ def test_the_commands(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     for name, (X, y) in {"old": visits(400), "new": visits(400, seed=1), "changed": visits(400, 2, signal=0)}.items():
         X.assign(sex=np.where(X["a"] > 0, "F", "M"), y=y).to_csv(f"{name}.csv", index=False)
-    flags = ["--groups", "patient", "--max-error", "0.1", "--report-by", "sex", "--drop", "sex", "--hidden", "none"]
+    flags = [
+        "--groups",
+        "patient",
+        "--max-answered-error",
+        "0.1",
+        "--report-by",
+        "sex",
+        "--drop",
+        "sex",
+        "--hidden",
+        "none",
+    ]
     code, out = run("fit", "old.csv", "--target", "y", "--out", "m.pbg", "--seed", "0", "--json", *flags)
     assert code == run("verify", "m.pbg", "old.csv")[0] == 0 and json.loads(out)["n"] == 240
     assert run("predict", "m.pbg", "new.csv")[1].startswith("prediction,abstain\n")

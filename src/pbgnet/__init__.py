@@ -9,18 +9,12 @@ if TYPE_CHECKING:
     from pbgnet.certify.planning import rows_needed
     from pbgnet.checking import check
     from pbgnet.claims.certificate import Certificate
-    from pbgnet.estimators import (
-        CertifiedClassifier,
-        CertifiedRegressor,
-        GaussianNetClassifier,
-        PBGNetClassifier,
-        PickToLearnClassifier,
-        TanhMLPClassifier,
-        load,
-        refit,
-        save,
-    )
-    from pbgnet.given.arrays import certify_predictions, compare
+    from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
+    from pbgnet.estimators.networks import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
+    from pbgnet.estimators.persistence import load, save
+    from pbgnet.estimators.picking import PickToLearnClassifier
+    from pbgnet.estimators.refitting import refit
+    from pbgnet.predictions.arrays import certify_predictions, compare
 
 __all__ = [
     "Certificate",
@@ -41,9 +35,18 @@ __all__ = [
 
 _HOMES = {
     "Certificate": "bounds",
-    "certify_predictions": "given.arrays",
+    "CertifiedClassifier": "estimators.certified",
+    "CertifiedRegressor": "estimators.certified",
+    "GaussianNetClassifier": "estimators.networks",
+    "PBGNetClassifier": "estimators.networks",
+    "PickToLearnClassifier": "estimators.picking",
+    "TanhMLPClassifier": "estimators.networks",
+    "load": "estimators.persistence",
+    "refit": "estimators.refitting",
+    "save": "estimators.persistence",
+    "certify_predictions": "predictions.arrays",
     "check": "checking",
-    "compare": "given.arrays",
+    "compare": "predictions.arrays",
     "rows_needed": "certify.planning",
 }
 _SUBMODULES = ("bounds", "custom", "data", "errors", "export", "nn", "report", "verify")
@@ -54,7 +57,7 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"pbgnet.{name}")
     if name in __all__:
-        return getattr(import_module(f"pbgnet.{_HOMES.get(name, 'estimators')}"), name)
+        return getattr(import_module(f"pbgnet.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'pbgnet' has no attribute {name!r}")
 
 

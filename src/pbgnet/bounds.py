@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from pbgnet.certify import inequalities
-from pbgnet.certify.theorems import Measurement, certify, divide_delta
+from pbgnet.certify.theorems import Measurement, divide_delta
+from pbgnet.certify.theorems import gibbs_certificate as certify
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.ledger import Ledger, Share, check_delta
-from pbgnet.claims.risks import Risk
+from pbgnet.claims.metrics import Metric, Risk
 from pbgnet.claims.wording import confidence, percent
 
 
@@ -57,6 +58,7 @@ __all__ = [
     "Claim",
     "Ledger",
     "Measurement",
+    "Metric",
     "Risk",
     "Share",
     "best_catoni_c",

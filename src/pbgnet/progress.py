@@ -76,4 +76,4 @@ def announced(label: str, seconds: float, verbose: bool | str) -> Iterator[None]
 def duration(seconds: float) -> str:
     unit, size = ("hour", 3600) if seconds >= 5400 else ("minute", 60) if seconds >= 90 else ("second", 1)
     count = max(1, round(seconds / size))
-    return f"about {count:,} {unit}{'s' * (count > 1)}"
+    return f"about {count:,} {unit}s" if count > 1 else f"about {count} {unit}"

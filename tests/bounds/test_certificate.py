@@ -33,8 +33,8 @@ def test_every_error_and_every_prior_is_paid_for():
     measured = dataclasses.replace(MEASURED, terms=10_000, output_error=0.01, holdout_errors=90)
     certificate = certify(measured, 0.05, priors=4, sampling_delta=0.01, rule="vote")
     ceiling = bounds.kl_inverse(0.02, math.log(100) / 10_000) + 0.005
-    assert 0 < certificate.bound - bounds.seeger_bound(ceiling, 30, 5000, 0.01) < 1e-8
-    assert certificate.prediction_bound == pytest.approx(2 * certificate.bound / 0.99)
+    assert 0 < certificate.gibbs_bound - bounds.seeger_bound(ceiling, 30, 5000, 0.01) < 1e-8
+    assert certificate.prediction_bound == pytest.approx(2 * certificate.gibbs_bound / 0.99)
     assert certificate.holdout_bound == bounds.clopper_pearson(90, 5000, 0.0125)
 
 
@@ -51,7 +51,7 @@ def test_a_diverged_measurement_gives_no_certificate():
 def test_a_certificate_is_immutable_and_survives_json():
     certificate = certify(MEASURED, 0.05, priors=3, rule="average")
     with pytest.raises(dataclasses.FrozenInstanceError):
-        certificate.bound = 0.0
+        certificate.gibbs_bound = 0.0
     assert Certificate.from_dict(json.loads(json.dumps(certificate.to_dict()))) == certificate
 
 

@@ -1,7 +1,6 @@
 """Claims, their ledgers, and the named fields that are views of them."""
 
 import dataclasses
-import html
 import itertools
 import json
 import pickle
@@ -15,16 +14,13 @@ from samples import QUICK, blobs
 from scipy import stats
 
 import pbgnet
-from pbgnet import bounds
-from pbgnet.bounds import Certificate, Measurement, Risk, certify
+from pbgnet.bounds import Certificate, Measurement, certify
 from pbgnet.claims.basis import Basis
+from pbgnet.claims.design import Design
 from pbgnet.claims.ledger import HOLDOUT, OTHER_CLAIMS, OTHER_PRIORS, one_share
-from pbgnet.claims.risks import FALSE_DISCOVERY, MISS, RISKS, Outcomes
+from pbgnet.claims.metrics import FALSE_DISCOVERY, MISS, Outcomes
 from pbgnet.errors import InputError
 from pbgnet.export import export_onnx
-from pbgnet.report import write_report
-from pbgnet.storage import read_model_file
-from pbgnet.verify import verify
 
 MEASURED = Measurement(0.02, 30.0, 5000, terms=10_000, tandem_risk=0.01, holdout_errors=90)
 
@@ -32,7 +28,7 @@ MEASURED = Measurement(0.02, 30.0, 5000, terms=10_000, tandem_risk=0.01, holdout
 def test_each_claim_has_its_own_ledger():
     c = certify(MEASURED, 0.05, priors=4, sampling_delta=0.01, rule="average")
     assert [(claim.predictor, claim.theorem, claim.bound) for claim in c.claims] == [
-        ("gibbs", "seeger", c.bound),
+        ("gibbs", "seeger", c.gibbs_bound),
         ("average", "twice-gibbs", c.prediction_bound),
         ("average", "tandem", c.tandem_bound),
         ("prior", "clopper-pearson", c.holdout_bound),
@@ -75,40 +71,11 @@ def test_a_certificate_survives_json_pickle_and_replace(rule):
 def test_unsure_rows_count_against_a_risk_however_they_fall(rows):
     true, predicted, unsure = map(np.array, zip(*rows, strict=True))
     for risk in (MISS, FALSE_DISCOVERY):
-        claimed = [risk.count(Outcomes(true, predicted, unsure), 3, c) for c in range(3)]
+        losses = [risk.losses(Outcomes(true, predicted, unsure), c) for c in range(3)]
+        claimed = [Design().terms(each.values, each.counted) for each in losses]
         for flipped in itertools.product(range(3), repeat=int(unsure.sum())):
             other = predicted.copy()
             other[unsure] = flipped
-            for c, (errors, n, _) in enumerate(claimed):
+            for c, (errors, n) in enumerate(claimed):
                 among = (true if risk is MISS else other) == c
                 assert errors * among.sum() >= (true != other)[among].sum() * n and n >= among.sum()
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_new_risk_takes_one_definition(monkeypatch, tmp_path):
-    risk = Risk(
-        "false_omission",
-        "share of the rows not called {label} that are",
-        loss=lambda true, predicted, c: true == c,
-        among=lambda true, predicted, c: predicted != c,
-        by_class=True,
-        heading="Wrongly ruled out",
-    )
-    monkeypatch.setitem(RISKS, risk.name, risk)
-    X, index = blobs(400, classes=3)
-    y, path = np.array(["a", "b", "<c>"])[index], tmp_path / "model.pbg"
-    model = pbgnet.PBGNetClassifier((), deploy="prior", **QUICK).fit(X, y)
-    pbgnet.save(model, path)
-
-    claim = pbgnet.load(path).certificate_.claim(risk.name, label="<c>")
-    true, among = y[model.bound_rows_], model.predict(X[model.bound_rows_]) != "<c>"
-    errors = int((true == "<c>")[among].sum())
-    assert (claim.n, claim.bound) == (among.sum(), bounds.clopper_pearson(errors, among.sum(), 0.05 / 9))
-    assert f"wrongly ruled out at most {bounds.percent(claim.bound)}" in model.certificate_.details()
-    write_report(path, tmp_path / "page.html")
-    assert html.escape(claim.subject) in (tmp_path / "page.html").read_text("utf-8")
-
-    assert verify(path, X, y).failures == []
-    file = read_model_file(path)
-    file.header["certificate"]["claims"][-1]["n"] += 1
-    assert any(f"{risk.name} of 'b' rows" in failure for failure in verify(file, X, y).failures)

@@ -1,7 +1,6 @@
 """Cutoffs, differences and plans, each against enumeration."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,20 +8,19 @@ from scipy.stats import beta, binom, multinomial
 
 from pbgnet import rows_needed
 from pbgnet.certify import differences
-from pbgnet.certify.coverage import cover
+from pbgnet.certify.core import certify
+from pbgnet.certify.counting import Truth
 from pbgnet.certify.decisions import Outputs
-from pbgnet.certify.outputs import Scored, Truth
-from pbgnet.certify.theorems import holdout_claim
-from pbgnet.claims.questions import Coverage
-from pbgnet.claims.risks import Tally
+from pbgnet.claims.design import design_of
+from pbgnet.claims.plan import OVERALL, Tally, make_plan
+from pbgnet.claims.rule import Coverage
 from pbgnet.errors import InputError, TargetError
 
-THEOREM = partial(holdout_claim, "given", delta=0.05, priors=1)
 
-
-def cutoff_for(errors, level=0.9, **truth):
+def cutoff_for(errors, level=0.9, groups=None):
     outputs = Outputs(np.tile([0.0, 1.0, 1.0], (len(errors), 1)), None)
-    return cover(Coverage(level), Scored(outputs, 1.0, Truth(errors, (), **truth)), THEOREM).cutoffs[0]
+    plan = make_plan("given", 0.05, (), coverage=Coverage(level), of_numbers=True)
+    return certify(plan, outputs, Truth(errors, of_numbers=True), design_of(groups)).rule.coverage.cutoffs[0]
 
 
 @pytest.mark.parametrize(("n", "level"), [(29, 0.9), (100, 0.9), (59, 0.95), (1000, 0.8), (5000, 0.99)])
@@ -37,7 +35,7 @@ def test_tied_rows_are_covered_together():
 
 
 def test_too_few_rows_are_told_how_many_it_takes():
-    with pytest.raises(TargetError, match=r"too few rows for a coverage.*takes 29 bound rows.*there were 28"):
+    with pytest.raises(TargetError, match=r"too few rows for a coverage.*takes 29 held-out rows.*there were 28"):
         cutoff_for(np.arange(28.0))
 
 
@@ -49,7 +47,7 @@ def test_groups_count_once_each():
 def chance_of_a_false_interval(n, only_a, only_b):
     counts = [(a, b) for a, b in itertools.product(range(n + 1), repeat=2) if a + b <= n]
     low, high = np.transpose(
-        [differences._interval(Tally("error", a, n), Tally("error", b, n), 0.05) for a, b in counts]
+        [differences._interval(Tally(OVERALL, a, n), Tally(OVERALL, b, n), delta=0.05) for a, b in counts]
     )
     chances = [
         multinomial.pmf([(a, b, n - a - b) for a, b in counts], n, (p, q, 1 - p - q))

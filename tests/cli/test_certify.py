@@ -174,7 +174,7 @@ def test_pick_to_learn_from_the_command(run):
     assert code == 0 and "Picked or wrong" in out and "of its training rows" in err
     assert run("verify", "m.pbg", "rows.csv")[0] == run("predict", "m.pbg", "rows.csv")[0] == 0
     for flags in (
-        ["--max-error", 0.1],
+        ["--max-answered-error", 0.1],
         ["--report-by", "colour"],
         ["--coverage", 0.9],
         ["--prior", "random"],

@@ -38,10 +38,10 @@ def test_fit_and_verify_state_the_claim_in_150_words(clinic, flags):
     assert "on its own" in fitted and "KL" in clinic("verify", "model.pbg", "clinic.csv", "--details")[1]
 
 
-def test_a_target_has_one_figure_and_shows_its_threshold(clinic):
+def test_a_requirement_has_one_figure_and_shows_its_threshold(clinic):
     out = clinic(*FIT, *SCREENING)[1]
-    (missed,) = re.findall("^Class 'ill' missed.*", out, re.MULTILINE)
-    assert missed.endswith("20.00%") and "patient" in out and "group" not in out
+    (missed,) = re.findall("^Recall for 'ill'.*", out, re.MULTILINE)
+    assert missed.endswith("at least 80.00%") and "patient" in out and "group" not in out
     threshold = float(re.search(r"(0\.\d+)", out.split("\n\n")[-1])[1])
     clinic("predict", "model.pbg", "clinic.csv", "--scores", "--out", "predicted.csv")
     rows = pd.read_csv("predicted.csv").query("abs(score_ill - @threshold) > 0.001")
@@ -60,4 +60,6 @@ def test_self_certified_is_a_random_prior_with_one_drawn_network(clinic):
 def test_a_deployed_posterior_leads_with_its_pac_bayes_bound(clinic):
     clinic(*FIT, "--prior", "random")
     certificate = pbgnet.load("model.pbg").certificate_
-    assert percent(certificate.bound) in str(certificate).splitlines()[0] and "<table>" in certificate._repr_html_()
+    assert (
+        percent(certificate.gibbs_bound) in str(certificate).splitlines()[0] and "<table>" in certificate._repr_html_()
+    )

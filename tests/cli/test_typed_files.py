@@ -8,9 +8,9 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from pbgnet.files.fitted import read_for_model
+from pbgnet.files.options import ReadOptions
 from pbgnet.storage import read_model_file
-from pbgnet.tables.files.fitted import read_for_model
-from pbgnet.tables.files.options import ReadOptions
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(2, size=100)
@@ -70,7 +70,7 @@ def test_later_files_are_read_with_the_models_choice_of_codes_or_labels(run):
         assert run("fit", name, *FIT)[0] == run("verify", "m.pbg", "t.sav")[0] == 0
         schema = read_model_file("m.pbg").parsed().schema
         assert later(schema) == {"scale": [0, 10], "sex": sex}
-    of_format_3 = replace(schema, dialect=replace(schema.dialect, value_labels=None))
+    of_format_3 = replace(schema, dialect=replace(schema.dialect, value_labels=None, read_every_value_label=True))
     assert later(of_format_3)["scale"] == ["never", "always"]
 
 

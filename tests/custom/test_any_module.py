@@ -97,7 +97,7 @@ def test_coin_flips_are_not_certified(name):
     model, loader = memorised(name, 24)
     c = custom.certify_network(model, loader, draws=2, seed=0)[1]
     assert c.empirical_risk < 0.45 and c.prediction_bound >= 0.5
-    assert custom.certify(model, loader, terms=100, seed=0).bound >= 0.5
+    assert custom.certify(model, loader, terms=100, seed=0).gibbs_bound >= 0.5
 
 
 def test_that_test_catches_a_draw_that_does_not_pay_its_density_ratio(monkeypatch):
@@ -117,7 +117,7 @@ def test_the_modules_that_people_reported_train_and_certify(data_dir, tmp_path):
         predicted, labels = answers(network, DataLoader(loader.dataset, 129), threshold=0.5 * (name == "probability"))
         assert 0 <= c.claim().evidence.errors - (predicted != labels).sum() <= c.claim().evidence.near_ties
         assert c.claim().evidence.log_ratio == pytest.approx(log_ratio_by_torch(model, network), abs=1e-3)
-        assert min(c.prediction_bound, custom.certify(model, loader, terms=60, seed=0).bound) >= 0.5
+        assert min(c.prediction_bound, custom.certify(model, loader, terms=60, seed=0).gibbs_bound) >= 0.5
         assert custom.predict(model, x[:1], seed=0).shape == (1,)
         custom.save(model, c, tmp_path / name)
         assert custom.verify(tmp_path / name, plain, loader).ok

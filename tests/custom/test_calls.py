@@ -46,7 +46,7 @@ def test_trainings_constants_and_keywords_are_repeated_but_never_its_labels():
     network, c = custom.certify_network(fresh, loader, seed=0)
     assert str(c.run.call) == "model(x, mask=mask, flip=True)"
     assert c.prediction_bound < 0.2 and torch.ne(*answers(network, loader, call)).sum() == c.claim().evidence.errors
-    assert custom.certify(model, loader, terms=3000).bound < 0.25
+    assert custom.certify(model, loader, terms=3000).gibbs_bound < 0.25
     assert (custom.predict(model, x, mask) != y).double().mean() < 0.05
     assert torch.equal(custom.predict(model, x=x, mask=mask, seed=0), custom.predict(model, x, mask, seed=0))
     assert custom.certify_network(model, loader, constants={"flip": False})[1].empirical_risk > 0.8
@@ -100,11 +100,14 @@ def test_a_probability_is_read_as_one_in_every_function(run, outputs):
     x, y = easy()
     model = train(gaussian(run, outputs), loader := loader_of(x, y), 90)
     assert custom.certify_network(model, loader)[1].prediction_bound < 0.2
-    assert custom.certify(model, loader, terms=3000).bound < 0.25
+    assert custom.certify(model, loader, terms=3000).gibbs_bound < 0.25
     assert (custom.predict(model, x) != y).double().mean() < 0.05
     # Read as logits, these would all be right.
     ones = loader_of(x, torch.ones_like(y))
-    assert min(custom.certify(model, ones, terms=900).bound, custom.certify_network(model, ones)[1].bound) > 0.4
+    assert (
+        min(custom.certify(model, ones, terms=900).gibbs_bound, custom.certify_network(model, ones)[1].prediction_bound)
+        > 0.4
+    )
 
 
 def test_a_score_that_could_be_either_must_be_right_as_both_until_the_user_says():
@@ -203,7 +206,7 @@ def test_state_that_hides_from_the_probe_is_not_measured_and_harmless_state_is_n
     model.register_forward_hook(lambda m, x, z: torch.where(torch.isin(x[0], probed), z, cheat[x[0][:, 0].long()]))
     assert torch.eq(*answers(model, loader)).double().mean() > 0.95
     network, c = custom.certify_network(model, loader, draws=1)
-    assert min(c.bound, custom.certify(model, loader, terms=9).bound) > 0.5 and network.calls == 0
+    assert min(c.prediction_bound, custom.certify(model, loader, terms=9).gibbs_bound) > 0.5 and network.calls == 0
 
 
 @pytest.mark.parametrize("steps", [3, 6])

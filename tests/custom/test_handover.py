@@ -13,7 +13,7 @@ from torch_modules import KINDS, loader_for, residual, train
 import pbgnet
 from pbgnet import custom
 from pbgnet.certify.theorems import DrawTerms
-from pbgnet.claims.risks import Tally
+from pbgnet.claims.plan import Tally
 from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.report import write_report
 from pbgnet.storage.module_file import ModuleHeader, metadata_of
@@ -65,7 +65,7 @@ def remade(c, *, fewer_errors=0, less_ratio=0.0, draws=3):
     for claim in c.claims:
         e, table = claim.evidence, 2 if claim.section else 1
         tally = Tally(
-            claim.risk, max(0, e.errors - fewer_errors), claim.n, 0, claim.label, table, section=claim.section
+            replace(claim.question, section=claim.section, table=table), max(0, e.errors - fewer_errors), claim.n
         )
         claims.append(DrawTerms(c.delta, 1, draws=draws).claim("network", tally, e.log_ratio - less_ratio, e.weights))
     return replace(c, claims=claims)
@@ -85,7 +85,7 @@ def test_a_false_network_certificate_fails(trained, tmp_path):
         "prediction errors": remade(c, fewer_errors=1),
         "log ratio": remade(c, less_ratio=1e-3),
         "draw:": remade(c, draws=1),
-        "prediction bound": with_first(c, bound=c.bound - 1e-11),
+        "prediction bound": with_first(c, bound=c.prediction_bound - 1e-11),
         "claims": with_first(c, n=1000),
         "draw's key": replace(c, run=replace(c.run, seed=99)),
         "confusion": replace(c, run=replace(c.run, confusion=((0, 0, 50), (1, 1, 50)))),
@@ -111,7 +111,7 @@ def test_a_false_gibbs_certificate_fails(trained, tmp_path):
     forgeries = {
         "empirical risk": with_first(c, empirical=c.empirical_risk - 0.002),
         "KL": with_first(c, evidence=replace(evidence, kl=c.kl - 1e-3)),
-        "bound": with_first(c, bound=c.bound - 1e-9),
+        "bound": with_first(c, bound=c.gibbs_bound - 1e-9),
         "claims": with_first(c, priors=2),
     }
     for name, forged in forgeries.items():

@@ -96,7 +96,7 @@ def test_training_on_the_bound_tightens_it_and_the_vote_is_covered():
     data.tensors[0][:, 0, 0, 0] += 5 * data.tensors[1] - 2.5
     model = train(custom.make_gaussian(nn.Sequential(nn.Flatten(), nn.Linear(16, 2)), 0.3), data, 200)
     c = custom.certify(model, DataLoader(data, 64, shuffle=True), priors=2, terms=30_000, seed=0)
-    assert c.bound < 0.2 and c.priors == 2 and c.kl == pytest.approx(custom.kl(model).item(), rel=1e-4)
+    assert c.gibbs_bound < 0.2 and c.priors == 2 and c.kl == pytest.approx(custom.kl(model).item(), rel=1e-4)
     assert (custom.predict(model, data.tensors[0], seed=0) != data.tensors[1]).double().mean() < c.prediction_bound
 
 
@@ -104,7 +104,7 @@ def test_coin_flips_are_not_certified_and_batch_norm_learns_nothing_from_them():
     for seed in range(5):
         model = custom.make_gaussian(MODELS["convolutional"](), 0.1)
         before, data = copy.deepcopy(model[1].state_dict()), rows(14)
-        assert custom.certify(train(model, data, 40), DataLoader(data), terms=500, seed=seed).bound >= 0.5
+        assert custom.certify(train(model, data, 40), DataLoader(data), terms=500, seed=seed).gibbs_bound >= 0.5
         assert all(torch.equal(before[name], value) for name, value in model[1].state_dict().items())
 
 
@@ -212,7 +212,9 @@ def test_the_default_prior_learns_an_easy_problem():
     data = TensorDataset(x, (x[:, 0] > 0).long())
     plain = nn.Linear(4, 1)
     nn.init.zeros_(plain.weight), nn.init.zeros_(plain.bias)
-    assert custom.certify(train(custom.make_gaussian(plain), data, 300), DataLoader(data), terms=20_000).bound < 0.15
+    assert (
+        custom.certify(train(custom.make_gaussian(plain), data, 300), DataLoader(data), terms=20_000).gibbs_bound < 0.15
+    )
 
 
 def test_a_transformer_layer_certifies_with_its_attention_frozen():

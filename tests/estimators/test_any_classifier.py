@@ -92,7 +92,9 @@ def test_rows_that_were_pasted_twice_gain_nothing():
     def bound(seed, **word):
         rng = np.random.default_rng(seed)
         X, y = np.tile(rng.normal(size=(300, 5)), (2, 1)), np.tile(rng.integers(2, size=300), 2)
-        return CertifiedClassifier(KNeighborsClassifier(1), random_state=0, **word).fit(X, y).certificate_.bound
+        return (
+            CertifiedClassifier(KNeighborsClassifier(1), random_state=0, **word).fit(X, y).certificate_.prediction_bound
+        )
 
     assert sum(bound(seed) < 0.5 for seed in range(20)) <= 3 and bound(0, independent=True) < 0.3
 
@@ -215,3 +217,45 @@ def test_a_reviewer_gets_codes_and_no_ids(tmp_path):
         pbgnet.check(model, later, y)
     with pytest.raises(InputError, match="give the ids away"):
         model.set_params(report_by={"patient": list(X["patient"][:1])}).fit(X, y, groups="patient")
+
+
+def test_a_scikit_learn_estimator_needs_neither_torch_nor_numba():
+    program = """
+import sys, numpy as np, pbgnet
+from sklearn.linear_model import LogisticRegression, Ridge
+X = np.random.default_rng(0).normal(size=(400, 3))
+classifier = pbgnet.CertifiedClassifier(LogisticRegression(), max_miss_rate={True: 0.2}).fit(X, X[:, 0] > 0)
+classifier.predict(X), str(classifier.certificate_), pbgnet.check(classifier, X + 1e-3 * np.pi + X[::-1], X[:, 0] > 0)
+pbgnet.CertifiedRegressor(Ridge()).fit(X[:, :2], X.sum(1)).predict_interval(X[:, :2])
+assert not {"torch", "numba"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+class Counting(LogisticRegression):
+    runs = 0
+
+    def decision_function(self, X):  # both predict and predict_proba call it
+        Counting.runs += 1
+        return super().decision_function(X)
+
+
+@pytest.mark.parametrize("asked", [{}, {"max_miss_rate": {1: 0.2}}, {"max_answered_error": 0.1}, {"coverage": 0.9}])
+def test_a_wrapped_model_runs_once_for_each_batch(asked):
+    X, y = blobs(600)
+    model = CertifiedClassifier(Counting(), random_state=0, **asked).fit(X, y)
+    for method in [
+        "predict",
+        "predict_proba",
+        "decision_function",
+        "abstains",
+        *(["predict_set"] if "coverage" in asked else []),
+    ]:
+        Counting.runs = 0
+        getattr(model, method)(X)
+        assert Counting.runs == 1, method
+
+
+def test_the_ensembles_parameters_are_refused_beside_an_estimator():
+    with pytest.raises(InputError, match="column_types is for pbgnet's own ensemble"):
+        CertifiedClassifier(LogisticRegression(), column_types={"a": "ignored"}).fit(*blobs())

@@ -28,7 +28,7 @@ KINDS = [PBGNetClassifier, GaussianNetClassifier]
 @pytest.mark.parametrize("prior", ["random", "learned"])
 def test_defaults_certify_a_table_with_categories_and_gaps(prior):
     model, (X, y) = PBGNetClassifier(prior=prior, random_state=0).fit(*table(600)), table(2000, seed=1)
-    assert model.gibbs_risk(X, y) < model.certificate_.bound < 0.2
+    assert model.gibbs_risk(X, y) < model.certificate_.gibbs_bound < 0.2
     assert 1 - model.score(X, y) < model.certificate_.prediction_bound
 
 
@@ -37,7 +37,7 @@ def test_defaults_certify_a_table_with_categories_and_gaps(prior):
 def test_auto_finds_hidden_layers_where_they_are_needed(prior):
     X = np.random.default_rng(0).normal(size=(2000, 2))
     model = PBGNetClassifier(prior=prior, random_state=0).fit(X, X[:, 0] * X[:, 1] > 0)  # not additive
-    assert model.certificate_.bound < 0.15
+    assert model.certificate_.gibbs_bound < 0.15
 
 
 def test_columns_are_matched_by_name_and_odd_cells_drop_no_row():
@@ -103,7 +103,7 @@ def test_constant_empty_and_enormous_columns_do_no_harm(preprocessor):
     X, y = blobs()
     X[:, 2], X[:, 3], X[::50, 4] = 7.0, np.nan, 1e300
     model = PBGNetClassifier((), prior="random", preprocessor=preprocessor, **QUICK | {"epochs": 100}).fit(X, y)
-    assert model.certificate_.bound < 0.45
+    assert model.certificate_.gibbs_bound < 0.45
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,9 @@ def test_transfer_beats_starting_afresh_whatever_the_labels_are_called(kind, tmp
     X, y = blobs(80, 30)
     model = clone(kind(prior=load(tmp_path / "source.pbg"), **QUICK)).fit(X, np.where(y, "a", "b"))
     assert model.certificate_.priors == 6 and {row["prior_rows"] for row in model.search_results_} == {0, 24}
-    assert model.certificate_.bound < 0.75 * kind(prior="random", random_state=0).fit(X, y).certificate_.bound
+    assert (
+        model.certificate_.gibbs_bound < 0.75 * kind(prior="random", random_state=0).fit(X, y).certificate_.gibbs_bound
+    )
 
 
 @pytest.mark.parametrize(
@@ -242,7 +244,7 @@ def test_a_fit_repeats_and_leaves_global_state_alone(model):
 
 def test_fits_in_threads_agree_with_fits_in_turn():
     def bound(seed):
-        return PBGNetClassifier((40, 40), **QUICK | {"random_state": seed}).fit(*blobs()).certificate_.bound
+        return PBGNetClassifier((40, 40), **QUICK | {"random_state": seed}).fit(*blobs()).certificate_.gibbs_bound
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(bound, range(4))) == pytest.approx([bound(seed) for seed in range(4)], rel=1e-4)
@@ -256,7 +258,8 @@ from pbgnet import PBGNetClassifier
 torch.set_num_threads(2)
 X = np.random.default_rng(0).normal(size=(2000, 50))
 def bound(seed):
-    return PBGNetClassifier((64,), epochs=1, prior_epochs=2, random_state=seed).fit(X, X[:, 0] > 0).certificate_.bound
+    model = PBGNetClassifier((64,), epochs=1, prior_epochs=2, random_state=seed)
+    return model.fit(X, X[:, 0] > 0).certificate_.gibbs_bound
 alone = bound(0)
 assert torch.get_num_threads() == 2
 with multiprocessing.get_context("fork").Pool(2) as pool:
@@ -272,7 +275,7 @@ def test_a_dask_cluster_takes_the_candidates():
     cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, distributed.Client(cluster), distributed.get_task_stream() as stream, joblib.parallel_config("dask"):
         model.fit(X, y)
-    assert len(stream.data) >= 2 and model.certificate_.bound == pytest.approx(alone.bound, rel=1e-4)
+    assert len(stream.data) >= 2 and model.certificate_.gibbs_bound == pytest.approx(alone.gibbs_bound, rel=1e-4)
 
 
 def test_joblibs_multiprocessing_backend_gives_the_same_certificate():
@@ -282,9 +285,9 @@ def test_joblibs_multiprocessing_backend_gives_the_same_certificate():
         torch.set_num_threads(2)
         X = numpy.random.default_rng(0).normal(size=(3000, 40))
         model = pbgnet.PBGNetClassifier(prior="random", epochs=1, random_state=0)
-        alone = model.fit(X, X[:, 0] > 0).certificate_.bound
+        alone = model.fit(X, X[:, 0] > 0).certificate_.gibbs_bound
         with joblib.parallel_config("multiprocessing"):
-            assert abs(model.set_params(n_jobs=2).fit(X, X[:, 0] > 0).certificate_.bound - alone) < 1e-4
+            assert abs(model.set_params(n_jobs=2).fit(X, X[:, 0] > 0).certificate_.gibbs_bound - alone) < 1e-4
     """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
 
@@ -302,7 +305,7 @@ def test_a_memory_map_is_never_copied_whole(tmp_path):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float64, (300_000, 100))
     np.random.default_rng(0).standard_normal(out=X)
     model, y = PBGNetClassifier((), epochs=0.05, prior_epochs=0.2, random_state=0), X[:, 0] > 0
-    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < X.nbytes / 2 and model.certificate_.bound < 0.1
+    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < X.nbytes / 2 and model.certificate_.gibbs_bound < 0.1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -312,9 +315,9 @@ def test_wide_sparse_rows_stay_sparse(kind, prior):
     noise = sparse.random_array((3000, 50_000), density=2e-4, format="csr", random_state=np.random.default_rng(0))
     X, model = (
         sparse.hstack([noise, 3.0 * y[:, None]], "csr"),
-        kind(prior=prior, **QUICK | {"epochs": 5, "prior_epochs": 5}),
+        kind(prior=prior, **QUICK | {"epochs": 5}),
     )
-    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 3000 * 50_000 and model.certificate_.bound < 0.2
+    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 3000 * 50_000 and model.certificate_.gibbs_bound < 0.2
 
 
 @pytest.mark.parametrize("source_names", [["a", "b"], [0, 1]])

@@ -83,7 +83,7 @@ def test_noise_that_only_rounding_makes_certifies_nothing(monkeypatch, kind):
 
     monkeypatch.setattr(training, "train_on_bound", crafted)
     model = kind((), preprocessor=None, **RANDOM | {"epochs": 1})
-    assert model.fit(X, y).certificate_.bound == 1
+    assert model.fit(X, y).certificate_.gibbs_bound == 1
     monkeypatch.setattr(GaussianLayer, "rounding_error", lambda layer: 0.0)
     assert "output error" in {
         check.name for check in verify(to_model_file(model.fit(X, y)), X, y).checks if not check.ok
@@ -102,7 +102,7 @@ def test_they_tighten_the_bound_where_columns_move_together():
     settings = {"prior": "random", "preprocessor": None, "random_state": 0}
     named, automatic = PBGNetClassifier((), **settings).fit(X, y), PBGNetClassifier(**settings).fit(X, y)
     assert AXES not in to_model_file(named).tensors and AXES in to_model_file(automatic).tensors
-    assert automatic.certificate_.bound < 0.9 * named.certificate_.bound
+    assert automatic.certificate_.gibbs_bound < 0.9 * named.certificate_.gibbs_bound
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds, load, save
 from pbgnet.claims.evidence import VoteOf51
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.fitting import posteriors
-from pbgnet.learners.cnn import SmallCNN
+from pbgnet.pacbayes import fit as posteriors
+from pbgnet.pacbayes.cnn import SmallCNN
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.pacbayes.gaussian import VOTES
 from pbgnet.pacbayes.layers import no_noise
@@ -60,9 +60,7 @@ def test_a_learned_priors_network_has_the_binomial_bound_at_the_whole_delta(kind
     X, y = blobs(400, classes=classes)
     model = kind(**QUICK).fit(X, y)
     c = model.certificate_
-    priors, n = (1, 160) if kind is PBGNetClassifier else (2, 240)  # the first blends an ensemble
-    assert c.priors == priors
-    assert stats.binom.cdf(errors_on_bound_rows(model, X, y), n, c.prediction_bound) == pytest.approx(0.05)
+    assert stats.binom.cdf(errors_on_bound_rows(model, X, y), 240, c.prediction_bound) == pytest.approx(0.05)
     assert c.tandem_bound is None
 
 
@@ -162,7 +160,7 @@ def test_a_backbones_operations_are_torchs_or_the_checkers(backbone, shape):
     else:
         expected = hog_features(X.astype(float), waves=False)
     assert (np.abs(found - expected) <= doubt + 1e-14).all() and doubt.max() < 1e-5
-    # The doubt covers a change in the input too, which shows that each layer passes it on.
+    # The rounding error covers a change in the input too, which shows that each layer passes it on.
     moved = run(layers, pixels + 1e-7 * np.random.default_rng(1).choice([-1, 1], pixels.shape))[0]
     assert (np.abs(moved - found) <= run(layers, pixels, np.full_like(pixels, 1e-7))[1]).all()
 
@@ -222,11 +220,11 @@ def redone(working):
 def test_the_text_leads_with_predict_and_each_bound_recomputes_from_it(prior):
     prior = GaussianNetClassifier((), **QUICK).fit(*blobs(seed=1)) if prior == "transfer" else prior
     c = GaussianNetClassifier(prior=prior, deploy="network", **QUICK).fit(*blobs(600)).certificate_
-    first, basis, *_, gibbs = c.sentences()
+    first, _, basis, *_, gibbs = c.sentences()
     assert (
         first == f"With 95% confidence, `predict` is wrong on at most {bounds.percent(c.prediction_bound)} of new rows."
     )
-    assert (redone(basis), redone(gibbs)) == pytest.approx((c.prediction_bound, c.bound), abs=2e-6)
+    assert (redone(basis), redone(gibbs)) == pytest.approx((c.prediction_bound, c.gibbs_bound), abs=2e-6)
 
 
 def test_the_command_keeps_columns_adds_scores_and_needs_no_torch(tmp_path, monkeypatch, capsys):

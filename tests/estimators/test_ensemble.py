@@ -1,23 +1,27 @@
-"""The default's ensemble, and boosted trees as a backbone."""
+"""The ensemble, which `CertifiedClassifier()` trains."""
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import QUICK, blobs, table
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from storage.model_files import editable, write_unchecked
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, load, refit, save
-from pbgnet.errors import ModelFileError
+from pbgnet import CertifiedClassifier, PBGNetClassifier, load, refit, save
+from pbgnet.ensemble import classes as recipe
+from pbgnet.ensemble import trees
+from pbgnet.ensemble.classes import blend
+from pbgnet.ensemble.folds import FoldedRows
+from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
-from pbgnet.learners import ensemble as recipe
-from pbgnet.learners import trees
-from pbgnet.learners.ensemble import blend
-from pbgnet.learners.folds import FoldedRows
-from pbgnet.pacbayes import priors
 from pbgnet.predictors.encoding import PLAIN
+from pbgnet.predictors.layers import run_layers
+from pbgnet.report import write_report
 from pbgnet.storage.model_file import VERSION
 from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
@@ -60,67 +64,75 @@ def test_the_blend_finds_the_weights_that_made_the_labels():
 
 
 @pytest.mark.full_size
-@pytest.mark.parametrize("backbone", [None, "trees"])
-def test_the_head_learns_from_scores_on_rows_that_the_members_did_not_see(monkeypatch, every_member, backbone):
-    seen, blending_layer = [], priors.blending_layer
-    monkeypatch.setattr(priors, "blending_layer", lambda *given: seen.append(given) or blending_layer(*given))
-    monkeypatch.setattr(trees, "_staged_losses", lambda model, *_: -np.arange(model.max_iter))  # so that it memorises
+def test_the_blend_learns_from_scores_on_rows_that_the_members_did_not_see(monkeypatch, every_member):
+    seen, blending_layer = [], recipe._blending_layer
+    monkeypatch.setattr(recipe, "_blending_layer", lambda *given: seen.append(given) or blending_layer(*given))
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(500, 20)), rng.integers(2, size=500)
-    model = PBGNetClassifier(backbone=backbone, **QUICK).fit(X, y)
-    prior_rows = np.setdiff1d(np.arange(500), model.bound_rows_)
+    model = CertifiedClassifier(random_state=0).fit(X, y)
+    training = np.setdiff1d(np.arange(500), model.bound_rows_)
 
     def agreement(scores, labels):
         return np.abs(np.corrcoef(scores.T, labels)[-1, :-1]).max()
 
-    assert (
-        agreement(seen[0][0], seen[0][2])
-        < 0.25
-        < 0.7
-        < agreement(model.model_.posterior_cells(X[prior_rows]), y[prior_rows])
-    )
-
-
-MODELS = {
-    "default": PBGNetClassifier,
-    "default, posterior": lambda: PBGNetClassifier(deploy="posterior"),
-    "trees": lambda: PBGNetClassifier(backbone="trees"),
-    "trees under hidden units": lambda: PBGNetClassifier((8,), backbone="trees"),
-    "trees under a draw": lambda: GaussianNetClassifier((), backbone="trees", prior="random", deploy="network"),
-}
+    memorised = run_layers(model.model_.layers[:1], X[training], "")[0]
+    assert agreement(seen[0][0], seen[0][2]) < 0.25 < 0.7 < agreement(memorised, y[training])
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("name", MODELS)
-def test_it_saves_verifies_refits_and_exports(tmp_path, every_member, name, classes):
+def test_it_saves_verifies_refits_and_exports(tmp_path, every_member, classes):
     (X, y), new = table(400), table(2000, seed=1)[0]
     y = np.where((classes == 3) & (X["size"] < 40), "tiny", y)
-    model = MODELS[name]().set_params(**QUICK).fit(X, y)
+    model = CertifiedClassifier(random_state=0).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert model.score(X, y) > 0.85 and verify(tmp_path / "m.pbg", X, y).failures == []
-    assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
-    assert refit(tmp_path / "m.pbg", X, y).same
+    assert type(again := load(tmp_path / "m.pbg")) is CertifiedClassifier
+    assert np.array_equal(again.predict_proba(new), model.predict_proba(new)) and refit(tmp_path / "m.pbg", X, y).ok
     runtime = pytest.importorskip("onnxruntime")
     exported = export_onnx(model, X, y, tmp_path / "m.onnx")
     labels, scores = runtime.InferenceSession(str(tmp_path / "m.onnx")).run(["label", "scores"], exported.inputs(new))
-    assert labels.tolist() == exported.predict(new).tolist()
-    if model.certificate_.rule == "network":
-        np.testing.assert_allclose(scores, model.predict_proba(new), atol=1e-6)
+    assert labels.tolist() == model.predict(new).tolist()
+    np.testing.assert_allclose(scores, model.predict_proba(new), atol=1e-6)
 
 
-def test_an_explicit_width_gives_that_network_alone():
-    model = PBGNetClassifier((8,), **QUICK).fit(*blobs())
-    assert model.model_.backbone is None and model.model_.posterior.architecture.sizes == (5, 8, 1)
+def test_its_certificate_speaks_of_no_prior_and_no_posterior(tmp_path):
+    model = CertifiedClassifier(random_state=0).fit(*table())
+    c = model.certificate_
+    write_report(model, tmp_path / "page.html")
+    page = re.sub(r"<img [^>]*>|<style>.*</style>", "", (tmp_path / "page.html").read_text("utf-8"), flags=re.DOTALL)
+    assert c.gibbs_bound is c.kl is c.to_dict()["gibbs_bound"] is None and "bound" not in c.to_dict()
+    assert {claim.predictor for claim in c.claims} == {c.rule}
+    for text in (str(c), c.details(), page):
+        assert "an ensemble of" in text and not re.search(r"(?i)\bprior|posterior|gibbs", text)
 
 
-@pytest.mark.parametrize("backbone", [None, "trees"])
+def test_it_is_no_backbone_and_no_prior():
+    with pytest.raises(InputError, match=r"no backbone 'trees'.*CertifiedClassifier\(\)"):
+        PBGNetClassifier(backbone="trees").fit(*blobs())
+    with pytest.raises(InputError, match="An ensemble cannot be a prior"):
+        PBGNetClassifier(prior=CertifiedClassifier().fit(*blobs(seed=1))).fit(*blobs())
+
+
+@pytest.mark.parametrize("hidden", ["auto", (8,)])
+def test_a_pbgnet_is_sign_units_alone(hidden):
+    model = PBGNetClassifier(hidden, **QUICK).fit(*crossed())
+    assert re.fullmatch(
+        r"a network with .* of .* sign units on \d+ (features|principal components)", model.certificate_.description
+    )
+
+
+def crossed():
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    return X, X[:, 0] * X[:, 1] > 0
+
+
 @pytest.mark.parametrize("rows", [2, 5, 40])
-def test_few_rows_and_classes_that_a_fold_lacks(tmp_path, every_member, backbone, rows):
+def test_few_rows_and_classes_that_a_fold_lacks(tmp_path, every_member, rows):
     X = np.random.default_rng(0).normal(size=(rows, 3))
     for rare in ([1], [1, 2, 3], [1, 1, 1, 2])[: 1 + 2 * (rows > 5)]:
         for seed in range(3):
             y = np.r_[rare, np.zeros(rows - len(rare), int)]
-            save(PBGNetClassifier(backbone=backbone, **QUICK | {"random_state": seed}).fit(X, y), tmp_path / "m.pbg")
+            save(CertifiedClassifier(random_state=seed).fit(X, y), tmp_path / "m.pbg")
             assert verify(tmp_path / "m.pbg", X, y).failures == []
 
 
@@ -128,19 +140,10 @@ def test_few_rows_and_classes_that_a_fold_lacks(tmp_path, every_member, backbone
 def test_wide_sparse_rows_get_a_linear_model(tmp_path, columns):
     X, y = blobs(300)
     X = sparse.hstack([X, sparse.random(300, columns, 0.001, random_state=0)], format="csr")
-    model = PBGNetClassifier(**QUICK).fit(X, y)
+    model = CertifiedClassifier(random_state=0).fit(X, y)
     save(model, tmp_path / "m.pbg")
     assert model.certificate_.prediction_bound < 0.15 and verify(tmp_path / "m.pbg", X, y).ok
     assert model.model_.backbone.title == "linear model"
-
-
-@pytest.mark.full_size
-def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):
-    source, (X, y) = PBGNetClassifier(**QUICK).fit(*blobs(classes=3)), blobs(seed=1)
-    model = PBGNetClassifier(prior=source, **QUICK).fit(X, y)
-    save(model, tmp_path / "m.pbg")
-    assert model.model_.posterior.architecture.sizes[0] == source.model_.posterior.architecture.sizes[0] + 128
-    assert model.certificate_.prediction_bound < 0.2 and verify(tmp_path / "m.pbg", X, y).ok
 
 
 @pytest.mark.parametrize(
@@ -149,15 +152,16 @@ def test_a_transfer_gets_the_hidden_units_too(tmp_path, every_member):
         ("value", lambda values: -values, False),
         ("right", np.zeros_like, True),
         ("right", lambda nodes: nodes + 10**6, True),
-        ("feature", lambda features: features + 5 * (features >= 0), True),
+        ("feature", lambda features: features + 2 * (features >= 0), True),
         ("feature", lambda features: features - (features < 0), True),
         ("roots", lambda roots: roots - 1, True),
         ("encoder.source", lambda cells: cells + 1, True),
     ],
 )
-def test_altered_trees_are_refused_or_fail(tmp_path, array, change, refused):
-    X, y = blobs()
-    file = editable(to_model_file(PBGNetClassifier(backbone="trees", **QUICK).fit(X, y)))
+def test_altered_trees_are_refused_or_fail(tmp_path, every_member, array, change, refused):
+    X = np.random.default_rng(0).uniform(-2, 2, (900, 2))
+    y = np.floor(X).sum(1) % 2 > 0  # a checkerboard, on which the trees have the most weight
+    file = editable(to_model_file(CertifiedClassifier(random_state=0).fit(X, y)))
     before = file.tensors[f"backbone.0.{array}"]
     file.tensors[f"backbone.0.{array}"] = change(before).astype(before.dtype)
     path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
@@ -170,15 +174,15 @@ def test_altered_trees_are_refused_or_fail(tmp_path, array, change, refused):
 
 @pytest.mark.full_size
 @pytest.mark.parametrize("rows", [150, 2000])
-@pytest.mark.parametrize("hidden", ["auto", (16,), ()])
-def test_a_sentinel_value_does_not_ruin_a_column(rows, hidden):
+@pytest.mark.parametrize("model", [CertifiedClassifier(), PBGNetClassifier((16,)), PBGNetClassifier(())])
+def test_a_sentinel_value_does_not_ruin_a_column(rows, model):
     def people(count, seed):
         rng = np.random.default_rng(seed)
         age = rng.normal(45, 12, count).round()
         X = pd.DataFrame({"age": np.where(np.arange(count) % 25, age, 9999), "w": rng.normal(size=count)})
         return X, age > 45
 
-    assert PBGNetClassifier(hidden, random_state=0).fit(*people(rows, 0)).score(*people(2000, 1)) > 0.88
+    assert clone(model).set_params(random_state=0).fit(*people(rows, 0)).score(*people(2000, 1)) > 0.88
 
 
 @pytest.mark.full_size
@@ -188,6 +192,6 @@ def test_the_default_is_within_two_points_of_boosted_trees(data_dir, name):
         pytest.skip(f"{path.name} is not beside the data")
     X = pd.read_csv(path)
     y = X.pop("y")
-    ours = PBGNetClassifier(random_state=0).fit(X[:1400], y[:1400]).score(X[1400:], y[1400:])
+    ours = CertifiedClassifier(random_state=0).fit(X[:1400], y[:1400]).score(X[1400:], y[1400:])
     X = X.astype({column: "category" for column in X if column == "postcode"})
     assert ours >= HistGradientBoostingClassifier().fit(X[:1400], y[:1400]).score(X[1400:], y[1400:]) - 0.02

@@ -6,9 +6,9 @@ import pytest
 
 from pbgnet import PBGNetClassifier, load, refit, save
 from pbgnet.export import export_onnx
-from pbgnet.learners.encoders import Style, fit_encoder
-from pbgnet.learners.fixed_layers import FixedGaussianLayer, FixedHiddenLayer
+from pbgnet.pacbayes.fixed_layers import FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.tables.sample import Sample
+from pbgnet.training.encoders import Style, fit_encoder
 from pbgnet.verify import verify
 
 SETTINGS = {"prior": "random", "epochs": 40, "random_state": 0}
@@ -27,7 +27,7 @@ def test_it_wins_saves_verifies_refits_and_exports(tmp_path, deploy):
     (X, y), (new, truth) = crossed(1200), crossed(4000, seed=1)
     model = PBGNetClassifier(deploy=deploy, **SETTINGS).fit(X, y)
     assert model.model_.backbone.title == "fixed hidden units"
-    assert model.gibbs_risk(new, truth) < model.certificate_.bound < 0.3
+    assert model.gibbs_risk(new, truth) < model.certificate_.gibbs_bound < 0.3
     save(model, tmp_path / "m.pbg")
     assert verify(tmp_path / "m.pbg", X, y).failures == [] and refit(tmp_path / "m.pbg", X, y).same
     assert np.array_equal(load(tmp_path / "m.pbg").predict_proba(new), model.predict_proba(new))
@@ -45,7 +45,7 @@ def test_no_bound_row_shapes_it(monkeypatch):
     bound = np.isin(np.arange(len(X)), PBGNetClassifier(**quick).fit(X, y).bound_rows_)
     for replaced in (bound, ~bound):
         PBGNetClassifier(**quick).fit(pd.concat([X[~replaced], other[replaced]]).sort_index(), y)
-    first, new_bound_rows, new_prior_rows = (layer.arrays["0.layers.0.bias"] for layer, _ in layers)
+    first, new_bound_rows, new_prior_rows = (layer.arrays["0.layers.0.bias"] for layer in layers)
     assert np.array_equal(first, new_bound_rows) and not np.array_equal(first, new_prior_rows)
 
 
@@ -64,7 +64,7 @@ def test_a_text_beside_it_and_a_transfer_from_it(tmp_path):
 
 def test_its_bends_do_not_give_the_prior_rows_away():
     X = np.random.default_rng(0).normal(size=(12, 3))
-    (layer,) = FixedHiddenLayer(0).fit(Sample(X, np.arange(12) % 2, np.arange(2)).split(0, 11)[0])[0].parts
+    (layer,) = FixedHiddenLayer(0).fit(Sample(X, np.arange(12) % 2, np.arange(2)).split(0, 11)[0]).parts
     weight, bias = layer.arrays["layers.0.weight"][0], layer.arrays["layers.0.bias"][0]
     at_rows = layer.encoder.transform(X) @ weight.T + bias
     assert (np.abs(at_rows).min(0) < 1e-4).mean() < 0.05
@@ -92,7 +92,7 @@ def test_gaussian_units_win_on_tangled_classes_and_verify_and_export(tmp_path):
 
 def test_no_gaussian_unit_sits_on_a_row_even_if_rows_repeat():
     X = np.repeat(np.random.default_rng(0).normal(size=(60, 3)), 3, axis=0)
-    (layer,) = FixedGaussianLayer(1.0, 8).fit(Sample(X, np.arange(180) % 2, np.arange(2)).split(0, 179)[0])[0].parts
+    (layer,) = FixedGaussianLayer(1.0, 8).fit(Sample(X, np.arange(180) % 2, np.arange(2)).split(0, 179)[0]).parts
     assert np.abs(layer.encoder.transform(X)[:, None] - layer.arrays["centres"]).max(2).min() > 0.01
 
 

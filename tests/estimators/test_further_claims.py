@@ -80,7 +80,7 @@ TARGETS = {
     "miss": {"max_miss_rate": {"ill": 0.2}},
     "miss, drawn": {"max_miss_rate": {"ill": 0.4}, "prior": "random"},
     "precision": {"min_precision": {"well": 0.95}},
-    "abstention": {"max_error": 0.06},
+    "abstention": {"max_answered_error": 0.06},
 }
 
 
@@ -112,7 +112,10 @@ def test_a_threshold_moves_no_probability_and_other_claims_pay_for_it():
     model = fit(max_miss_rate={"ill": 0.2})
     c, true, said = model.certificate_, Y[model.bound_rows_], model.predict(X.iloc[model.bound_rows_])
     assert np.array_equal(model.predict_proba(NEW), fit().predict_proba(NEW))
-    assert c.claim("miss", label="ill").bound == 0.2 and "misses at most 20.00% of class 'ill'" in c.sentences()[0]
+    assert (
+        c.claim("miss", label="ill").bound == 0.2
+        and "(sensitivity) for class 'ill' is at least 80.00%" in c.sentences()[0]
+    )
     assert clopper_pearson(int(np.sum(said[true == "ill"] != "ill")), int(np.sum(true == "ill")), 0.05) <= 0.2
     assert c.prediction_bound == binomial(said != true, true == true, 0.05 / 400)
     assert c.claim("false_discovery", label="ill").bound == binomial(said != true, said == "ill", 0.05 / 4 / 400)
@@ -132,18 +135,18 @@ def test_a_target_out_of_reach_says_what_it_would_take():
     assert math.ceil(math.log(0.05) / math.log(0.95)) == 59
     with pytest.raises(TargetError, match=r"nothing was trained.*takes 59 held-out rows"):
         fit(X[:400], Y[:400], max_miss_rate={"ill": 0.05})
-    with pytest.raises(TargetError, match=r"min_precision.*can show a precision of \d"):
+    with pytest.raises(TargetError, match=r"min_precision.*can show that the precision .* is at least \d"):
         fit(min_precision={"ill": 0.99})
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"max_error": 0.1, "prior": "random"}, "No theorem covers max_error"),
+        ({"max_answered_error": 0.1, "prior": "random"}, "No theorem covers max_answered_error"),
         ({"min_precision": {"ill": 0.5}, "candidates": [{"prior": "random"}, {}]}, "No theorem covers min_precision"),
-        ({"max_error": 0.1, "deploy": "posterior"}, "cannot go with deploy='posterior'"),
+        ({"max_answered_error": 0.1, "deploy": "posterior"}, "cannot go with deploy='posterior'"),
         ({"report_by": ["sex"], "deploy": "posterior"}, "cannot go with deploy='posterior'"),
-        ({"max_error": 0.1, "max_miss_rate": {"ill": 0.2}}, "Choose one"),
+        ({"max_answered_error": 0.1, "max_miss_rate": {"ill": 0.2}}, "Choose one"),
         ({"max_miss_rate": {"dead": 0.2}}, "classes are 'ill', 'well'"),
         ({"max_miss_rate": {"ill": 0.2, "well": 0.2}}, "one class to a rate"),
         ({"max_miss_rate": 0.2}, "one class to a rate"),
@@ -161,12 +164,14 @@ def claims(header, section):
 
 
 def lower_the_target(header):
-    header["predictor"]["walk"]["target"]["level"] = claims(header, "target")[0]["bound"] = 0.15
+    header["predictor"]["threshold_search"]["requirement"]["level"] = claims(header, "target")[0]["bound"] = 0.15
 
 
 FORGERIES = {
     "a lower target": lower_the_target,
-    "a bolder threshold": lambda h: h["predictor"]["walk"].update(last=h["predictor"]["walk"]["last"] + 10),
+    "a bolder threshold": lambda h: h["predictor"]["threshold_search"].update(
+        last=h["predictor"]["threshold_search"]["last"] + 10
+    ),
     "another scale": lambda h: h["predictor"].update(log_odds_scale=h["predictor"]["log_odds_scale"] * 2),
     "a claim left out": lambda h: h["certificate"]["claims"].remove(claims(h, "subgroups")[1]),
     "a table left out": lambda h: [h["certificate"]["claims"].remove(claim) for claim in claims(h, "classes")],
@@ -202,7 +207,7 @@ def test_a_subgroups_column_is_needed_to_verify_though_it_is_no_feature(tmp_path
 
 def test_a_start_that_the_prior_rows_did_not_choose_is_named_and_fails_a_refit(tmp_path):
     file = editable(to_model_file(fit(min_precision={"well": 0.95})))
-    file.header["predictor"]["walk"]["first"] += 1
+    file.header["predictor"]["threshold_search"]["first"] += 1
     path = write_unchecked(file, tmp_path / "m.pbg", VERSION)
     assert "where the search for a threshold began" in str(verify(path, X, Y)) and not refit(path, X, Y).ok
 

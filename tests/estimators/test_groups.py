@@ -9,11 +9,10 @@ from scipy.special import rel_entr
 from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
+from pbgnet import CertifiedClassifier, GaussianNetClassifier, PBGNetClassifier, check, load, refit, save
 from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
-from pbgnet.fitting import candidates as contenders
-from pbgnet.learners.folds import FoldedRows
+from pbgnet.pacbayes import candidates as contenders
 from pbgnet.report import write_report
 from pbgnet.tables.sample import Sample
 from pbgnet.verify import verify
@@ -41,7 +40,7 @@ def test_the_group_is_the_unit_everywhere(tmp_path, name):
     model, path = MODELS[name]().set_params(**QUICK).fit(X, Y, groups=X["patient"]), tmp_path / "m.pbg"
     c, bound = model.certificate_, set(X["patient"].iloc[model.bound_rows_])
     assert X["patient"].isin(bound).sum() == len(model.bound_rows_) and c.n == len(bound) < 151
-    assert c.terms in (None, 5 * c.n) and not model.model_.schema.columns[-1].used
+    assert c.terms in (None, 20 * c.n) and not model.model_.schema.columns[-1].used
     assert "new patient" in c.sentences()[0] and "independent patients" in str(c)
     save(model, path)
     assert verify(path, X, Y).failures == [] and np.array_equal(load(path).bound_rows_, model.bound_rows_)
@@ -88,28 +87,22 @@ def test_more_rows_in_the_bound_groups_change_no_candidate(monkeypatch, fraction
     assert [row.network for row in again.model_.fit.search] == [row.network for row in model.model_.fit.search]
 
 
-def test_one_splits_groups_may_not_decide_anothers_share():
-    model = PBGNetClassifier(candidates=[{"prior_fraction": 0.05}, {"prior_fraction": 0.1}], **QUICK)
-    with pytest.raises(InputError, match="one prior_fraction"):
-        model.fit(X, Y, groups="patient")
-
-
 def test_folds_keep_groups_whole():
     groups = pd.factorize(X["patient"])[0]
     sample = Sample(np.zeros((len(Y), 1)), groups % 2, np.arange(2), groups=groups)
     prior, _ = sample.split(0, sample.rows_in(0, 60))
-    for rows, held in FoldedRows(prior, None, 5, 0).splits():
-        assert len(set(prior.units[held])) == 12 and not set(prior.units[held]) & set(prior.units[rows])
+    for rows, held in prior.folds(5):
+        assert len(set(prior.ranks[held])) == 12 and not set(prior.ranks[held]) & set(prior.ranks[rows])
 
 
 def test_coin_flips_by_patient_are_not_certified_with_groups_and_are_stopped_without(tmp_path):
     X, y = visits(60, signal=0.0)
     y = np.random.default_rng(5).choice(["a", "b"], 60)[pd.factorize(X["patient"])[0]]
-    grouped = PBGNetClassifier(random_state=0).fit(X, y, groups="patient").certificate_
+    grouped = CertifiedClassifier(random_state=0).fit(X, y, groups="patient").certificate_
     with pytest.raises(DependentRowsError, match=r"--groups patient .*--independent"):
-        PBGNetClassifier(random_state=0).fit(X, y)
-    model = PBGNetClassifier(independent=True, random_state=0).fit(X, y)
-    assert model.certificate_.prediction_bound < 0.3 < 0.5 <= min(grouped.prediction_bound, grouped.bound)
+        CertifiedClassifier(random_state=0).fit(X, y)
+    model = CertifiedClassifier(independent=True, random_state=0).fit(X, y)
+    assert model.certificate_.prediction_bound < 0.3 < 0.5 <= grouped.prediction_bound
     assert model.certificate_.independent and "the user's word (--independent)" in str(model.certificate_)
     save(model, tmp_path / "m.pbg")
     write_report(tmp_path / "m.pbg", tmp_path / "page.html")

@@ -60,7 +60,7 @@ def test_a_frozen_model_finds_its_columns_under_the_names_that_it_gave_them(name
     with pytest.raises(InputError, match="lacks the column"):
         model.predict(table.iloc[:, 1:])
     unnamed = FrozenEstimator(RewritesNames(f"Column_{j}" for j in range(5)))
-    assert CertifiedClassifier(unnamed, **WORD).fit(table, Y).certificate_.bound == model.certificate_.bound
+    assert CertifiedClassifier(unnamed, **WORD).fit(table, Y).certificate_.gibbs_bound == model.certificate_.gibbs_bound
 
 
 def test_group_folds_get_the_groups_within_a_pipeline():

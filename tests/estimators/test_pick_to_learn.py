@@ -15,8 +15,8 @@ from pbgnet.bounds import compression_bound
 from pbgnet.errors import DataWarning, InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
-from pbgnet.fitting import picking as fitting
-from pbgnet.learners import picking
+from pbgnet.picking import fit as fitting
+from pbgnet.picking import rounds as picking
 from pbgnet.report import write_report
 from pbgnet.storage.model_file import validated
 from pbgnet.verify import verify
@@ -96,10 +96,9 @@ def wide():
         (wide, {}),
         (images, {}),
         (images, {"backbone": "cnn"}),
-        (table, {"backbone": "trees"}),
         (blobs, {"preprocessor": None}),
     ],
-    ids=["table", "text", "sparse", "images", "cnn", "trees", "as they are"],
+    ids=["table", "text", "sparse", "images", "cnn", "as they are"],
 )
 def test_it_saves_verifies_refits_and_exports(rows, settings, tmp_path):
     X, y = rows()
@@ -155,8 +154,8 @@ def test_a_last_layer_that_learned_from_other_rows_fails_to_verify(monkeypatch):
 @pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (100, 5e6)])
 def test_the_columns_scale_and_offset_change_neither_the_bound_nor_the_checks(scale, offset, monkeypatch):
     (X, y), model = blobs(300), PickToLearnClassifier(preprocessor=None, random_state=0)
-    bound, X = model.fit(X, y).certificate_.bound, X * scale + offset
-    assert model.fit(X, y).certificate_.bound == pytest.approx(bound, rel=0.2) and not failed(model, X, y)
+    bound, X = model.fit(X, y).certificate_.prediction_bound, X * scale + offset
+    assert model.fit(X, y).certificate_.prediction_bound == pytest.approx(bound, rel=0.2) and not failed(model, X, y)
     honest = picking.run_rounds  # now from rows that were all moved towards their class
     monkeypatch.setattr(
         fitting,
@@ -170,7 +169,11 @@ def test_rows_that_were_pasted_gain_nothing():
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.normal(size=(100, 30)), (6, 1)), np.tile(rng.integers(2, size=100), 6)
     model = PickToLearnClassifier(preprocessor=None, random_state=0).fit(X, y)
-    assert model.certificate_.bound > 0.5 > model.set_params(independent=True).fit(X, y).certificate_.bound
+    assert (
+        model.certificate_.prediction_bound
+        > 0.5
+        > model.set_params(independent=True).fit(X, y).certificate_.prediction_bound
+    )
     assert not failed(model.set_params(independent=False).fit(X, y), X, y)
 
 

@@ -70,7 +70,7 @@ def test_a_file_from_before_keeps_its_features(folder, tmp_path):
     name, model = folder("Swin", SWIN, CROPPED | {"image_processor_type": "BitImageProcessor", "do_normalize": False})
     save(fit(name), tmp_path / "m.pbg")
     file = read_model_file(tmp_path / "m.pbg")
-    file.header["outside"] |= {"preprocessing": "square", "probe": None}  # as format 1's are migrated
+    file.header["pretrained"] |= {"preprocessing": "square", "probe": None}  # as format 1's are migrated
     square = nn.functional.interpolate(torch.from_numpy(IMAGES / 255).float(), 16, mode="bilinear", antialias=True)
     expected = model(2 * square - 1).last_hidden_state[:, 0].detach()
     np.testing.assert_allclose(load_backbone(file).features(IMAGES, "cpu"), expected, atol=1e-4)

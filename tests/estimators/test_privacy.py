@@ -13,13 +13,13 @@ from safetensors import safe_open
 from sklearn.linear_model import Ridge
 
 from pbgnet import CertifiedRegressor, GaussianNetClassifier, PBGNetClassifier, save
+from pbgnet.ensemble.numbers import TrainRegressors
 from pbgnet.errors import DataWarning
 from pbgnet.export import export_onnx
-from pbgnet.learners.encoders import Style, coarse, fit_encoder
-from pbgnet.learners.regression import TrainRegressors
 from pbgnet.predictors.ensemble import Ensemble, Forest
 from pbgnet.tables.inference import infer_columns
 from pbgnet.tables.texts import count_ngrams, rarity
+from pbgnet.training.encoders import Style, coarse, fit_encoder
 
 ROWS = 501  # the prior rows are then odd in number, so that a median is one row's value
 

@@ -69,9 +69,9 @@ def test_an_objective_steers_training_and_the_certificate_stays_ours(hidden, tmp
 
     ours, same = fit("bound"), fit(lambda risk, kl, n: bounds.seeger_bound(risk, kl, n, 0.05))
     light, heavy = (fit(lambda risk, kl, n, weight=weight: risk + weight * kl / n) for weight in (0.01, 10))
-    assert same.certificate_.bound == pytest.approx(ours.certificate_.bound, rel=0.01)
+    assert same.certificate_.gibbs_bound == pytest.approx(ours.certificate_.gibbs_bound, rel=0.01)
     assert light.certificate_.kl > 1.5 * ours.certificate_.kl > 2 * heavy.certificate_.kl
-    assert min(light.certificate_.bound, heavy.certificate_.bound) > ours.certificate_.bound
+    assert min(light.certificate_.gibbs_bound, heavy.certificate_.gibbs_bound) > ours.certificate_.gibbs_bound
     assert saved_and_verified(light, tmp_path / "m.pbg") and pbgnet.refit(tmp_path / "m.pbg", X, Y).ok
 
 
@@ -96,14 +96,14 @@ def test_the_history_has_each_epoch_and_a_callback_sees_it_grow_and_can_stop():
 @pytest.mark.parametrize("variances", [0.5, [np.array([[4, 4, 0.01, 0.01, 0.01]]), 0.1]], ids=["one", "each"])
 def test_the_kl_is_to_the_prior_that_was_given(kind, variances, tmp_path):
     prior = Prior([-LINEAR[0] / 4, LINEAR[1]], variances, pretrained_on="other data")
-    model = kind(prior=prior, epochs=300, passes=5, random_state=0).fit(X, Y)
+    model = kind(prior=prior, epochs=300, random_state=0).fit(X, Y)
     (layer,), c = model.network_.layers, model.certificate_
     parts = zip((layer.weight, layer.bias), prior.means, prior.variances, strict=True)
     due = sum(
         kl_divergence(Normal(k.mean, k.log_std.exp()), Normal(mean, variance.sqrt())).sum()
         for k, mean, variance in parts
     )
-    assert c.kl == pytest.approx(due.item(), rel=1e-4) and c.kl > 1 and c.n == 400 and c.bound < 0.2
+    assert c.kl == pytest.approx(due.item(), rel=1e-4) and c.kl > 1 and c.n == 400 and c.gibbs_bound < 0.2
     assert "user's word" in str(c) and saved_and_verified(model, tmp_path / "m.pbg")
 
 
@@ -160,7 +160,7 @@ def test_a_network_from_ones_own_loop_is_certified_as_it_is(options, tmp_path):
     model = certify(network, X, Y, deploy="posterior")
     c = model.certificate_
     assert c.kl == pytest.approx(network.kl().item(), rel=1e-4) and c.empirical_risk == pytest.approx(risk, abs=0.003)
-    assert c.bound < bound + 0.005 < 0.3 and saved_and_verified(model, tmp_path / "m.pbg")
+    assert c.gibbs_bound < bound + 0.005 < 0.3 and saved_and_verified(model, tmp_path / "m.pbg")
     assert saved_and_verified(certify(network, X, Y, deploy="network"), tmp_path / "m.pbg")
 
 

@@ -30,7 +30,7 @@ from pbgnet.errors import InputError
         ({"column_types": ["a"]}, "column_types is ['a'], but must be a dict."),
         (
             {"backbone": 3},
-            "backbone is 3, but must be 'trees', 'cnn', 'hog', a torch module or a pretrained model's name.",
+            "backbone is 3, but must be 'cnn', 'hog', a torch module or a pretrained model's name.",
         ),
         (
             {"preprocessor": "pca"},
@@ -48,8 +48,31 @@ def test_an_error_names_the_value_and_the_remedy(parameters, message):
 
 @pytest.mark.filterwarnings("ignore::pbgnet.errors.WeakCertificateWarning")
 def test_any_type_of_number_and_of_sequence_will_do():
-    plain = PBGNetClassifier((3,), prior_fraction=0.5, learn_variance=False, **QUICK)
-    numbers = {"epochs": np.float32(15), "passes": np.int8(5), "prior_fraction": Fraction(1, 2), "learn_variance": 0}
+    plain = PBGNetClassifier((3,), prior_fraction=0.5, learn_variance=False, batch_size=50, **QUICK)
+    numbers = {
+        "epochs": np.float32(15),
+        "batch_size": np.int8(50),
+        "prior_fraction": Fraction(1, 2),
+        "learn_variance": 0,
+    }
     for widths in (3, [np.int64(3)], np.array([3]), range(3, 4)):
         other = PBGNetClassifier(widths, **QUICK | numbers)
         assert other.fit(*blobs()).certificate_ == plain.fit(*blobs()).certificate_
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"draws": 10},
+        {"weight_decay": 0.1},
+        {"passes": 5},
+        {"sampling_delta": 0.01},
+        {"method": "sample", "hidden_layer_sizes": ()},
+        {"prior_epochs": 5, "prior": "random"},
+        {"prior_learning_rate": 0.1, "prior": "random"},
+        {"pretraining": "linear", "prior": "random"},
+    ],
+)
+def test_a_parameter_without_an_effect_is_refused(parameters):
+    with pytest.raises(InputError, match=f"{next(iter(parameters))}=.* would have no effect"):
+        PBGNetClassifier(**parameters).fit(*blobs())

@@ -14,12 +14,12 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from torch import nn
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, bounds
+from pbgnet import CertifiedClassifier, GaussianNetClassifier, PBGNetClassifier, bounds
 from pbgnet.claims.ledger import SAMPLING, THEOREM
+from pbgnet.ensemble import fit as ensemble
 from pbgnet.errors import VoidCertificateError
-from pbgnet.estimators import classifiers
-from pbgnet.fitting import posteriors
-from pbgnet.fitting.preparation import Preparer
+from pbgnet.estimators import networks as classifiers
+from pbgnet.pacbayes import fit as posteriors
 from pbgnet.pacbayes import search
 from pbgnet.pacbayes.objectives import Bound
 from pbgnet.predictors.readers import Transformer
@@ -42,8 +42,6 @@ FAMILIES = {
     "sign, random": lambda: PBGNetClassifier(prior="random"),
     "sign, learned": PBGNetClassifier,
     "sign, one network": lambda: PBGNetClassifier((64,)),
-    "trees": lambda: PBGNetClassifier(backbone="trees"),
-    "trees under a random prior": lambda: PBGNetClassifier((), backbone="trees", prior="random"),
     "sign, deep": lambda: PBGNetClassifier((4, 3), pretraining="linear"),
     "gaussian, random": lambda: GaussianNetClassifier((4,), prior="random"),
     "gaussian, learned": lambda: GaussianNetClassifier((8,), activation="tanh"),
@@ -120,7 +118,7 @@ def test_a_users_preprocessor_never_sees_a_bound_row_but_does_see_the_others(mon
     assert everything_but_posteriors(monkeypatch, model, X + 1 + X**2, y) != before
 
 
-@pytest.mark.parametrize("settings", [{}, {"backbone": "trees"}, {"prior": "random"}, {"hidden_layer_sizes": (4,)}])
+@pytest.mark.parametrize("settings", [{}, {"prior": "random"}, {"hidden_layer_sizes": (4,)}])
 def test_text_features_never_see_a_bound_row(monkeypatch, settings):
     model, (X, y) = PBGNetClassifier(**QUICK | settings), notes()
     before = everything_but_posteriors(monkeypatch, model, X, y)
@@ -130,25 +128,38 @@ def test_text_features_never_see_a_bound_row(monkeypatch, settings):
     assert everything_but_posteriors(monkeypatch, model, X, y) != before
 
 
-@pytest.mark.parametrize("learner", ["ensemble", "trees", "text"])
-def test_learners_that_memorise_certify_no_coin_flips_unless_they_see_the_bound_rows(monkeypatch, learner):
+@pytest.mark.parametrize("rows", [blobs, notes])
+def test_the_ensemble_never_sees_a_held_out_row(rows):
+    def weights(X, y):
+        model = CertifiedClassifier(random_state=0).fit(X, y)
+        return [array.tobytes() for array in stored_arrays(model.model_.predictor, model.model_.text).values()]
+
+    (X, y), (other, labels) = ((pd.DataFrame(X), y) for X, y in (rows(), rows(seed=1)))
+    held_out = np.isin(np.arange(len(y)), CertifiedClassifier(random_state=0).fit(X, y).bound_rows_)
+    changed = [
+        weights(pd.concat([X[~new], other[new]]).sort_index(), np.where(new, labels, y))
+        for new in (held_out, ~held_out)
+    ]
+    assert changed[0] == weights(X, y) != changed[1]
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_the_ensemble_certifies_no_coin_flips_unless_it_sees_the_held_out_rows(monkeypatch, text):
     def bounds_on_coins():
         for seed in range(3):
             rng = np.random.default_rng(100 + seed)
-            X = notes(200, seed)[0][["note"]] if learner == "text" else rng.normal(size=(200, 20))
-            model = PBGNetClassifier(backbone="trees" if learner == "trees" else None, epochs=100, random_state=seed)
-            yield model.fit(X, rng.integers(2, size=200)).certificate_
+            X = notes(200, seed)[0][["note"]] if text else rng.normal(size=(200, 20))
+            yield CertifiedClassifier(random_state=seed).fit(X, rng.integers(2, size=200)).certificate_
 
-    assert all(c.bound >= 0.5 and c.prediction_bound > 0.45 for c in bounds_on_coins())
-    prepare = Preparer._split_cells
+    assert all(c.prediction_bound > 0.45 for c in bounds_on_coins())
+    split = ensemble._split
 
-    def leaking(preparer, prior_rows, reading, recipe):
-        cells = preparer._read(prior_rows, reading)
-        leaked = type("Leak", (), {"fit": lambda _, prior: (recipe.fit(cells.read.whole())[0], None)})()
-        return prepare(preparer, prior_rows, reading, leaked)
+    def leaking(run):
+        rows = split(run)[1]
+        return rows.bound_cells, rows
 
-    monkeypatch.setattr(Preparer, "_split_cells", leaking)
-    monkeypatch.setattr("pbgnet.learners.ensemble._LEAST_SHARE", 0.0)
+    monkeypatch.setattr(ensemble, "_split", leaking)
+    monkeypatch.setattr("pbgnet.ensemble.classes._LEAST_SHARE", 0.0)
     assert min(c.prediction_bound for c in bounds_on_coins()) < 0.4
 
 
@@ -166,12 +177,12 @@ def test_coin_flips_are_not_certified_below_a_half(family):
     )
     for seed in range(fits):
         c = model.set_params(random_state=seed).fit(*coin_flips(seed)).certificate_
-        below += [c.bound < 0.5, (c.holdout_bound or 1) < 0.5, c.prediction_bound < 0.5]
+        below += [c.gibbs_bound < 0.5, (c.holdout_bound or 1) < 0.5, c.prediction_bound < 0.5]
     assert below[0] <= 0.05 * fits and below[1:].max() <= binom.isf(0.001, fits, 0.05)
 
 
 # These have too few weights to learn coins by heart.
-SMALL = ("langford-caruana", "sign, learned", "trees", "trees under a random prior")
+SMALL = ("langford-caruana", "sign, learned")
 
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family not in SMALL])
@@ -186,7 +197,9 @@ def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(mo
     monkeypatch.setattr(Bound, "_reweight", without_pull_to_the_prior)
     # The search would keep a learned prior over such a posterior, so here it ranks by the fit alone.
     monkeypatch.setattr(search, "_ranking_bound", lambda measured, *_: measured.risk)
-    model = FAMILIES[family]().set_params(**QUICK | {"epochs": 300, "learning_rate": 2.0, "passes": 50})
+    model = FAMILIES[family]().set_params(**QUICK | {"epochs": 300, "learning_rate": 2.0})
+    if isinstance(model, GaussianNetClassifier):
+        model.set_params(passes=50)
     if family == "sign convolutions":
         model.set_params(prior="random", learning_rate=0.3)  # a learned prior's signs are too steep to move
     if family == "dziugaite-roy":
@@ -194,7 +207,7 @@ def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(mo
     rng = np.random.default_rng(0)
     side = 6 if family == "transfer" else 14
     c = model.fit(rng.normal(size=(100, 1, side, side)), rng.integers(2, size=100)).certificate_
-    assert bounds.seeger_bound(c.risk_ceiling, 0.0, c.n, c.ledger.share(THEOREM)) < 0.5 <= c.bound
+    assert bounds.seeger_bound(c.risk_ceiling, 0.0, c.n, c.ledger.share(THEOREM)) < 0.5 <= c.gibbs_bound
 
 
 @pytest.mark.parametrize("prior", ["random", "learned"])
@@ -210,7 +223,7 @@ def test_the_certificate_follows_from_the_bound_rows_and_the_weights(prior):
     assert (c.n, c.empirical_risk, c.tandem_risk) == pytest.approx((len(rows), losses.mean(), (losses**2).mean()))
     assert c.kl == pytest.approx(np.dot(shifts, [2, 1, 1]) / 2)
     theorem = bounds.catoni_grid_bound if prior == "learned" else bounds.seeger_bound
-    assert 0 < c.bound - theorem(c.empirical_risk, c.kl, c.n, 0.05) < 1e-8
+    assert 0 < c.gibbs_bound - theorem(c.empirical_risk, c.kl, c.n, 0.05) < 1e-8
     if prior == "learned":
         assert c.holdout_bound == bounds.clopper_pearson(
             int((model.predict_prior(X[rows]) != y[rows]).sum()), c.n, 0.05
@@ -224,7 +237,7 @@ def test_each_prior_is_paid_for_and_posterior_choices_are_free():
     assert c.priors == 3 and c.ledger.share(THEOREM) == pytest.approx(0.05 / 3)
     assert c.holdout_bound == bounds.clopper_pearson(c.holdout_errors, c.n, 0.05 / 3)
     assert outcomes.count("chosen") == 1 and outcomes.count("dropped") >= 3
-    assert c.bound == pytest.approx(min(row["score"] for row in model.search_results_))
+    assert c.gibbs_bound == pytest.approx(min(row["score"] for row in model.search_results_))
 
 
 def test_one_splits_prior_rows_do_not_decide_anothers_share():
@@ -239,7 +252,9 @@ def test_auto_pays_for_its_search():
 
 
 def test_a_grid_of_prior_scales_and_sampling_are_paid_for():
-    model = GaussianNetClassifier((4,), prior="dziugaite-roy", delta=0.035, sampling_delta=0.01, **QUICK).fit(*blobs())
+    model = GaussianNetClassifier((4,), prior="dziugaite-roy", delta=0.035, sampling_delta=0.01, passes=5, **QUICK).fit(
+        *blobs()
+    )
     c = model.certificate_
     assert c.ledger.share(THEOREM) == pytest.approx(6 * 0.025 / (math.pi * c.scale_index) ** 2)
     assert c.ledger.share(SAMPLING) == pytest.approx(0.01) and c.terms == 5 * c.n and c.risk_ceiling > c.empirical_risk
@@ -251,7 +266,7 @@ def test_deploying_the_prior_predicts_under_the_holdout_bound():
     X, y = blobs()
     model = PBGNetClassifier(deploy="prior", **QUICK).fit(X, y)
     c, rows = model.certificate_, model.bound_rows_
-    assert c.prediction_bound == c.holdout_bound < c.bound
+    assert c.prediction_bound == c.holdout_bound < c.gibbs_bound
     assert (model.predict(X[rows]) != y[rows]).sum() == c.holdout_errors
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, notes
 
-from pbgnet import GaussianNetClassifier, PBGNetClassifier, check, load, save
+from pbgnet import CertifiedClassifier, GaussianNetClassifier, PBGNetClassifier, check, load, save
 from pbgnet.cli import main
 from pbgnet.errors import DataWarning, InputError, VoidCertificateError
 from pbgnet.export import export_onnx
@@ -18,11 +18,10 @@ from pbgnet.verify import verify
 pytestmark = pytest.mark.filterwarnings("ignore:Left out column 'id'")
 
 MODELS = {
-    "default": PBGNetClassifier,
-    "trees": lambda: PBGNetClassifier(backbone="trees"),
-    "one network": lambda: PBGNetClassifier((4,)),
-    "random prior": lambda: PBGNetClassifier(prior="random"),
-    "vote": lambda: GaussianNetClassifier((), deploy="posterior"),
+    "ensemble": CertifiedClassifier,
+    "learned prior": lambda: PBGNetClassifier(**QUICK),
+    "random prior": lambda: PBGNetClassifier(prior="random", epochs=100),
+    "vote": lambda: GaussianNetClassifier((), deploy="posterior", **QUICK),
 }
 
 
@@ -37,7 +36,7 @@ def test_the_hashes_are_part_of_the_format():
 def test_text_is_learned_saved_verified_and_exported(tmp_path, name):
     (X, y), (new, truth) = notes(300), notes(50, seed=1)
     X.loc[[3, 4], "note"] = [None, "NA"]
-    model = MODELS[name]().set_params(**QUICK | {"epochs": 100 if name == "random prior" else 15}).fit(X, y)
+    model = MODELS[name]().set_params(random_state=0).fit(X, y)
     assert [column.kind for column in model.model_.schema.columns][-2:] == ["text", "ignored"]
     save(model, tmp_path / "m.pbg")
     assert model.score(new, truth) > 0.75 and verify(tmp_path / "m.pbg", X, y).failures == []
@@ -92,7 +91,7 @@ def encoder():
 def test_a_sentence_encoder_knows_words_that_no_row_had(tmp_path, encoder):
     things, y = ["dog", "train", "horse", "truck", "sheep", "bicycle", "cat", "bus"] * 15, ["animal", "vehicle"] * 60
     X = pd.DataFrame({"note": [f"I saw a {thing} on day {k}" for k, thing in enumerate(things)], "size": 1.5})
-    model = PBGNetClassifier(backbone=encoder, **QUICK).fit(X[["note"]], y)
+    model = CertifiedClassifier(backbone=encoder, random_state=0).fit(X[["note"]], y)
     save(model, tmp_path / "m.pbg")
     new = pd.DataFrame({"note": ["I saw a puppy on day 3", "I saw a car on day 3"]})
     assert list(load(tmp_path / "m.pbg").predict(new)) == ["animal", "vehicle"]
@@ -138,4 +137,4 @@ def test_rows_that_a_model_saw_are_known_without_their_text(change):
 def test_two_text_columns_may_share_a_name():
     X, y = notes()
     X = pd.concat([X["note"], X["note"].str.upper()], axis=1)
-    assert PBGNetClassifier(**QUICK).fit(X, y).score(X, y) == 1
+    assert CertifiedClassifier(random_state=0).fit(X, y).score(X, y) == 1

@@ -12,9 +12,9 @@ from samples import QUICK, blobs, images
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.predictors import sentences
-from pbgnet.predictors.outside import exact_float32
 from pbgnet.predictors.pins import pretrained_digest
-from pbgnet.predictors.readers import Outside
+from pbgnet.predictors.pretrained import exact_float32
+from pbgnet.predictors.readers import PretrainedBackbone
 from pbgnet.storage.old.backbones import has_weights_in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -60,7 +60,7 @@ def test_a_vits_digest_from_transformers_4_is_still_known():
     for start in (4, 20):  # a layer has eight tensors of attention, and then had the MLP's four before the norms' four
         names[start + 8 : start + 16] = sorted(names[start + 8 : start + 16], key=lambda name: "layernorm" in name)
     old = hashlib.sha256(b"".join(vit.state_dict()[name].numpy().tobytes() for name in names)).hexdigest()
-    record = Outside("pretrained", old, "vit")
+    record = PretrainedBackbone("pretrained", old, "vit")
     assert has_weights_in_order(vit, record)
     shuffled = torch.nn.ParameterList(list(vit.parameters())[::-1])
     assert pretrained_digest(shuffled) == pretrained_digest(vit)

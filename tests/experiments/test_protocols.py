@@ -31,7 +31,7 @@ def test_every_listed_task_has_rows_and_the_subset_has_no_published_figures():
 def test_defaults_beat_the_published_bounds(data_dir, task, prior, most):
     X, y, X_test, y_test = load_task(task, data_dir)
     model = PBGNetClassifier(prior=prior, random_state=0).fit(X, y)
-    assert model.gibbs_risk(X_test, y_test) < model.certificate_.bound < most
+    assert model.gibbs_risk(X_test, y_test) < model.certificate_.gibbs_bound < most
 
 
 def test_no_kind_of_claim_fails_more_often_than_delta_allows():
@@ -71,7 +71,7 @@ def test_the_default_is_set_beside_its_rival_on_the_same_rows(data_dir, tmp_path
     rows = [
         runner.summarise(e, [runner.run_split(e, 0, data_dir, tmp_path, None)]) for e in catalog.experiments("vehicle")
     ]
-    ours, theirs, no_data, picked = (row["prediction_bound"] for row in rows)
+    ours, theirs, _, no_data, picked = (row["prediction_bound"] for row in rows)
     assert no_data > picked > ours
     assert 0.1 < ours < 1.15 * theirs < 0.4 and f"geometric mean is {ours / theirs:.3f}" in display.results_table(rows)
     display.save_ratio_plot(rows, tmp_path / "ratios.png")

@@ -30,7 +30,7 @@ def table():
 @pytest.fixture(scope="session")
 def fit():
     def fitted(X, y, hidden=(), kind=PBGNetClassifier, **settings):
-        small = {"prior": "learned", "prior_fraction": 0.4, "epochs": 5, "prior_epochs": 20, "passes": 2}
+        small = {"prior": "learned", "prior_fraction": 0.4, "epochs": 5}
         return kind(hidden, **{**small, "delta": 0.05, "random_state": 0, **settings}).fit(X, y)
 
     return fitted

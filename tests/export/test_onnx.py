@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from pbgnet.export import export_onnx
-from pbgnet.learners.encoders import Style, affine_encoder, fit_encoder
+from pbgnet.training.encoders import Style, affine_encoder, fit_encoder
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")

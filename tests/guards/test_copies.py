@@ -18,7 +18,7 @@ from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments import misuse
 from pbgnet.experiments.validity import simulate
 from pbgnet.export import export_onnx
-from pbgnet.tables.guards import copies
+from pbgnet.guards import copies
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -75,7 +75,10 @@ def test_check_counts_a_copy_once():
     def rule(rows):
         return np.where(rows["marker"] > 1.5, "ill", "well")
 
-    assert pbgnet.check(rule, X, Y).certificate.bound == pbgnet.check(rule, ONCE, LABELS).certificate.bound
+    assert (
+        pbgnet.check(rule, X, Y).certificate.prediction_bound
+        == pbgnet.check(rule, ONCE, LABELS).certificate.prediction_bound
+    )
 
 
 @pytest.mark.parametrize("times", [2, 7])

@@ -12,7 +12,7 @@ import pbgnet
 from pbgnet import PBGNetClassifier
 from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.experiments.catalog import GROUPS
-from pbgnet.tables.guards import guard
+from pbgnet.guards import guard
 from pbgnet.tables.units import Units
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 import pbgnet
 from pbgnet import CertifiedRegressor
 from pbgnet.errors import DependentRowsError, TargetError
-from pbgnet.tables.guards import guard
+from pbgnet.guards import guard
 from pbgnet.tables.units import Units
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

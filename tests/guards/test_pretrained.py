@@ -113,7 +113,7 @@ def test_ordinary_code_needs_no_word(helpers):
     function = FunctionTransformer(lambda X: lock and helpers.clean(X))
     steps = helpers.Clean(), function, StandardScaler().set_output(transform="pandas"), LogisticRegression()
     fitted = make_pipeline(*steps).fit(X, Y)  # a clone forgets this fit
-    assert CertifiedClassifier(fitted).fit(X, Y).certificate_.bound < 0.3
+    assert CertifiedClassifier(fitted).fit(X, Y).certificate_.prediction_bound < 0.3
 
 
 class Booster:

@@ -57,7 +57,7 @@ def test_after_a_step_that_learns_it_predicts_but_has_no_certificate(step, tmp_p
     ):
         with pytest.raises(VoidCertificateError, match="preprocessor="):
             ask()
-    assert pbgnet.check(pipeline, *blobs(seed=1)).certificate.bound < 0.3 and model.fit(X, Y).certificate_
+    assert pbgnet.check(pipeline, *blobs(seed=1)).certificate.prediction_bound < 0.3 and model.fit(X, Y).certificate_
 
 
 def test_steps_that_learn_nothing_leave_the_certificate():

@@ -10,7 +10,7 @@ from samples import QUICK, screening
 from scipy.special import rel_entr
 
 import pbgnet
-from pbgnet import PBGNetClassifier
+from pbgnet import CertifiedClassifier, PBGNetClassifier
 from pbgnet.cli import main
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.persistence import to_model_file
@@ -30,7 +30,7 @@ X, Y = hours()
 
 
 def test_the_bound_is_hoeffdings_on_runs_of_the_latest_rows(tmp_path):
-    model = PBGNetClassifier(**QUICK).fit(X, Y, time="when")
+    model = CertifiedClassifier(random_state=0).fit(X, Y, time="when")
     c, latest = model.certificate_, X["when"].argsort().to_numpy()[1500:]
     assert set(model.bound_rows_) == set(latest) and c.n == 20 and not model.model_.schema.columns[-1].used
     q, p = np.mean(model.predict(X.iloc[latest].drop(columns="when")) != Y[latest]), c.prediction_bound

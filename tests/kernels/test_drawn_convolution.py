@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pbgnet.learners import noise
 from pbgnet.pacbayes.gaussian import GaussianNetwork
 from pbgnet.pacbayes.kernels import drawn_convolution
 from pbgnet.pacbayes.layers import GaussianConv2d, gaussian_tensors
 from pbgnet.tables.keys import words
+from pbgnet.training import noise
 
 GEOMETRIES = [
     {},

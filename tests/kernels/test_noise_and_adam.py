@@ -4,9 +4,9 @@ import pytest
 import torch
 from scipy import special, stats
 
-from pbgnet.learners import adam, noise
 from pbgnet.tables.keys import words
 from pbgnet.tables.sample import shuffled
+from pbgnet.training import adam, noise
 
 
 def test_words_are_splitmix64():

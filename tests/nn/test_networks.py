@@ -9,7 +9,6 @@ from scipy.stats import norm
 from torch.nn import functional
 
 from pbgnet.errors import InputError
-from pbgnet.learners.rows import Rows
 from pbgnet.nn import SignNetwork
 from pbgnet.pacbayes import sign_gradients
 from pbgnet.pacbayes.gaussian import GaussianNetwork
@@ -17,6 +16,7 @@ from pbgnet.pacbayes.layers import GaussianConv2d, gaussian_tensors
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.objectives import Bound
 from pbgnet.tables.sample import Sample
+from pbgnet.training.rows import Rows
 
 X = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(5, 3))])
 

@@ -25,7 +25,7 @@ def models(hostile):
     frame = pd.DataFrame(X, columns=hostile["columns"])
     frame[hostile["columns"][1]] = rng.choice(["<i>a</i>", "b" * 200], 600)
     frame[hostile["left out"]] = 1.0
-    small = {"prior": "learned", "prior_fraction": 0.5, "epochs": 20, "prior_epochs": 30, "passes": 4}
+    small = {"prior": "learned", "prior_fraction": 0.5, "epochs": 20}
     small |= {"delta": 0.05, "random_state": 0}
     search = [{"hidden_layer_sizes": ()}, {"hidden_layer_sizes": (3,), "learning_rate": 0.02}]
     with warnings.catch_warnings():
@@ -34,7 +34,7 @@ def models(hostile):
             "table": PBGNetClassifier(
                 (), candidates=search, column_types={hostile["left out"]: "ignored"}, **small
             ).fit(frame, np.array(hostile["labels"])[y]),
-            "sampled": GaussianNetClassifier((3,), deploy="posterior", **small).fit(X, y + (X[:, 0] > 1)),
+            "sampled": GaussianNetClassifier((3,), deploy="posterior", passes=4, **small).fit(X, y + (X[:, 0] > 1)),
             "weak": PBGNetClassifier((), **small | {"prior": "random"}).fit(X[:60, 1:], y[:60]),
             "linear": PBGNetClassifier((), objective="linear", **small).fit(X, y),
             "prior": PBGNetClassifier((), deploy="prior", **small).fit(X, y),

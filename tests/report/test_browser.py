@@ -79,4 +79,4 @@ def test_hostile_names_stay_text(seen, hostile):
 
 def test_a_certificate_renders_in_a_notebook(seen, models):
     page = seen["notebook 375"]
-    assert percent(models["sampled"].certificate_.bound) in page["text"] and "table" in page["tags"]
+    assert percent(models["sampled"].certificate_.gibbs_bound) in page["text"] and "table" in page["tags"]

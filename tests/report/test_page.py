@@ -41,7 +41,7 @@ def test_the_page_states_the_certificate(models, hostile, sections, tmp_path):
     c, page = model.certificate_, sections(tmp_path / "my model.pbg")
     assert "With 95% confidence" in page["guarantee"] and "is weak" not in page["guarantee"]
     assert re.findall(r"at most (\S+%)", page["guarantee"]) == [percent(c.prediction_bound)]
-    bounds = [c.prediction_bound, c.bound, c.holdout_bound]
+    bounds = [c.prediction_bound, c.gibbs_bound, c.holdout_bound]
     assert re.findall(r"\d+\.\d\d%", page["bounds"]) == [percent(bound) for bound in bounds]
     assert all(assumption in page["assumptions"] for assumption in c.assumptions)
     assert f"{c.claim().evidence.errors} of those 300" in page["basis"]
@@ -126,7 +126,7 @@ def test_the_command_needs_no_torch(models, tmp_path):
     arguments = [sys.executable, "-c", code, "report", "model.pbg", "--out", "page.html"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert percent(models["sampled"].certificate_.bound) in (tmp_path / "page.html").read_text("utf-8")
+    assert percent(models["sampled"].certificate_.gibbs_bound) in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_refusals(models, tmp_path, capsys):

@@ -21,8 +21,8 @@ from pbgnet.report import plot_bound, plot_comparison, plot_kl, plot_training, s
 def test_the_parts_add_up_exactly_and_as_printed(risk, kl, n, terms, error):
     c = certify(Measurement(risk, kl, n, terms, error), 0.05)
     parts = split_bound(c)
-    assert math.fsum(part.value for part in parts) == pytest.approx(c.bound, abs=1e-15)
-    assert f"{sum(Decimal(part.printed[:-1]) for part in parts)}%" == percent(c.bound)
+    assert math.fsum(part.value for part in parts) == pytest.approx(c.gibbs_bound, abs=1e-15)
+    assert f"{sum(Decimal(part.printed[:-1]) for part in parts)}%" == percent(c.gibbs_bound)
     for part in parts:
         assert part.value >= 0 and not part.printed.startswith("-")
         assert float(part.printed[:-1]) == pytest.approx(100 * part.value, abs=0.0201)
@@ -42,11 +42,11 @@ def test_plots_show_the_models_numbers(models, tmp_path):
     save(model, tmp_path / "model.pbg")
     assert plot_bound(c, a) is a and plot_training(tmp_path / "model.pbg", ax=b) is b
     *_, last, total = a.patches
-    assert last.get_x() + last.get_width() == pytest.approx(c.bound) and total.get_width() == c.bound
+    assert last.get_x() + last.get_width() == pytest.approx(c.gibbs_bound) and total.get_width() == c.gibbs_bound
     assert [list(line.get_ydata()) for line in b.lines] == [list(history[key]) for key in ("bound", "risk")]
     assert list(plot_kl(model).lines[0].get_ydata()) == list(history["kl"])
     widths = [bar.get_width() for bar in plot_comparison(model).patches]
-    assert widths == [c.prediction_bound, c.bound, c.holdout_bound, c.baseline_risk]
+    assert widths == [c.prediction_bound, c.gibbs_bound, c.holdout_bound, c.baseline_risk]
 
 
 def test_other_histories(models):

@@ -74,3 +74,8 @@ def each_number_nudged(original):
         factor = 0.5 if place.endswith("output_error") else 1 - 1e-5
         put(file.header, place, lambda value, factor=factor: value + 1 if isinstance(value, int) else value * factor)
         yield place, file
+
+
+def as_format1(certificate):
+    """The certificate's fields, as format 1 names them."""
+    return {"bound" if name == "gibbs_bound" else name: value for name, value in certificate.named_fields().items()}

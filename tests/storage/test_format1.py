@@ -19,7 +19,7 @@ def test_loads_and_predicts_the_same(name, tmp_path):
     for model in map(pbgnet.load, (path_of(name), tmp_path / "again.pbg")):
         assert model.predict(X).tolist() == expected["predictions"]
         np.testing.assert_allclose(model.predict_proba(X), expected["probabilities"], atol=1e-7)
-        assert (model.certificate_ and model.certificate_.bound) == expected["bound"]
+        assert (model.certificate_ and model.certificate_.gibbs_bound) == expected["bound"]
 
 
 @pytest.mark.parametrize("name", CERTIFIED)

@@ -13,7 +13,7 @@ from pbgnet.cli import main
 from pbgnet.verify import verify
 
 EXPECTED = json.loads((FOLDER / "expected-more.json").read_text())
-BOUNDS = ("bound", "prediction_bound", "holdout_bound", "tandem_bound")
+BOUNDS = ("gibbs_bound", "prediction_bound", "holdout_bound", "tandem_bound")
 
 
 def images():
@@ -64,7 +64,9 @@ def test_predictions_and_bounds_are_the_released_ones(name, path):
     # A backbone runs in float32, whose rounding differs between processors.
     tolerance = 1e-3 if name in ("cnn", "hog") else 1e-7
     np.testing.assert_allclose(model.predict_proba(X), expected["probabilities"], atol=tolerance)
-    assert [getattr(model.certificate_, bound) for bound in BOUNDS] == [expected[bound] for bound in BOUNDS]
+    assert [getattr(model.certificate_, bound) for bound in BOUNDS] == [
+        expected[k.removeprefix("gibbs_")] for k in BOUNDS
+    ]
 
 
 @pytest.mark.parametrize("name", ROWS)

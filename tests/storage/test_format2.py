@@ -8,7 +8,17 @@ import pytest
 from samples import QUICK, blobs, images
 from sklearn.base import clone
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
-from storage.model_files import CERTIFIED, FOLDER, each_number_nudged, editable, path_of, put, rows_of, write_unchecked
+from storage.model_files import (
+    CERTIFIED,
+    FOLDER,
+    as_format1,
+    each_number_nudged,
+    editable,
+    path_of,
+    put,
+    rows_of,
+    write_unchecked,
+)
 from torch import nn
 
 import pbgnet
@@ -40,7 +50,7 @@ def test_migration_loses_nothing(name, tmp_path):
         k: a.tobytes() for k, a in old.tensors.items()
     }
     recorded = old.header["certificate"]
-    assert (again.certificate_ and again.certificate_.named_fields()) == recorded
+    assert (again.certificate_ and as_format1(again.certificate_)) == recorded
     assert (again.search_results_, again.history_.to_dict("records")) == (old.header["search"], old.header["history"])
     assert (new.header["posterior"]["prior"], again.seed_) == (old.header["prior"], old.header["seed"])
     assert all(new.header["fit"][key] == old.header["data"][key] for key in ("rows", "fingerprint"))
@@ -121,7 +131,7 @@ def test_a_model_with_a_scaler_is_fitted_again_as_it_was(scaler, tmp_path):
 def test_a_format_1_scaler_is_fitted_again():
     model = pbgnet.load(path_of("scaler"))
     assert isinstance(model.preprocessor, StandardScaler)
-    assert clone(model).fit(*rows_of("sign")).certificate_.bound < 1.03 * model.certificate_.bound
+    assert clone(model).fit(*rows_of("sign")).certificate_.gibbs_bound < 1.03 * model.certificate_.gibbs_bound
 
 
 def test_an_object_that_no_file_holds_is_asked_for(tmp_path):

@@ -15,13 +15,13 @@ from pbgnet.bounds import certify
 from pbgnet.claims.ledger import SAMPLING
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
-from pbgnet.learners.rows import Rows
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.storage import read_model_file
 from pbgnet.storage.envelope import checksum
 from pbgnet.storage.model_file import validated
 from pbgnet.tables.labels import label_indices
 from pbgnet.tables.sample import Sample
+from pbgnet.training.rows import Rows
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -65,7 +65,7 @@ def use(path, name):
     if verdict.ok:
         model = pbgnet.load(path)
         due = remeasured(model, X, y)
-        for bound in ("bound", "prediction_bound", "holdout_bound", "tandem_bound"):
+        for bound in ("gibbs_bound", "prediction_bound", "holdout_bound", "tandem_bound"):
             assert (getattr(model.certificate_, bound) or 0) >= (getattr(due, bound) or 0) - 1e-6, bound
 
 

@@ -85,3 +85,11 @@ def test_a_module_predicts_and_verifies_before_and_after_it_is_saved_again(tmp_p
 def test_a_report_is_written(name, tmp_path):
     write_report(FOLDER / f"{name}.pbg", tmp_path / "page.html")
     assert "Risk certificate" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_an_old_default_is_an_ensemble_that_keeps_its_posterior(tmp_path):
+    for path in as_released_and_saved_again("text-and-subgroups", tmp_path):
+        model = pbgnet.load(path)
+        assert type(model) is pbgnet.CertifiedClassifier and model.model_.posterior is not None
+        assert model.certificate_.gibbs_bound in EXPECTED["text-and-subgroups"]["bounds"]
+        assert "an ensemble of" in str(model.certificate_)

@@ -31,21 +31,21 @@ CONTAINERS = pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, spa
 def test_no_index_of_one_half_reaches_the_other(monkeypatch, container, copied_cells):
     monkeypatch.setattr(module, "_MOST_COPIED_CELLS", copied_cells)
     prior, bound = Sample(container(X), LABELS, CLASSES).split(seed=3, prior_rows=8)
-    assert sorted([*prior.units, *bound.units]) == list(range(20)) and len(prior) == 8
-    for half in (prior, bound, prior[2:100]):
+    order = module.shuffled(20, 3)
+    for half, rows in ((prior, order[:8]), (bound, order[8:]), (prior[2:100], order[2:8])):
         for which in (slice(None), slice(-100, 100), np.array([-1, 0])):
-            assert np.array_equal(dense(half.take(which)), X[half.units[which]])
-        assert np.array_equal(half.labels, LABELS[half.units])
+            assert np.array_equal(dense(half.take(which)), X[rows[which]])
+        assert np.array_equal(half.labels, LABELS[rows])
         with pytest.raises(IndexError):
             half.take(np.array([len(half)]))
 
 
 @CONTAINERS
 def test_a_prior_half_holds_no_bound_cell(container):
-    prior, bound = Sample(container(X), LABELS, CLASSES).split(seed=3, prior_rows=8)
+    prior, _ = Sample(container(X), LABELS, CLASSES).split(seed=3, prior_rows=8)
     held = pickle.dumps(prior)
-    assert all(cell.tobytes() in held for cell in X[prior.units].ravel())
-    assert not any(cell.tobytes() in held for cell in X[bound.units].ravel())
+    assert all(cell.tobytes() in held for cell in X[module.shuffled(20, 3)[:8]].ravel())
+    assert not any(cell.tobytes() in held for cell in X[module.shuffled(20, 3)[8:]].ravel())
 
 
 def test_tables_and_arrays_are_lined_up_alike():

@@ -35,18 +35,16 @@ from pbgnet.cli import main
 try:
     main(sys.argv[1:])
 finally:
-    training = ("torch", "numba", "sklearn", "pbgnet.certify.inequalities", "pbgnet.pacbayes", "pbgnet.learners")
+    training = ("torch", "numba", "sklearn", "pbgnet.certify.inequalities", "pbgnet.pacbayes", "pbgnet.training")
     assert not [name for name in training if name in sys.modules]
 """
     command = [sys.executable, "-c", script, "verify", path_of("table"), FOLDER / "table.csv", "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert (
-        result["ok"]
-        and result["unchecked"]
-        and result["certificate"].items() >= editable("table").header["certificate"].items()
-    )
+    recorded = editable("table").header["certificate"]
+    assert result["ok"] and result["unchecked"] and result["certificate"]["gibbs_bound"] == recorded.pop("bound")
+    assert result["certificate"].items() >= recorded.items()
 
 
 @pytest.mark.parametrize("header", [True, False])

@@ -19,7 +19,7 @@ from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-QUICK = {"epochs": 4, "prior_epochs": 10, "passes": 3, "random_state": 5}
+QUICK = {"epochs": 4, "random_state": 5}
 Sign, Gaussian = partial(PBGNetClassifier, **QUICK), partial(GaussianNetClassifier, **QUICK)
 
 

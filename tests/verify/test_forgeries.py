@@ -9,30 +9,32 @@ import pandas as pd
 import pytest
 import torch
 from samples import QUICK, blobs, images, table
-from storage.model_files import FOLDER, each_number_nudged, editable, path_of, put, rows_of, write_unchecked
+from storage.model_files import FOLDER, as_format1, each_number_nudged, editable, path_of, put, rows_of, write_unchecked
 
 import pbgnet
 from pbgnet import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.bounds import Measurement, certify
-from pbgnet.certify.outputs import Truth, make_claims
+from pbgnet.certify import core
+from pbgnet.certify.counting import Truth
 from pbgnet.certify.theorems import DrawTerms, holdout_claim
-from pbgnet.claims.risks import Tally
+from pbgnet.claims.design import Design
+from pbgnet.claims.plan import OVERALL, Tally, make_plan
 from pbgnet.cli import main
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.scenarios import _leaking
 from pbgnet.export import export_onnx, exporting
 from pbgnet.fitting.run import Run
-from pbgnet.learners.rows import Rows
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.storage.model_file import VERSION, validated
 from pbgnet.tables.keys import derive_key, words
 from pbgnet.tables.sample import Sample
+from pbgnet.training.rows import Rows
 from pbgnet.verify import noise, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-PLAIN_RANDOM = {"prior": "random", "preprocessor": None, "epochs": 1, "passes": 1, "random_state": 0}
+PLAIN_RANDOM = {"prior": "random", "preprocessor": None, "epochs": 1, "random_state": 0}
 
 
 def coins(rows=200, columns=400):
@@ -88,7 +90,7 @@ def test_a_posterior_fitted_to_the_measurements_noise_fails_or_is_called_out():
     model = GaussianNetClassifier((), **PLAIN_RANDOM).fit(X, y)
     m = model.model_
     forged = fitted_to_the_noise(model, X, y, frozen_seed(0, m.posterior, None, m.fit.fingerprint, 0))
-    assert forged.certificate_.bound < 0.4 and failed(forged, X, y) == {"empirical risk"}
+    assert forged.certificate_.gibbs_bound < 0.4 and failed(forged, X, y) == {"empirical risk"}
 
     as_old = to_model_file(fitted_to_the_noise(model, X, y, 0))
     assert failed(as_old, X, y) == {"empirical risk"}
@@ -116,7 +118,7 @@ def test_one_error_fewer_above_a_backbone(on_a_backbone, predictor, check):
     model.model_, c = on_a_backbone.model_, on_a_backbone.certificate_
     honest = c.claim(predictor=predictor)
     for change, failures in ((-1, {check}), (1, set())):  # one more only loosens the bound
-        forged = holdout_claim(predictor, Tally("error", honest.evidence.errors + change, c.n), c.delta, 1)
+        forged = holdout_claim(predictor, Tally(OVERALL, honest.evidence.errors + change, c.n), c.delta, 1)
         model.model_ = replace(
             model.model_, certificate=replace(c, claims=[forged if claim is honest else claim for claim in c.claims])
         )
@@ -129,9 +131,9 @@ def test_one_error_fewer_in_a_released_file():
     file = editable("hog")
     c = file.header["certificate"]
     measured = Measurement(c["empirical_risk"] - 1 / c["terms"], c["kl"], c["n"], c["terms"], c["output_error"])
-    file.header["certificate"] = certify(
-        replace(measured, baseline_risk=c["baseline_risk"]), 0.05, rule="pairwise"
-    ).named_fields()
+    file.header["certificate"] = as_format1(
+        certify(replace(measured, baseline_risk=c["baseline_risk"]), 0.05, rule="pairwise")
+    )
     assert failed(file, X, y) == {"empirical risk"}
 
 
@@ -258,7 +260,7 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
         (DrawTerms(0.05, 1, draws=1000), draw.log_ratio - 0.01, "log ratio"),
         (DrawTerms(0.05, 1, draws=1000, catoni=True), draw.log_ratio, "drawn from a prior that is"),
     ):
-        forged = terms.claim("network", Tally("error", draw.errors, c.n), log_ratio, draw.weights)
+        forged = terms.claim("network", Tally(OVERALL, draw.errors, c.n), log_ratio, draw.weights)
         model.model_ = replace(
             model.model_, certificate=replace(c, claims=[forged if claim is honest else claim for claim in c.claims])
         )
@@ -268,8 +270,9 @@ def test_a_draw_must_pay_for_all_draws_under_its_own_theorem(drawn):
 def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
     def on_all_rows(run, options):
         ((predictor, _, theorem, _),) = options
-        found = predictor.predict(run.sample.X, (0, 1))
-        return replace(predictor, prior_rows=0), make_claims(found, Truth(run.sample.labels, (0, 1)), theorem)
+        outputs, truth = predictor.outputs(run.sample.X, careful=True), Truth(run.sample.labels, (0, 1))
+        certified = core.certify(make_plan("network", 0.05, (0, 1)), outputs, truth, Design(), theorem)
+        return replace(predictor, prior_rows=0), certified
 
     monkeypatch.setattr(Run, "certify_best", on_all_rows)
     assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from storage.model_files import CERTIFIED, editable, path_of, put, rows_of, write_unchecked
+from storage.model_files import CERTIFIED, as_format1, editable, path_of, put, rows_of, write_unchecked
 
 from pbgnet.bounds import Measurement, certify
 from pbgnet.errors import InputError
@@ -20,7 +20,7 @@ def recertify(header, **changes):
     names = ("kl", "n", "terms", "output_error", "tandem_risk", "holdout_errors", "baseline_risk")
     measured = Measurement(c["empirical_risk"], **{name: c[name] for name in names})
     options = {name: c[name] for name in ("priors", "scale_index", "rule")}
-    header["certificate"] = certify(measured, c["delta"], **options).named_fields()
+    header["certificate"] = as_format1(certify(measured, c["delta"], **options))
 
 
 @pytest.mark.parametrize("name", CERTIFIED)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pbgnet.claims.questions import Coverage, Target
-from pbgnet.claims.risks import Label
+from pbgnet.claims.metrics import Label
+from pbgnet.claims.rule import Coverage, DecisionRule, Requirement
 
 R = TypeVar("R", "Predictions", "Outputs")
 
@@ -55,16 +55,28 @@ class Outputs(NamedTuple):
     """
 
     values: np.ndarray
-    doubt: np.ndarray | None
+    rounding_error: np.ndarray | None
     said: np.ndarray | None = None
     unsure: np.ndarray | None = None
 
     @classmethod
-    def of(cls, values: np.ndarray, doubt: np.ndarray | None) -> "Outputs":
+    def of_classes(cls, said: np.ndarray, unsure: np.ndarray | None = None) -> "Outputs":
+        """Of a predictor that is known by its predictions alone."""
+        return cls(np.empty((len(said), 0)), None, said, unsure)
+
+    def take(self, rows: np.ndarray) -> "Outputs":
+        arrays: Any = (None if each is None else each[rows] for each in self)
+        return Outputs(*arrays)
+
+    @classmethod
+    def of(cls, values: np.ndarray, rounding_error: np.ndarray | None) -> "Outputs":
         """Of two classes, the first scores zero, and wins a tie."""
         if values.shape[1] > 1:
-            return cls(values, doubt)
-        return cls(np.pad(values, [(0, 0), (1, 0)]), None if doubt is None else np.pad(doubt, [(0, 0), (1, 0)]))
+            return cls(values, rounding_error)
+        return cls(
+            np.pad(values, [(0, 0), (1, 0)]),
+            None if rounding_error is None else np.pad(rounding_error, [(0, 0), (1, 0)]),
+        )
 
 
 def joined(parts: Sequence[R]) -> R:
@@ -84,35 +96,57 @@ class Threshold:
     label: int | None = None
 
     @classmethod
-    def of(cls, target: Target, index: int, labels: Sequence[Label]) -> "Threshold":
-        """Number `index` on the target's list."""
-        label = None if target.label is None else list(labels).index(target.label)
-        return cls(float(target.thresholds[index]), label)
+    def of(cls, wanted: Requirement, index: int, labels: Sequence[Label]) -> "Threshold":
+        """Number `index` on the requirement's list."""
+        label = None if wanted.label is None else list(labels).index(wanted.label)
+        return cls(float(wanted.thresholds[index]), label)
 
     def offsets(self, classes: int, log_odds_scale: float) -> np.ndarray:
         """What is taken from each class's output."""
         return np.where(np.arange(classes) == self.label, self.lead / log_odds_scale, 0.0)
 
 
+def threshold_of(rule: DecisionRule, labels: Sequence[Label]) -> Threshold | None:
+    search = rule.threshold_search
+    return Threshold.of(search.requirement, search.last, labels) if search else None
+
+
+def decide(rule: DecisionRule, outputs: Outputs, labels: Sequence[Label]) -> Predictions:
+    """Without `labels`, it predicts numbers."""
+    if not labels:
+        ends = intervals(outputs, rule.coverage) if rule.coverage else None
+        return Predictions.certain(outputs.values[:, 0])._replace(sets=ends)
+    found = classify(outputs, rule.log_odds_scale, threshold_of(rule, labels))
+    return found._replace(
+        sets=surprises(outputs, rule.log_odds_scale) <= rule.coverage.cutoffs if rule.coverage else None
+    )
+
+
 @np.errstate(all="ignore")
-def decide(outputs: Outputs, log_odds_scale: float, threshold: Threshold | None, *, scored: bool = True) -> Predictions:
+def classify(
+    outputs: Outputs, log_odds_scale: float, threshold: Threshold | None, *, scored: bool = True
+) -> Predictions:
     """Unless it is `scored`, the scores are left as the outputs."""
 
     def scores(values: np.ndarray) -> np.ndarray:
-        return _softmax(values, log_odds_scale) if scored and values.size else values
+        return probabilities_of(values, log_odds_scale) if scored and values.size else values
 
-    values, doubt, said, unsure = outputs
+    values, rounding_error, said, unsure = outputs
     if threshold is not None and threshold.label is not None:
         shifted = values - threshold.offsets(values.shape[1], log_odds_scale)
-        doubt = None if doubt is None else doubt + sum_error(0) * np.abs(shifted)
-        return Predictions(*_best(shifted, doubt), scores(shifted), unshifted=scores(values))
-    own = _best(values, doubt) if said is None else (said, np.zeros(len(said), bool) if unsure is None else unsure)
+        rounding_error = None if rounding_error is None else rounding_error + sum_error(0) * np.abs(shifted)
+        return Predictions(*_best(shifted, rounding_error), scores(shifted), unshifted=scores(values))
+    own = (
+        _best(values, rounding_error)
+        if said is None
+        else (said, np.zeros(len(said), bool) if unsure is None else unsure)
+    )
     if threshold is None:
         return Predictions(*own, scores(values))
     second, first = np.partition(values, -2, axis=1)[:, -2:].T
     excess, close = first - second - threshold.lead / log_odds_scale, np.zeros(len(values), bool)
-    if doubt is not None:
-        close = ~(np.abs(excess) > 2 * doubt.max(1) + sum_error(0) * (np.abs(first) + np.abs(second)))
+    if rounding_error is not None:
+        close = ~(np.abs(excess) > 2 * rounding_error.max(1) + sum_error(0) * (np.abs(first) + np.abs(second)))
     return Predictions(*own, scores(values), abstains=~(excess > 0), may_abstain=close)
 
 
@@ -141,19 +175,21 @@ def always_held(predicted: np.ndarray, coverage: Coverage) -> tuple[np.ndarray, 
     return np.minimum(predicted, nearest), np.maximum(predicted, nearest)
 
 
-def _best(values: np.ndarray, doubt: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _best(values: np.ndarray, rounding_error: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's first largest output, and whether rounding could make it another."""
     if values.shape[1] == 2:  # NumPy is slow along so short an axis
         lead = values[:, 1] - values[:, 0]
-        return (lead > 0) * 1, np.zeros(len(values), bool) if doubt is None else ~(np.abs(lead) > doubt.sum(1))
+        return (lead > 0) * 1, np.zeros(len(values), bool) if rounding_error is None else ~(
+            np.abs(lead) > rounding_error.sum(1)
+        )
     best = values.argmax(1)[:, None]
-    if doubt is None:
+    if rounding_error is None:
         return best[:, 0], np.zeros(len(values), bool)
-    least, rivals = np.take_along_axis(values - doubt, best, 1)[:, 0], values + doubt
+    least, rivals = np.take_along_axis(values - rounding_error, best, 1)[:, 0], values + rounding_error
     np.put_along_axis(rivals, best, -math.inf, 1)
     return best[:, 0], ~(least > rivals.max(1))  # written so that NaN is unsure
 
 
-def _softmax(values: np.ndarray, scale: float) -> np.ndarray:
+def probabilities_of(values: np.ndarray, scale: float) -> np.ndarray:
     odds = np.exp((values - values.max(1, keepdims=True)) * scale)
     return odds / odds.sum(1, keepdims=True)

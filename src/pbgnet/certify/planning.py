@@ -1,4 +1,4 @@
-"""How many labelled rows a target will take, by the exact binomial."""
+"""How many labelled rows a requirement will take, by the exact binomial."""
 
 import math
 from bisect import bisect_left
@@ -9,7 +9,7 @@ from scipy.stats import binom, norm
 from pbgnet.claims.ledger import check_delta
 from pbgnet.errors import InputError
 
-MAX_PLANNED_ROWS = 500_000  # that count for the target
+MAX_PLANNED_ROWS = 500_000  # that count for the requirement
 _LEAST_PREVALENCE = 1e-6
 
 
@@ -23,7 +23,7 @@ def rows_needed(
     prevalence: float | None = None,
     delta: float = 0.05,
 ) -> int:
-    """The fewest test rows on which a model of the expected error is certified at the target, with probability `power`.
+    """The fewest test rows on which a model of the expected error is certified at the limit, with probability `power`.
 
     For one class's misses, give `max_miss_rate`, `expected_miss_rate` and the class's `prevalence`, which is its share
     of the rows. The answer counts the rows of all the classes.
@@ -33,39 +33,39 @@ def rows_needed(
     """
     of_error, of_misses = (max_error, expected_error), (max_miss_rate, expected_miss_rate, prevalence)
     if max_error is not None and expected_error is not None and of_misses == (None,) * 3:
-        target, expected, share = max_error, expected_error, 1.0
+        limit, expected, share = max_error, expected_error, 1.0
     elif max_miss_rate is not None and expected_miss_rate is not None and prevalence is not None and not any(of_error):
-        target, expected, share = max_miss_rate, expected_miss_rate, prevalence
+        limit, expected, share = max_miss_rate, expected_miss_rate, prevalence
     else:
         raise InputError(
             "Give max_error and expected_error (--max-error, --expected-error); or else max_miss_rate, "
             "expected_miss_rate and prevalence (--max-miss-rate, --expected-miss-rate, --prevalence)."
         )
-    if not (0 < target < 1 and expected >= 0 and 0 < power < 1 and _LEAST_PREVALENCE <= share <= 1):
+    if not (0 < limit < 1 and expected >= 0 and 0 < power < 1 and _LEAST_PREVALENCE <= share <= 1):
         raise InputError(
             "The rates and the power must lie between 0 and 1, as in 0.05 for 5%, and a prevalence must be at "
             f"least {_LEAST_PREVALENCE:f}."
         )
-    if expected >= target:
+    if expected >= limit:
         raise InputError(
-            f"No number of rows can show a rate of at most {target:g} for a model whose rate is {expected:g}. "
-            "Set the target above the rate that you expect."
+            f"No number of rows can show a rate of at most {limit:g} for a model whose rate is {expected:g}. "
+            "Set the limit above the rate that you expect."
         )
-    return _least_total(_chances(target, expected, power, check_delta(delta)), share, power)
+    return _least_total(_chances(limit, expected, power, check_delta(delta)), share, power)
 
 
-def _chances(target: float, expected: float, power: float, delta: float) -> np.ndarray:
+def _chances(limit: float, expected: float, power: float, delta: float) -> np.ndarray:
     """The chance to pass on 0, 1, 2, … rows, up to well past where it reaches the `power`."""
-    sure = norm.isf(min(delta, 0.3)) * math.sqrt(target * (1 - target))
-    usual = ((sure + norm.ppf(max(power, 0.5)) * math.sqrt(expected * (1 - expected))) / (target - expected)) ** 2
-    usual += -math.log(delta * (1 - power)) / (target - expected)  # where errors are few, the normal curve is far off
+    sure = norm.isf(min(delta, 0.3)) * math.sqrt(limit * (1 - limit))
+    usual = ((sure + norm.ppf(max(power, 0.5)) * math.sqrt(expected * (1 - expected))) / (limit - expected)) ** 2
+    usual += -math.log(delta * (1 - power)) / (limit - expected)  # where errors are few, the normal curve is far off
     if usual > MAX_PLANNED_ROWS:
         raise InputError(
-            f"That takes about {usual:,.0f} rows that count for the target, and plans stop at {MAX_PLANNED_ROWS:,}. "
-            "Leave a wider gap between the target and the rate that you expect."
+            f"That takes about {usual:,.0f} rows that count, and plans stop at {MAX_PLANNED_ROWS:,}. "
+            "Leave a wider gap between the limit and the rate that you expect."
         )
     rows = np.arange(int(1.5 * usual) + 200)
-    return binom.cdf(binom.ppf(delta, rows, target) - 1, rows, expected)
+    return binom.cdf(binom.ppf(delta, rows, limit) - 1, rows, expected)
 
 
 def _least_total(chances: np.ndarray, share: float, power: float) -> int:

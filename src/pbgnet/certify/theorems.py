@@ -7,13 +7,13 @@ from typing import Any, cast
 
 from pbgnet.certify import inequalities
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.claim import Claim, Fresh
+from pbgnet.claims.claim import Claim, Distinct
+from pbgnet.claims.design import Terms
 from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
     Compression,
-    Counted,
     Hoeffding,
     Seeger,
     SingleDraw,
@@ -37,9 +37,13 @@ from pbgnet.claims.ledger import (
     check_delta,
     one_share,
 )
+from pbgnet.claims.metrics import ERROR
+from pbgnet.claims.plan import OVERALL, Tally
 from pbgnet.claims.predictors import AVERAGE, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
-from pbgnet.claims.risks import ERROR, RISKS, Tally
 from pbgnet.errors import InputError, VoidCertificateError
+
+Theorem = Callable[[Tally], Claim]
+"""A theorem, with its predictor and its δ fixed beforehand."""
 
 # The sampled term is far less sensitive to its δ than the theorem is.
 _SAMPLING_FRACTION = 0.1
@@ -101,7 +105,7 @@ class Measurement:
         baseline_risk: The error of always guessing the commonest class.
         feature_error: How far another processor's rounding of the features may move a risk.
         grouped: Whether `n` counts groups, and each risk is the mean of the groups' means.
-        fresh: The same without the rows that are copies, if there are any.
+        distinct: The same without the rows that are copies, if there are any.
     """
 
     risk: float
@@ -114,20 +118,20 @@ class Measurement:
     baseline_risk: float = 0.5
     feature_error: float = 0.0
     grouped: bool = False
-    fresh: "Measurement | None" = None
+    distinct: "Measurement | None" = None
 
 
 def _no_less_than(claim: Claim, n: int, empirical: float | None, bound: float) -> Claim:
     """Copies may be chance, and count, or not. The larger of the two bounds is true either way, for no more δ."""
-    return replace(claim, bound=max(claim.bound, bound), fresh=Fresh(n, empirical, bound))
+    return replace(claim, bound=max(claim.bound, bound), fresh=Distinct(n, empirical, bound))
 
 
-def _with_fresh_rows(tally: Tally, certify: Callable[[Tally], Claim]) -> Claim:
+def _with_distinct_rows(tally: Tally, certify: Callable[[Tally], Claim]) -> Claim:
     claim = certify(tally)
-    if tally.fresh is None:
+    if tally.distinct is None:
         return claim
-    fresh = certify(tally._replace(errors=tally.fresh[0], n=tally.fresh[1]))
-    return _no_less_than(claim, fresh.n, fresh.empirical, fresh.bound)
+    distinct = certify(tally._replace(errors=tally.distinct.total, n=tally.distinct.n))
+    return _no_less_than(claim, distinct.n, distinct.empirical, distinct.bound)
 
 
 def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | None, *, catoni: bool) -> Claim:
@@ -143,10 +147,10 @@ def gibbs_claim(m: Measurement, ledger: Ledger, priors: int, scale_index: int | 
     claim = Claim(
         GIBBS, ERROR.name, evidence, m.n, m.risk, bound, ledger.delta, ledger.shares, priors, grouped=m.grouped
     )
-    if m.fresh is None:
+    if m.distinct is None:
         return claim
-    fresh = gibbs_claim(replace(m.fresh, feature_error=m.feature_error), ledger, priors, scale_index, catoni=catoni)
-    return _no_less_than(claim, fresh.n, fresh.empirical, fresh.bound)
+    other = gibbs_claim(replace(m.distinct, feature_error=m.feature_error), ledger, priors, scale_index, catoni=catoni)
+    return _no_less_than(claim, other.n, other.empirical, other.bound)
 
 
 def twice_gibbs_claim(m: Measurement, gibbs: Claim, predictor: str, votes: int | None) -> Claim:
@@ -164,10 +168,10 @@ def tandem_claim(m: Measurement, gibbs: Claim, tandem_risk: float) -> Claim:
     ceiling = min(1.0, tandem_risk + m.feature_error + m.output_error + ROUNDING)
     bound = min(1.0, inequalities.tandem_bound(ceiling, _kl_ceiling(m), m.n, gibbs.delta) / _certainty(m) ** 2)
     claim = replace(gibbs, predictor=AVERAGE, evidence=Tandem(), empirical=None, bound=bound, fresh=None)
-    if m.fresh is None or (risk := m.fresh.tandem_risk) is None:
+    if m.distinct is None or (risk := m.distinct.tandem_risk) is None:
         return claim
-    fresh = tandem_claim(replace(m.fresh, feature_error=m.feature_error), gibbs, risk)
-    return _no_less_than(claim, m.fresh.n, risk, fresh.bound)
+    other = tandem_claim(replace(m.distinct, feature_error=m.feature_error), gibbs, risk)
+    return _no_less_than(claim, m.distinct.n, risk, other.bound)
 
 
 def _kl_ceiling(m: Measurement) -> float:
@@ -180,21 +184,21 @@ def _certainty(m: Measurement) -> float:
 
 
 def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
-    """Clopper–Pearson, or for groups Hoeffding's bound, for a predictor that was built without the bound rows.
+    """Clopper–Pearson, or for fractions Hoeffding's bound, for a predictor that was built without the bound rows.
 
     The rows that meet a condition are i.i.d. given their number. With no such row, the bound is 1.
     """
-    return _with_fresh_rows(tally, lambda each: _holdout_claim(predictor, each, delta, priors))
+    return _with_distinct_rows(tally, lambda each: _holdout_claim(predictor, each, delta, priors))
 
 
 def _holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
     ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors} | _rivals(tally))
     own, bound = ledger.share(HOLDOUT), 1.0
-    if tally.n and tally.grouped:
+    if tally.n and not tally.binomial:
         bound = inequalities.sampled_risk_bound(_rate_ceiling(tally), tally.n, own)
     elif tally.n:
         bound = inequalities.clopper_pearson(cast(int, tally.errors), tally.n, own)
-    evidence = (Hoeffding if tally.grouped else ClopperPearson)(tally.errors, tally.near_ties)
+    evidence = (ClopperPearson if tally.binomial else Hoeffding)(tally.errors, tally.near_ties)
     return _counted_claim(predictor, tally, evidence, bound, ledger, priors)
 
 
@@ -207,31 +211,44 @@ def compression_claim(tally: Tally, run: Compression, delta: float, priors: int)
         evidence = replace(run, errors=each.errors, near_ties=each.near_ties)
         return _counted_claim(NETWORK, each, evidence, bound, ledger, priors)
 
-    return _with_fresh_rows(tally, claim)
+    return _with_distinct_rows(tally, claim)
 
 
 def lower_bound(tally: Tally, delta: float) -> float:
     """The risk is at least this, with probability 1 − δ: one minus the upper bound on its complement."""
-    fresh = tally.fresh and (tally.fresh[1] - tally.fresh[0], tally.fresh[1])
-    complement = Tally(tally.risk, tally.n - tally.errors, tally.n, grouped=tally.grouped, fresh=fresh)
-    return 1 - holdout_claim(TESTED, complement, delta, 1).bound
+    distinct = tally.distinct and Terms(tally.distinct.n - tally.distinct.total, tally.distinct.n)
+    metric, alone = tally.question.metric, replace(tally.question, table=1, thresholds=1)
+    complement = tally._replace(question=alone, errors=tally.n - tally.errors, distinct=distinct)
+    return metric.unscaled(1 - metric.scaled(holdout_claim(TESTED, complement, delta, 1).bound))
 
 
 def _rivals(tally: Tally) -> dict[str, float]:
-    return {OTHER_CLAIMS: tally.table, OTHER_THRESHOLDS: tally.thresholds}
+    return {OTHER_CLAIMS: tally.question.table, OTHER_THRESHOLDS: tally.question.thresholds}
 
 
 def _rate_ceiling(tally: Tally) -> float:
     """A count is exact, and a sum of fractions is not."""
-    return min(1.0, tally.errors / tally.n + ROUNDING * tally.grouped)
+    return min(1.0, tally.errors / tally.n + (0.0 if tally.binomial else ROUNDING))
 
 
-def _counted_claim(predictor: str, tally: Tally, evidence: Counted, bound: float, ledger: Ledger, priors: int) -> Claim:
-    empirical = tally.errors / tally.n if tally.n else None
-    about: Any = {name: getattr(tally, name) for name in ("label", "subgroup", "section", "grouped")}
-    counted: Any = evidence
+def _counted_claim(predictor: str, tally: Tally, evidence: Any, bound: float, ledger: Ledger, priors: int) -> Claim:
+    """The `bound` is on terms between 0 and 1, and the claim is in the metric's own range."""
+    question, unscaled = tally.question, tally.question.metric.unscaled
     return Claim(
-        predictor, tally.risk, counted, tally.n, empirical, bound, ledger.delta, ledger.shares, priors, **about
+        predictor,
+        question.risk,
+        evidence,
+        tally.n,
+        unscaled(tally.errors / tally.n) if tally.n else None,
+        unscaled(bound),
+        ledger.delta,
+        ledger.shares,
+        priors,
+        label=question.label,
+        subgroup=question.subgroup,
+        section=question.section,
+        grouped=tally.unit != "row",
+        timed=tally.unit == "run",
     )
 
 
@@ -254,11 +271,13 @@ class DrawTerms:
 
     def claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
         """A risk of one of those networks, which has so many `weights` (Rivasplata et al. 2020)."""
-        return _with_fresh_rows(tally, lambda each: self._claim(predictor, each, log_ratio, weights))
+        return _with_distinct_rows(tally, lambda each: self._claim(predictor, each, log_ratio, weights))
 
     def _claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
-        if RISKS[tally.risk].conditions_on_prediction:
-            raise VoidCertificateError(f"No theorem covers the {tally.risk} of a drawn network. Use a learned prior.")
+        if tally.question.metric.selects_by_prediction:
+            raise VoidCertificateError(
+                f"No theorem covers the {tally.question.risk} of a drawn network. Use a learned prior."
+            )
         if not math.isfinite(log_ratio):
             raise VoidCertificateError("The drawn network's density ratio is not finite. Fit the model again.")
         # Terms of order one cancel in the sum, so its rounding grows with their number as well as with its size.
@@ -273,7 +292,7 @@ class DrawTerms:
         return _counted_claim(predictor, tally, evidence, bound, ledger, self.priors)
 
 
-def certify(
+def gibbs_certificate(
     measured: Measurement,
     delta: float,
     *,
@@ -292,7 +311,7 @@ def certify(
     puts Catoni's grid in place of Seeger's bound, and must be decided before the measurement is seen. `claims`
     are those about deterministic predictors, to which it adds the prior's if the measurement has its errors.
 
-    >>> round(certify(Measurement(risk=0.01, kl=100.0, n=10_000), delta=0.05).bound, 4)
+    >>> round(gibbs_certificate(Measurement(risk=0.01, kl=100.0, n=10_000), delta=0.05).gibbs_bound, 4)
     0.0323
     """
     m = measured
@@ -315,5 +334,5 @@ def certify(
     if m.tandem_risk is not None and rule in (None, *POSTERIOR_RULES):
         made.append(tandem_claim(m, gibbs, m.tandem_risk))
     if m.holdout_errors is not None:
-        made.append(holdout_claim(PRIOR, Tally(ERROR.name, m.holdout_errors, m.n), ledger.delta, priors))
+        made.append(holdout_claim(PRIOR, Tally(OVERALL, m.holdout_errors, m.n), ledger.delta, priors))
     return Certificate(claims=(*made, *claims), rule=rule, baseline_risk=m.baseline_risk)

@@ -18,6 +18,8 @@ _PRETRAINED = {
 _KEPT_APART = (
     "what was built from the rows set aside (the prior, the preprocessing, a tested network) never saw the others"
 )
+_NOTHING_EARLIER = "no pretrained part or earlier preprocessing saw these rows"
+_HELD_OUT = "the model and its preprocessing never saw the held-out rows"
 _KNOWN_LABELS = "the set of labels was known beforehand"
 _ONE_RUN = "this is one run (to keep the best of k runs, divide delta by k)"
 
@@ -53,7 +55,7 @@ class Basis(Record):
 
     def of_draws(self, noun: str) -> str:
         """The first assumption of any certificate. `noun` is what its n counts, such as "row" or "patient"."""
-        word = " (that is the user's word, and was not tested)" * self.independent
+        word = " (that is the user's word, and was not tested)" if self.independent else ""
         if self.period is not None:
             return (
                 f"the runs of consecutive rows from {self.period} are independent{word}, and later runs are like them"
@@ -62,12 +64,20 @@ class Basis(Record):
             return f"the {noun}s are independent draws from one distribution{word}, and new ones come from the same one"
         return f"the rows are independent draws from one distribution{word}, and new data comes from the same one"
 
-    def assumptions(self, noun: str, *, checked: bool = False, of_numbers: bool = False) -> tuple[str, ...]:
-        """All of them. A `checked` model was fitted elsewhere, or earlier, and is certified on new rows."""
+    def assumptions(
+        self, noun: str, *, checked: bool = False, of_numbers: bool = False, held_out: bool = False
+    ) -> tuple[str, ...]:
+        """All of them. A `checked` model was fitted elsewhere, or earlier, and is certified on new rows.
+
+        A model with `held_out` bounds alone has no prior to speak of.
+        """
         how = "pbgnet's test would notice many such rows, but not a few" if self.recognises_rows else "the user's word"
         unseen = [f"the model never saw these rows ({how}), and was not chosen by them"]
         fitted = [_PRETRAINED[self.pretrained_on], _KEPT_APART, _ONE_RUN]
-        return self.of_draws(noun), *[_KNOWN_LABELS] * (not of_numbers), *(unseen if checked else fitted)
+        if held_out:
+            fitted = [fitted[0] if self.pretrained_on else _NOTHING_EARLIER, _HELD_OUT, _ONE_RUN]
+        labels = [] if of_numbers else [_KNOWN_LABELS]
+        return self.of_draws(noun), *labels, *(unseen if checked else fitted)
 
     def remarks(self, *, checked: bool = False) -> list[str]:
         """What a reader must see beside the headline. `checked` is as in `assumptions`."""

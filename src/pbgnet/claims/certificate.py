@@ -8,18 +8,19 @@ from typing import Annotated, Any, cast
 from pbgnet.claims.basis import Basis, Period
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.comparison import Comparison
-from pbgnet.claims.evidence import Gibbs, Tandem
+from pbgnet.claims.evidence import ClopperPearson, Gibbs, Hoeffding, Tandem
 from pbgnet.claims.ledger import Ledger
+from pbgnet.claims.metrics import ERROR, Label
+from pbgnet.claims.plan import SEARCHED
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, PRIOR, TESTED
-from pbgnet.claims.questions import WALKED, Coverage
-from pbgnet.claims.risks import ERROR, Label
+from pbgnet.claims.rule import Coverage
 from pbgnet.claims.sentences import findings, sentences
 from pbgnet.claims.summary import summarise
 from pbgnet.errors import InputError
 from pbgnet.records import NOT_IN_JSON, Count, Probability, Record, Text, parse, to_json
 
 _NAMED_FIELDS = (
-    *("bound", "prediction_bound", "holdout_bound", "tandem_bound", "empirical_risk", "risk_ceiling", "kl", "n"),
+    *("gibbs_bound", "prediction_bound", "holdout_bound", "tandem_bound", "empirical_risk", "risk_ceiling", "kl", "n"),
     *("delta", "priors", "scale_index", "rule", "terms", "output_error", "tandem_risk", "holdout_errors"),
     "baseline_risk",
 )
@@ -47,22 +48,24 @@ class Certificate(Record):
 
     Attributes:
         claims: Every bound, each with its predictor, risk, theorem and ledger.
-        bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row. A
-            certificate of one predictor alone, from `check` or `certify_network`, repeats `prediction_bound` here.
         prediction_bound: On the error of `predict`; None where pbgnet supplies no `predict`.
-        holdout_bound: Clopper–Pearson, on the learned prior's own predictions; None without such a prior.
+        gibbs_bound: On the Gibbs risk: the error of a network drawn afresh from the posterior for each row. None
+            without a posterior.
+        description: What the model is, such as "a linear classifier on 9 principal components".
+        holdout_bound: The bound from held-out rows on a learned prior's own predictions, or on a model without a
+            posterior; otherwise None.
         tandem_bound: On the error of the sign of `decision_function`, for two-class sign networks that deploy their
             posterior. It is a second theorem's, beside `prediction_bound`.
         empirical_risk: L̂ as measured on the `n` bound rows.
         risk_ceiling: L̂ with its sampling, quadrature and rounding errors added. The theorem gets this.
         kl: KL(posterior‖prior), in nats.
-        ledger: How `delta` was divided for `bound`.
-        priors: How many priors competed for `bound`.
+        ledger: How `delta` was divided for `gibbs_bound`, or without one for `prediction_bound`.
+        priors: How many priors competed for that bound.
         scale_index: The place of the prior's scale in its grid, if it was chosen from one.
         rule: The predictor that `predict` runs: "network", "average", "pairwise", "vote", "prior" or "given".
         independent: Whether it rests on the user's word that the rows are independent.
         period: The `start` and the `end` of the bound rows, if they were split by time.
-        threshold: With a target, the score beyond which the class is predicted, or a row is answered.
+        threshold: With a requirement, the score beyond which the class is predicted, or a row is answered.
         threshold_rule: The sentence that says how the `threshold` is applied.
         prediction_rule: For a table of outputs, the sentence that says what counts as a prediction, if that is needed.
         set_rule: The sentence that says which classes a set holds.
@@ -82,13 +85,14 @@ class Certificate(Record):
     comparison: Comparison | None = None
     no_class: Count = 0
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    description: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold: Annotated[float | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     threshold_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     prediction_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     set_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     coverage: Annotated[Coverage | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
 
-    bound = _view("main_claim", "bound")
+    gibbs_bound = _view("gibbs_claim", "bound")
     prediction_bound = _view("prediction_claim", "bound")
     holdout_bound = _view("holdout_claim", "bound")
     tandem_bound = _view("tandem_claim", "bound")
@@ -139,8 +143,8 @@ class Certificate(Record):
     ) -> Claim:
         """The claim on a risk of the predictor that `predict` runs, or of another `predictor`.
 
-        A `subgroup` is a column and a value, such as ("sex", "F"). A target or its price comes before a table's
-        claim on the same risk.
+        A `subgroup` is a column and a value, such as ("sex", "F"). A requirement or its trade-off comes before a
+        table's claim on the same risk.
         """
         predictor = predictor or self.rule or GIBBS
         found = [k for k in self.claims if (k.predictor, k.risk, k.label) == (predictor, risk, label)]
@@ -149,13 +153,15 @@ class Certificate(Record):
                 if [spell(part) for part in claim.subgroup or ()] == [spell(part) for part in subgroup or ()]:
                     return claim
         held = "; ".join(f"the {claim.subject} of {claim.predictor!r}" for claim in self.claims[:12])
+        if len(self.claims) > 12:
+            held += "; and more in `claims`"
         raise InputError(
             f"There is no claim on {risk!r} with label={label!r} and subgroup={subgroup!r} for {predictor!r}. "
-            f"There are: {held}{'; and more in `claims`' * (len(self.claims) > 12)}."
+            f"There are: {held}."
         )
 
     def section(self, name: str) -> list[Claim]:
-        """The claims of the table "classes" or "subgroups", of the "target" or its "price", or of the "coverage"."""
+        """Of "classes", "subgroups" or "coverage", or of a requirement ("target") or its trade-off ("price")."""
         return [claim for claim in self.claims if claim.section == name]
 
     def check_ledgers(self) -> None:
@@ -163,7 +169,7 @@ class Certificate(Record):
         for claim in self.claims:
             Ledger(claim.total_delta, claim.shares)
 
-    def _on_error(self, theorem: type) -> list[Claim]:
+    def _on_error(self, theorem: Any) -> list[Claim]:
         return [claim for claim in self.claims if claim.is_overall and isinstance(claim.evidence, theorem)]
 
     @property
@@ -183,8 +189,13 @@ class Certificate(Record):
 
     @property
     def promises(self) -> list[Claim]:
-        """The claims that were asked for by their level: any target, and then any coverage."""
-        return [claim for section in WALKED for claim in self.section(section)[:1]]
+        """The claims that were asked for by their level: any requirement, and then any coverage."""
+        return [claim for section in SEARCHED for claim in self.section(section)[:1]]
+
+    @property
+    def further_claims(self) -> list[Claim]:
+        """Those on other metrics than the error that are in no section. Each holds on its own."""
+        return [claim for claim in self.section("") if not claim.is_overall]
 
     @property
     def checked(self) -> bool:
@@ -192,17 +203,26 @@ class Certificate(Record):
         return self.rule == TESTED or self.basis.trained_elsewhere
 
     @property
+    def held_out(self) -> bool:
+        """Whether all its claims are hold-out bounds, so that it has no prior and no posterior."""
+        return all(isinstance(claim.evidence, ClopperPearson | Hoeffding) for claim in self.claims)
+
+    @property
     def tandem_claim(self) -> Claim | None:
         return next(iter(self._on_error(Tandem)), None)
 
     @property
     def holdout_claim(self) -> Claim | None:
+        if self.gibbs_claim is None:
+            return next(iter(self._on_error(ClopperPearson | Hoeffding)), None)
         return next((claim for claim in reversed(self._on_error(object)) if claim.predictor == PRIOR), None)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         claim = self.main_claim
-        return self.basis.assumptions(claim.noun, checked=self.checked, of_numbers=claim.of_numbers)
+        return self.basis.assumptions(
+            claim.noun, checked=self.checked, of_numbers=claim.of_numbers, held_out=self.held_out
+        )
 
     @property
     def remarks(self) -> list[str]:
@@ -211,10 +231,10 @@ class Certificate(Record):
 
     @property
     def weak(self) -> bool:
-        """Whether it promises no more than always guessing the commonest class would. A target that is met is not."""
+        """Whether the bound is no better than always guessing the commonest class. False if a requirement is met."""
         if self.promises or self.main_claim.of_numbers:
             return False
-        promised = self.bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
+        promised = self.gibbs_bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
         return promised is None or promised >= min(self.baseline_risk, 1.0)
 
     def sentences(self) -> list[str]:
@@ -226,7 +246,9 @@ class Certificate(Record):
         return "\n".join(self.sentences())
 
     def __repr__(self) -> str:
-        return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in _NAMED_FIELDS)})"
+        names = ("prediction_bound", "empirical_risk", "n", "delta") if self.held_out else _NAMED_FIELDS
+        shown = (f"{name}={value!r}" for name in names if (value := getattr(self, name)) is not None)
+        return f"Certificate({', '.join(shown)})"
 
     def __str__(self) -> str:
         return str(summarise(self))
@@ -242,7 +264,7 @@ class Certificate(Record):
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
         rules = ("threshold", "threshold_rule", "prediction_rule", "set_rule")
-        others = ("coverage", "target_unit", "comparison", "no_class")
+        others = ("description", "coverage", "target_unit", "comparison", "no_class")
         more = {name: to_json(getattr(self, name)) for name in (*rules, *others)}
         claims = [claim.to_dict() for claim in self.claims]
         return {**self.named_fields(), **to_json(self.basis), **more, "claims": claims}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.risks import Label
+from pbgnet.claims.metrics import Label
 from pbgnet.claims.wording import confidence, percent
 
 
@@ -29,7 +29,7 @@ class Checkup:
     """The result of `pbgnet.check`.
 
     Attributes:
-        certificate: Fresh claims, from these rows alone. It has no Gibbs bound.
+        certificate: New claims, from these rows alone. It has no Gibbs bound.
         trials: Each of the model's own claims about `predict`, with its lower bound. Those hold jointly.
         confusion: (true, predicted, rows), with classes as indices into `labels`.
         warnings: Those that reading and predicting the rows gave.
@@ -67,7 +67,7 @@ class Checkup:
         return "\n".join([*lines, "From these rows alone:", certificate])
 
     def to_dict(self) -> dict[str, Any]:
-        """The fresh certificate's fields, with `contradicted`, `rows`, `fingerprint` and `warnings`."""
+        """The new certificate's fields, with `contradicted`, `rows`, `fingerprint` and `warnings`."""
         contradicted = [t.claim.to_dict() | {"at_least": t.at_least} for t in self.trials if t.contradicted]
         own = {"contradicted": contradicted, "rows": self.rows, "fingerprint": self.fingerprint}
         return self.certificate.to_dict() | own | {"warnings": list(self.warnings)}

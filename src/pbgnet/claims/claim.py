@@ -1,23 +1,23 @@
 """One bound on one risk of one predictor, with all that it takes to recompute it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
 from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Compression, Drawn
 from pbgnet.claims.ledger import Ledger, Share
+from pbgnet.claims.metrics import ERROR, METRICS, UNCOVERED, Label, Metric
+from pbgnet.claims.plan import COVERAGE, REQUIRED, Question, Section
 from pbgnet.claims.predictors import TESTED
-from pbgnet.claims.questions import COVERAGE, TARGET, Question
-from pbgnet.claims.risks import ERROR, RISKS, UNCOVERED, Label
-from pbgnet.claims.wording import figure, percent, subgroup_name, with_unit
+from pbgnet.claims.wording import figure, subgroup_name, with_unit
 from pbgnet.records import (
     NOT_IN_JSON,
     Count,
     Delta,
+    Number,
     Positive,
     PositiveCount,
-    Probability,
     Record,
     Text,
     parse,
@@ -29,15 +29,15 @@ Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
 
 
 @dataclass(frozen=True)
-class Fresh(Record):
-    """The same theorem on the `n` fresh rows or groups: those that are left once each copy is taken out.
+class Distinct(Record):
+    """The same theorem on the `n` distinct rows or groups: those that are left once each copy is taken out.
 
     For the tandem bound, `empirical` is the tandem risk.
     """
 
     n: Count
-    empirical: Probability | None
-    bound: Probability
+    empirical: Number | None
+    bound: Number
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,17 @@ class Claim(Record):
 
     Attributes:
         predictor: Its key in `PREDICTORS`.
-        risk: Its key in `RISKS`.
+        risk: Its key in `METRICS`.
         evidence: The theorem, and the figures that it reads.
-        n: How many bound rows meet the risk's condition.
+        n: How many of the certifying rows meet the risk's condition.
         empirical: The risk on those rows, or None if the theorem does not measure this predictor.
         total_delta: The claim, with the others of its table, fails with at most this probability.
         shares: The lines of its `ledger`.
         priors: How many priors competed.
         label: The class, for a risk that is claimed by class.
         subgroup: The column and the value that its rows have, or None for any other value.
-        section: "classes", "subgroups", "target" or "coverage", whose claims hold jointly; "price"; or "".
+        section: "classes", "subgroups", "target" (a requirement) or "coverage", whose claims hold jointly;
+            "price" (the requirement's trade-off); or "".
         grouped: Whether `n` counts groups, and the risk is a new group's mean.
         timed: Whether those groups are runs of consecutive rows.
         fresh: Where rows were copied, the bound without the copies. `bound` is then the larger of the two.
@@ -67,17 +68,17 @@ class Claim(Record):
     risk: Text
     evidence: AnyEvidence
     n: Count
-    empirical: Probability | None
-    bound: Probability
+    empirical: Number | None
+    bound: Number
     total_delta: Delta
     shares: Shares
     priors: PositiveCount
     label: Label | None = None
     subgroup: tuple[Text, Text | None] | None = None
-    section: Literal["", "target", "price", "coverage", "classes", "subgroups"] = ""
+    section: Section = ""
     grouped: StrictBool = False
     timed: StrictBool = False
-    fresh: Fresh | None = None
+    fresh: Distinct | None = None
     of_numbers: StrictBool = False
     tolerance: Positive | None = None
     group_name: Annotated[str | None, NOT_IN_JSON] = field(default=None, compare=False, repr=False)
@@ -92,6 +93,10 @@ class Claim(Record):
     def noun(self) -> str:
         """The `unit` as a reader knows it, such as "patient"."""
         return self.group_name if self.group_name and self.unit == "group" else self.unit
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.risk]
 
     @property
     def theorem(self) -> str:
@@ -120,7 +125,7 @@ class Claim(Record):
     @property
     def subject(self) -> str:
         """The risk, in words."""
-        risk = RISKS[self.risk].words.format(label=self.label)
+        risk = self.metric.words.format(label=self.label)
         if self.tolerance is not None:
             risk = f"share of the rows that are {self.wrong}"
         if self.risk == UNCOVERED.name and self.label is not None:
@@ -138,14 +143,14 @@ class Claim(Record):
     def working(self) -> str:
         """The theorem, and the figures from which `bound` can be recomputed."""
         working = self.evidence.working(self)
-        if (fresh := self.fresh) is not None:
+        if (distinct := self.fresh) is not None:
             working += (
-                f"; or the same without copied rows if that is larger, which is {percent(fresh.bound)} for a rate of "
-                f"{figure(fresh.empirical or 0)} in n = {fresh.n:,}"
+                f"; or the same without copied rows if that is larger, which is {self.metric.spell(distinct.bound)} "
+                f"for a rate of {figure(distinct.empirical or 0)} in n = {distinct.n:,}"
             )
-        if self.section == TARGET and self.predictor != TESTED:
+        if self.section == REQUIRED and self.predictor != TESTED:
             return (
-                "the target itself, which every threshold from the first that was tried to the deployed one met. "
+                "the requirement itself, which every threshold from the first that was tried to the deployed one met. "
                 f"At that one, the test was {working}"
             )
         if self.section == COVERAGE and self.predictor != TESTED:
@@ -153,13 +158,16 @@ class Claim(Record):
         return working
 
     def check(self) -> None:
-        require(self.risk in RISKS, f"it claims the risk {self.risk!r}, which only a later release knows")
+        require(self.risk in METRICS, f"it claims the risk {self.risk!r}, which only a later release knows")
+        low, high = self.metric.range
+        figures = [self.empirical, self.bound, *((self.fresh.empirical, self.fresh.bound) if self.fresh else ())]
+        require(all(each is None or low <= each <= high for each in figures), "a claim lies outside its metric's range")
         covered = self.predictor in self.evidence.covers and (self.evidence.any_risk or self.is_overall)
-        covered &= not (isinstance(self.evidence, Drawn) and RISKS[self.risk].conditions_on_prediction)
+        covered &= not (isinstance(self.evidence, Drawn) and self.metric.selects_by_prediction)
         if isinstance(self.evidence, ClopperPearson | Compression):
-            covered &= not self.grouped and isinstance(self.evidence.errors, int)
+            covered &= self.metric.binary and not self.grouped and isinstance(self.evidence.errors, int)
         require(covered, f"the theorem {self.theorem!r} does not cover the {self.risk} of {self.predictor!r}")
-        require(RISKS[self.risk].by_class in (None, self.label is not None), "a claim's label does not fit its risk")
+        require(self.metric.by_class in (None, self.label is not None), "a claim's label does not fit its risk")
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `theorem`, `delta` and any `target_unit`."""

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pbgnet.claims.ledger import COMPRESSION, HOLDOUT, THEOREM
 from pbgnet.claims.predictors import AVERAGE, DRAW, GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
-from pbgnet.claims.wording import figure, share
+from pbgnet.claims.wording import counted, figure, share
 from pbgnet.limits import MAX_DRAWS, MAX_PASSES
 from pbgnet.records import MAX_COUNT, Count, Magnitude, Number, PositiveCount, Probability, Record
 
@@ -130,9 +130,10 @@ class Counted(Evidence):
 
     def count(self, claim: "Claim") -> str:
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
-        if claim.grouped:
-            return f"a rate of {figure(claim.empirical or 0)}{ties}, on average over n = {claim.n:,} {claim.noun}s"
-        return f"{self.errors:,} error{'s' * (self.errors != 1)}{ties} in n = {claim.n:,} rows"
+        if claim.grouped or not claim.metric.binary:
+            rate = figure(claim.metric.scaled(claim.empirical or 0))
+            return f"a rate of {rate}{ties}, on average over n = {claim.n:,} {claim.noun}s"
+        return f"{counted(int(self.errors), 'error')}{ties} in n = {claim.n:,} rows"
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression
+from pbgnet.claims.metrics import FALSE_ALARM, MISS, UNCOVERED
+from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SEARCHED, SUBGROUPS, TABLES, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
-from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TABLES, TARGET, WALKED
-from pbgnet.claims.risks import FALSE_ALARM, FALSE_DISCOVERY, MISS, RISKS, UNCOVERED
 from pbgnet.claims.wording import (
     DAYS,
     at_least,
     confidence,
+    counted,
     number,
     percent,
     share,
@@ -25,8 +26,9 @@ from pbgnet.claims.wording import (
 if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
+SECTION_NAMES = {REQUIRED: "requirement", TRADE_OFF: "trade-off"}
 _MOST_CLASS_LINES = 12
-_HIGH_PRICE = 0.5
+_HIGH_TRADE_OFF = 0.5
 
 
 def new_rows(claim: Claim) -> str:
@@ -45,21 +47,36 @@ def promise(claim: Claim, who: str = "`predict`") -> str:
         held = "interval holds the true value" if claim.of_numbers else "predicted set holds the true class"
         rows = "new rows" if claim.label is None else f"the new rows of class {claim.label!r}"
         return f"the {held} for at least {at_least(claim.bound)} of {rows}{within}"
-    if claim.risk == FALSE_DISCOVERY.name:
-        return f"at least {at_least(claim.bound)} of the predictions {claim.label!r} are right{within}"
-    if claim.risk == MISS.name and claim.subgroup is None:
-        return f"{who} misses at most {percent(claim.bound)} of class {claim.label!r}{within}"
-    return f"the {claim.subject} is at most {percent(claim.bound)}{within}"
+    return f"the {subject(claim)} is {stated(claim)}{within}"
+
+
+def subject(claim: Claim) -> str:
+    """What it bounds, by the name that people report: recall, and not the share that is missed."""
+    if not claim.metric.complement:
+        return claim.subject
+    name = claim.metric.complement.format(label=claim.label)
+    return name if claim.subgroup is None else f"{name} where {subgroup_name(claim.subgroup)}"
+
+
+def stated(claim: Claim) -> str:
+    """Its bound on that `subject`, such as "at least 80.00%"."""
+    if claim.metric.complement:
+        return f"at least {at_least(claim.bound)}"
+    return f"at most {claim.metric.spell(claim.bound)}"
 
 
 def whole_promise(c: "Certificate", claim: Claim, who: str = "`predict`") -> str:
-    """The same for the first claim of a target or a coverage, with the others of its section."""
-    others = c.section(claim.section)[1:] if claim.section in WALKED else []
+    """The same for the first claim of a requirement or a coverage, with the others of its section."""
+    others = c.section(claim.section)[1:] if claim.section in SEARCHED else []
     if not others or any(each.bound != claim.bound for each in others):
         return promise(claim, who)
     if others[0].subgroup:
         return f"{promise(claim, who)}, and likewise in each subgroup (rare or undeclared values are left out)"
     return f"{promise(claim, who)}, and likewise for every other class"
+
+
+def what_it_is(c: "Certificate") -> list[str]:
+    return [f"The model is {c.description}."] if c.description else []
 
 
 def findings(c: "Certificate") -> list[str]:
@@ -82,23 +99,23 @@ def findings(c: "Certificate") -> list[str]:
     return [*said, widths]
 
 
-def price_warning(c: "Certificate") -> str | None:
-    if any(claim.bound > _HIGH_PRICE for claim in c.section(PRICE)):
-        return "That price is very high. A milder target or better columns would lower it."
+def trade_off_warning(c: "Certificate") -> str | None:
+    if any(claim.bound > _HIGH_TRADE_OFF for claim in c.section(TRADE_OFF)):
+        return "That trade-off is very poor. A milder requirement or better columns would improve it."
     return None
 
 
 def stated_above(c: "Certificate", claim: Claim) -> str | None:
-    """The target or its price, if a claim of the table of classes bounds the same rate once more, and less tightly."""
+    """The bound from the requirement or its trade-off, if a claim of the table of classes is on the same rate."""
     if claim.section != CLASSES:
         return None
-    for section, name in ((TARGET, "the target"), (PRICE, "the target's price")):
+    for section, name in SECTION_NAMES.items():
         for headline in c.section(section):
             same = (headline.risk, headline.label) == (claim.risk, claim.label)
             # Of two classes, a false alarm of one is a miss of the other.
             mirrored = (headline.risk, claim.risk) == (FALSE_ALARM.name, MISS.name) and headline.label != claim.label
             if same or (mirrored and _has_two_classes(c)):
-                return name
+                return f"{stated(headline)} (the {name})"
     return None
 
 
@@ -107,27 +124,34 @@ def _has_two_classes(c: "Certificate") -> bool:
 
 
 def sentences(c: "Certificate") -> list[str]:
-    """The deployed predictor comes first, and of its claims any target."""
+    """The deployed predictor comes first, and of its claims any requirement."""
     sure, deployed, gibbs, lines = f"With {confidence(c.delta)} confidence", c.prediction_claim, c.gibbs_claim, []
     # A user's own module has a `predict` too, which is another predictor than its one drawn network.
     who = "the model" if c.rule == GIVEN else "the network" if c.run and c.rule == NETWORK else "`predict`"
-    for target, price in zip(c.section(TARGET), c.section(PRICE), strict=False):
-        lines.append(f"{sure}, {whole_promise(c, target, who)}.")
-        lines.append(f"The price, {sure.lower()}: {promise(price, who)}. That is {price.working}.")
-        lines += filter(None, (price_warning(c), c.threshold_rule, f"The first bound is {target.working}."))
+    for required, trade_off in zip(c.section(REQUIRED), c.section(TRADE_OFF), strict=False):
+        lines.append(f"{sure}, {whole_promise(c, required, who)}.")
+        lines.append(f"The trade-off, {sure.lower()}: {promise(trade_off, who)}. That is {trade_off.working}.")
+        lines += filter(None, (trade_off_warning(c), c.threshold_rule, f"The first bound is {required.working}."))
     for claim in c.section(COVERAGE)[:1]:
         lines.append(f"{sure}, {whole_promise(c, claim)}. That is {claim.working}.")
-    for section in (section for section in WALKED if len(c.section(section)) > 1):
-        lines.append(f"The other claims of the {section}, which hold together with the first:")
-        lines += [f"  The {k.subject}: at most {percent(k.bound)} ({measured(k)})." for k in c.section(section)[1:]]
+    for section in (section for section in SEARCHED if len(c.section(section)) > 1):
+        lines.append(
+            f"The other claims of the {SECTION_NAMES.get(section, section)}, which hold together with the first:"
+        )
+        lines += [f"  The {subject(k)}: {stated(k)} ({measured(k)})." for k in c.section(section)[1:]]
     if deployed is not None and deployed.is_overall:
         lines.append(f"{sure}, {promise(deployed, who)}.")
-        runs = "`predict` runs" if who == "`predict`" else "It is"
-        lines.append(f"{runs} {PREDICTORS[deployed.predictor]}. Its bound is {deployed.working}.")
-    of_gibbs = gibbs and f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(c.bound)}: {gibbs.working}."
+        if not c.held_out:
+            runs = "`predict` runs" if who == "`predict`" else "It is"
+            lines.append(f"{runs} {PREDICTORS[deployed.predictor]}.")
+        lines.append(f"Its bound is {deployed.working}.")
+    of_gibbs = (
+        gibbs and f"the Gibbs risk, of {PREDICTORS[GIBBS]}, is at most {percent(c.gibbs_bound)}: {gibbs.working}."
+    )
     if deployed is None:
         lines.append(f"{sure}, {of_gibbs}")
-    lines += c.remarks
+    lines += [f"{sure}, {promise(claim, who)}. That is {claim.working}." for claim in c.further_claims]
+    lines += [*what_it_is(c), *c.remarks]
     if c.weak:
         lines.append(weakness(c.baseline_risk, c.main_claim.unit))
     elif deployed is not None and deployed.bound >= c.baseline_risk and not (c.promises or deployed.of_numbers):
@@ -143,7 +167,8 @@ def sentences(c: "Certificate") -> list[str]:
     lines.append(f"{each} holds on its own, assuming that {'; '.join(c.assumptions)}.")
     if deployed is not None and gibbs is not None:
         other = "" if c.rule in POSTERIOR_RULES else " That is another predictor than `predict`"
-        other += ", and has no threshold." if c.section(TARGET) else "." * bool(other)
+        if other:
+            other += ", and has no threshold." if c.section(REQUIRED) else "."
         lines.append(f"For researchers: {of_gibbs}{other}")
     return lines
 
@@ -161,25 +186,27 @@ def table_rows(c: "Certificate", section: str) -> dict[str, list[Claim]]:
 def column_name(claim: Claim) -> str:
     if claim.section == SUBGROUPS:
         overall = claim.wrong.capitalize() if claim.of_numbers else "Error"
-        return overall if claim.label is None else f"Missed {claim.label!r}"
-    return RISKS[claim.risk].heading
+        return overall if claim.label is None else claim.metric.title.format(label=claim.label)
+    return claim.metric.heading
 
 
 def measured(claim: Claim) -> str:
-    """Its count, or with groups its mean."""
-    if claim.grouped:
-        return f"{claim.empirical or 0:.2%} over {claim.n:,} {claim.noun}{'s' * (claim.n != 1)}"
-    return f"{getattr(claim.evidence, 'errors', 0):,} of {claim.n:,}"
+    """What was measured of its `subject`: a count, or a mean."""
+    flipped, mean = bool(claim.metric.complement), claim.empirical or 0.0
+    if claim.metric.binary and not claim.grouped:
+        errors = getattr(claim.evidence, "errors", 0)
+        return f"{claim.n - errors if flipped else errors:,} of {claim.n:,}"
+    figure = f"{1 - mean if flipped else mean:.2%}" if claim.metric.binary or flipped else number(mean)
+    return f"{figure if claim.n else 'nothing'} over {counted(claim.n, claim.noun)}"
 
 
 def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str, who: str) -> list[str]:
     shares = {share(claim.delta) for row in rows.values() for claim in row}
 
     def cell(claim: Claim) -> str:
-        name, own = column_name(claim), f", δ = {share(claim.delta)}" * (len(shares) > 1)
-        if above := stated_above(c, claim):
-            return f"{name[:1].lower()}{name[1:]} is {above}"
-        return f"{name[:1].lower()}{name[1:]} at most {percent(claim.bound)} ({measured(claim)}{own})"
+        name, own = column_name(claim), f", δ = {share(claim.delta)}" if len(shares) > 1 else ""
+        bound = stated_above(c, claim) or f"{stated(claim)} ({measured(claim)}{own})"
+        return f"{name[:1].lower()}{name[1:]} {bound}"
 
     shown = list(rows)
     if section == CLASSES and len(rows) > _MOST_CLASS_LINES:
@@ -187,6 +214,6 @@ def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str, w
     lines = [f"  {name}: {'; '.join(map(cell, rows[name][: 1 + _MOST_CLASS_LINES]))}." for name in shown]
     first = rows[shown[0]][0]
     hidden = len(shown) < len(rows) or len(rows[shown[0]]) > 1 + _MOST_CLASS_LINES
-    more = " The other classes are in `claims` and in the report." * hidden
+    more = " The other classes are in `claims` and in the report." if hidden else ""
     at = "its own share of δ" if len(shares) > 1 else f"δ = {share(first.delta)}"
     return [*lines, f"  Each is by the same theorem as the bound on {who}, at {at}.{more}"]

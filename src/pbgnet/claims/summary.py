@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, NamedTuple
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression, Counted, Drawn
+from pbgnet.claims.metrics import ERROR, MISS
+from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SUBGROUPS, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
-from pbgnet.claims.questions import CLASSES, COVERAGE, PRICE, SUBGROUPS, TARGET
-from pbgnet.claims.risks import ERROR, MISS
 from pbgnet.claims.sentences import (
+    SECTION_NAMES,
     findings,
     measured,
     new_rows,
-    price_warning,
+    stated,
     stated_above,
+    trade_off_warning,
+    what_it_is,
     whole_promise,
 )
 from pbgnet.claims.wording import confidence, percent, subgroup_name, weakness
@@ -23,16 +26,7 @@ if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
 _MOST_LINES = 6  # of classes, and of subgroups
-_HEADINGS = ("", "measured", "at most")
-_NAMES = {
-    "error": "Wrong overall",
-    "miss": "Class {} missed",
-    "false_discovery": "Wrongly called {}",
-    "false_alarm": "False alarms for {}",
-    "answered_error": "Answered wrongly",
-    "abstention": "Not answered",
-    "uncovered": "Not covered",
-}
+_HEADINGS = ("", "measured", "bound")
 
 
 class Summary(NamedTuple):
@@ -55,49 +49,59 @@ class Summary(NamedTuple):
 
 
 def headline(c: "Certificate") -> str:
-    """Any target or coverage; else the PAC-Bayes bound, if the posterior is deployed; else the bound on the error."""
+    """Any requirement or coverage; else the Gibbs bound, if the posterior is deployed; else the bound on the error."""
     sure, claim = f"With {confidence(c.delta)} confidence", next(iter(c.promises), c.prediction_claim)
     if claim is None or c.rule in POSTERIOR_RULES:
         return (
-            f"{sure}, this model's networks are wrong on at most {percent(c.bound)} of {new_rows(c.main_claim)}. "
-            "That PAC-Bayes bound is for a network picked at random."
+            f"{sure}, this model's networks are wrong on at most {percent(c.gibbs_bound)} of "
+            f"{new_rows(c.main_claim)}. That PAC-Bayes bound is for a network picked at random."
         )
     return f"{sure}, {whole_promise(c, claim, 'this model')}."
 
 
 def summarise(c: "Certificate") -> Summary:
-    own, notes = c.prediction_claim, [price_warning(c), c.threshold_rule, *findings(c)]
+    own, notes = c.prediction_claim, [*what_it_is(c), trade_off_warning(c), c.threshold_rule, *findings(c)]
     if own is None or c.rule in POSTERIOR_RULES:
-        table = [("A network picked at random", _measured(c.gibbs_claim), percent(c.bound))]
-        table += [("Their vote, which predict gives", "", percent(own.bound))] if own else []
-        notes.append("The vote is random, and its figure is an average." * (c.rule == VOTE))
+        table = [("A network picked at random", _measured(c.gibbs_claim), stated(c.gibbs_claim))]
+        if own is not None:
+            table.append(("Their vote, which predict gives", "", stated(own)))
+        if c.rule == VOTE:
+            notes.append("The vote is random, and its figure is an average.")
     else:
-        misses = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
-        subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
-        table, asked = [], [c.section(each) for each in (TARGET, PRICE, COVERAGE)]
-        for claims in (*asked, [own] * own.is_overall, misses, subgroups):
-            worst = sorted(claims, key=lambda claim: (-claim.bound, -(claim.empirical or 0)))[:_MOST_LINES]
-            table += [_row(claim) for claim in claims if claim in worst]
-            if len(claims) > len(worst):
-                kind = "subgroups" if claims[-1].subgroup else "classes"
-                notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}.")
-        notes.append("The same rows trained and certified it." * isinstance(own.evidence, Drawn))
+        table, left_out = _table(c, own)
+        notes += left_out
+        if isinstance(own.evidence, Drawn):
+            notes.append("The same rows trained and certified it.")
         if isinstance(own.evidence, Compression):
             notes.insert(0, f"It learned from {own.evidence.picked:,} of these rows, which all count as wrong.")
-    notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own." * (len(table) > 1))
-    notes.append(
-        "Some rows are copies. The bounds take the distinct rows for independent draws."
-        * (c.main_claim.fresh is not None)
-    )
-    notes += [
-        weakness(c.baseline_risk, c.main_claim.unit) * c.weak,
-        assumed(c.basis, c.main_claim.noun, c.checked),
-    ]
+    if len(table) > 1:
+        notes.append(f"Each line holds with {confidence(c.delta)} confidence on its own.")
+    if c.main_claim.fresh is not None:
+        notes.append("Some rows are copies. The bounds take the distinct rows for independent draws.")
+    if c.weak:
+        notes.append(weakness(c.baseline_risk, c.main_claim.unit))
+    notes.append(assumed(c.basis, c.main_claim.noun, c.checked))
     return Summary(headline(c), table, [note for note in dict.fromkeys(notes) if note])
 
 
+def _table(c: "Certificate", own: Claim) -> tuple[list[tuple[str, str, str]], list[str]]:
+    """Its lines, and a note wherever only the worst classes or subgroups have one."""
+    asked = [c.section(each) for each in (REQUIRED, TRADE_OFF, COVERAGE)]
+    overall = [[claim] for claim in (own, *c.further_claims) if not claim.section]
+    recalls = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
+    subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
+    table, notes = [], []
+    for claims in (*asked, *overall, recalls, subgroups):
+        worst = sorted(claims, key=lambda claim: (-claim.bound, -(claim.empirical or 0)))[:_MOST_LINES]
+        table += [_row(claim) for claim in claims if claim in worst]
+        if len(claims) > len(worst):
+            kind = "subgroups" if claims[-1].subgroup else "classes"
+            notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}.")
+    return table, notes
+
+
 def _row(claim: Claim) -> tuple[str, str, str]:
-    name = _NAMES[claim.risk].format(repr(claim.label))
+    name = claim.metric.title.format(label=claim.label)
     if claim.risk == ERROR.name and (claim.subgroup or claim.of_numbers):
         name = claim.wrong.capitalize()
     if claim.section == COVERAGE and claim.label is not None:
@@ -106,7 +110,9 @@ def _row(claim: Claim) -> tuple[str, str, str]:
         name += f" where {subgroup_name(claim.subgroup)}"
     if isinstance(claim.evidence, Compression):
         name = "Picked or wrong"
-    return name + f" ({claim.section})" * (claim.section in (TARGET, PRICE)), _measured(claim), percent(claim.bound)
+    if claim.section in SECTION_NAMES:
+        name += f" ({SECTION_NAMES[claim.section]})"
+    return name, _measured(claim), stated(claim)
 
 
 def _measured(claim: Claim) -> str:
@@ -119,7 +125,7 @@ def _measured(claim: Claim) -> str:
 def assumed(basis: Basis, noun: str, checked: bool = False) -> str:
     """The main assumptions. A `checked` model was certified on new rows, after its fit."""
     units = f"{noun}s"
-    word = ", which is the user's word (--independent)" * basis.independent
+    word = ", which is the user's word (--independent)" if basis.independent else ""
     line = f"This assumes independent {units}{word}, and new {units} like these."
     if basis.period is not None:
         line = (

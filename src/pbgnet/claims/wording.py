@@ -75,3 +75,8 @@ def these_rows(unit: str) -> str:
 def weakness(baseline_risk: float, unit: str) -> str:
     guessing = f"always guessing the commonest class errs on {percent(baseline_risk)} of {these_rows(unit)}"
     return f"This certificate is weak: {guessing}."
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -32,7 +32,7 @@ class _Command(TyperCommand):
             if count > 1 and not option.multiple and (option.secondary_opts or not getattr(option, "is_flag", False)):
                 cause = f"{option.opts[0]} is given {count} times, but takes one value."
                 if option.name in ("max_miss_rate", "min_precision"):
-                    cause += " A model has one threshold, and so one target."
+                    cause += " A model has one threshold, and so one requirement."
                 raise InputError(f"{cause} Keep one of them.")
         return super().parse_args(ctx, args)
 

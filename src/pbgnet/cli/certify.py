@@ -34,7 +34,7 @@ def certify(
     delta: common.Delta = 0.05,
     max_miss_rate: common.MaxMissRate = None,
     min_precision: common.MinPrecision = None,
-    max_error: common.MaxError = None,
+    max_answered_error: common.MaxAnsweredError = None,
     coverage: common.Coverage = None,
     for_each: common.ForEach = None,
     regression: common.Regression = False,
@@ -57,10 +57,10 @@ def certify(
     """Certify any model from a file of its predictions or scores, on labelled rows that it never saw."""
     asked = common.request(locals())
 
-    from pbgnet.given.certifying import certify_table
+    from pbgnet.files.reading import ReadOptions, read_data
     from pbgnet.model.goals import Request
-    from pbgnet.predictors.given import Given
-    from pbgnet.tables.files.reading import ReadOptions, read_data
+    from pbgnet.predictions.certifying import certify_table
+    from pbgnet.predictors.prediction_columns import PredictionColumns
 
     if prediction is None and not score:
         raise InputError("Name the column of the model's outputs, with --prediction or --score.")
@@ -79,8 +79,8 @@ def certify(
         first, second = (name and _column(rows, name) for name in (prediction, versus))
         # Answers are read as they were typed, like the labels.
         table = rows.X.assign(**{name: rows.typed[name] for name in (first, second) if name and not regression})
-        given, scores = Given(first, versus=second), _scores(rows, score or [])
-        model = certify_table(table, truths, given, scores, request, groups, time, score_scale)
+        columns, scores = PredictionColumns(first, versus=second), _scores(rows, score or [])
+        model = certify_table(table, truths, columns, scores, request, groups, time, score_scale)
     model = replace(model, schema=replace(model.schema, dialect=replace(rows.dialect, label_spellings=spellings)))
     if as_json:
         common.print_json(common.certificate_json(model.shown_certificate))
@@ -108,7 +108,7 @@ def _truths(y: Any, regression: bool, exact_labels: bool | None) -> tuple[Any, t
 
 
 def _column(rows: Any, name: str) -> str:
-    from pbgnet.tables.files.naming import find_column
+    from pbgnet.files.naming import find_column
     from pbgnet.tables.names import listing
 
     names = list(rows.typed.columns)
@@ -138,11 +138,11 @@ def plan(
     ] = None,
     expected_miss_rate: Annotated[float | None, typer.Option(metavar="R", help="The share that you expect.")] = None,
     prevalence: Annotated[float | None, typer.Option(metavar="R", help="That class's share of the rows.")] = None,
-    power: Annotated[float, typer.Option(help="How likely the certificate is to meet the target.")] = 0.8,
+    power: Annotated[float, typer.Option(help="How likely the certificate is to meet the requirement.")] = 0.8,
     delta: common.Delta = 0.05,
     as_json: common.AsJson = False,
 ) -> None:
-    """Say how many labelled rows a target will take."""
+    """Say how many labelled rows a requirement will take."""
     from pbgnet.certify.planning import rows_needed
     from pbgnet.claims.wording import confidence
 
@@ -151,7 +151,7 @@ def plan(
     if as_json:
         common.print_json({"rows": rows, "power": power, "delta": delta})
         return
-    target, expected = max_error or max_miss_rate or 0, expected_error or expected_miss_rate or 0
+    level, expected = max_error or max_miss_rate or 0, expected_error or expected_miss_rate or 0
     rate, among = (
         ("miss rate", f", of which about {rows * prevalence:,.0f} will be of that class")
         if prevalence
@@ -160,6 +160,6 @@ def plan(
     print(
         f"You need {rows:,} labelled rows that the model never saw{among}.\n"
         f"If its {rate} is {100 * expected:g}%, they have a chance of {100 * power:g}% or more to certify at most "
-        f"{100 * target:g}%, with {confidence(delta)} confidence.\n"
+        f"{100 * level:g}%, with {confidence(delta)} confidence.\n"
         "`pbgnet fit` certifies on 40% of its rows, so it needs 2.5 times as many."
     )

@@ -17,7 +17,7 @@ def check(
     groups: common.Groups = None,
     time: common.Time = None,
     independent: common.Independent = False,
-    delta: Annotated[float, typer.Option(help="The fresh claims hold with probability 1 - delta.")] = 0.05,
+    delta: Annotated[float, typer.Option(help="The new claims hold with probability 1 - delta.")] = 0.05,
     out: Annotated[Path | None, typer.Option(help="An HTML page to write for a reviewer.")] = None,
     header: common.Header = None,
     separator: common.Separator = None,
@@ -33,8 +33,8 @@ def check(
     """Certify a model afresh on labelled rows that it never saw. Exit with 1 if they contradict one of its claims."""
     from pbgnet import checking
     from pbgnet.estimators.persistence import load_estimator
-    from pbgnet.tables.files.fitted import read_for_model
-    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.files.fitted import read_for_model
+    from pbgnet.files.options import ReadOptions
     from pbgnet.tables.units import ROW_ORDER
 
     if out is not None:
@@ -54,8 +54,8 @@ def check(
         rows = read_for_model(data, schema, labelled=True, target=target, options=options, also=needed, time=reading)
         groups, time = rows.others.get(groups), rows.others.get(time, time)
         result = checking.check(fitted, rows.X, rows.y, groups, delta, time=time, independent=independent)
-    fresh = fitted.model_.describe(result.certificate, group_column)
-    result = replace(result, certificate=fresh, warnings=tuple(warnings), model_name=model.name, data_name=data.name)
+    new = fitted.model_.describe(result.certificate, group_column)
+    result = replace(result, certificate=new, warnings=tuple(warnings), model_name=model.name, data_name=data.name)
     if as_json:
         common.print_json(result.to_dict())
     else:

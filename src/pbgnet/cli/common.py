@@ -34,7 +34,7 @@ MaxMissRate = Annotated[
 MinPrecision = Annotated[
     str | None, typer.Option(metavar="LABEL=R", help="Set it so that at least R of those predictions are right.")
 ]
-MaxError = Annotated[
+MaxAnsweredError = Annotated[
     float | None, typer.Option(metavar="R", help="Abstain on the least sure rows, so that the rest err at most R.")
 ]
 Coverage = Annotated[
@@ -86,7 +86,7 @@ def request(given: dict[str, Any]) -> dict[str, Any]:
     """The parameters that say what to certify, from a command's arguments. Those that were left out are absent."""
     from pbgnet.claims.ledger import check_delta
 
-    asked = {name: given[name] for name in ("max_error", "coverage", "for_each", "tolerance", "independent")}
+    asked = {name: given[name] for name in ("max_answered_error", "coverage", "for_each", "tolerance", "independent")}
     asked |= {name: _rate(f"--{name.replace('_', '-')}", given[name]) for name in ("max_miss_rate", "min_precision")}
     asked |= {"report_by": _report_by(given["report_by"] or []), "delta": check_delta(given["delta"])}
     return {name: value for name, value in asked.items() if value is not None}

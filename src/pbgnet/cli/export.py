@@ -29,10 +29,10 @@ def export(
 ) -> None:
     """Write the model's network as ONNX, with its certificate. A model that deploys none has one drawn."""
     from pbgnet import progress
+    from pbgnet.files.fitted import read_for_model
+    from pbgnet.files.options import ReadOptions
     from pbgnet.storage import read_model_file
     from pbgnet.storage.opening import stated_model
-    from pbgnet.tables.files.fitted import read_for_model
-    from pbgnet.tables.files.options import ReadOptions
 
     outputs.check_destination(out, outputs.ONNX, force, model, data)
     fitted = stated_model(read_model_file(model))

@@ -10,19 +10,26 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+import pbgnet
 from pbgnet import notices
 from pbgnet.cli import common, outputs
 from pbgnet.errors import InputError
 
 if TYPE_CHECKING:
-    from pbgnet.tables.files.options import ReadOptions
+    from pbgnet.files.options import ReadOptions
     from pbgnet.tables.schema import Schema
 
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable. Choose it before any result.")]
 
 _NAMED_PRIORS = ("learned", "random", "dziugaite-roy", "langford-caruana")
-_MODELS = {"--regression": "CertifiedRegressor", "--pick-to-learn": "PickToLearnClassifier"}
-_FLAGS = {"hidden_layer_sizes": "--hidden", "n_jobs": "--jobs"}
+_CLASSES = {
+    "the ensemble": "CertifiedClassifier",
+    "sign": "PBGNetClassifier",
+    "gaussian": "GaussianNetClassifier",
+    "--regression": "CertifiedRegressor",
+    "--pick-to-learn": "PickToLearnClassifier",
+}
+_FLAGS = {"hidden_layer_sizes": "--hidden", "conv_channels": "--conv", "n_jobs": "--jobs"}
 
 
 def fit(
@@ -40,23 +47,25 @@ def fit(
     prior: Annotated[
         str | None,
         typer.Option(
-            help="learned (the default), random, dziugaite-roy, langford-caruana, or a model file to transfer from."
+            help="For a network: learned, random, dziugaite-roy, langford-caruana, or a model file to transfer from."
         ),
     ] = None,
-    family: Annotated[str | None, typer.Option(help="sign (PBGNet, the default) or gaussian.")] = None,
-    hidden: Annotated[str, typer.Option(help="Hidden widths such as 100,50; none; or auto to search.")] = "auto",
+    family: Annotated[str | None, typer.Option(help="Train a network: sign (PBGNet) or gaussian.")] = None,
+    hidden: Annotated[
+        str | None, typer.Option(help="A network's hidden widths, such as 100,50; none; or auto.")
+    ] = None,
     activation: Annotated[str | None, typer.Option(help="A Gaussian network's: relu, tanh, sigmoid or sign.")] = None,
     conv: Annotated[str | None, typer.Option(help="Channels of Gaussian convolutions, such as 16,32.")] = None,
     backbone: Annotated[
-        str | None, typer.Option(help="trees; for images cnn or hog; or a pretrained image or sentence model's name.")
+        str | None, typer.Option(help="For images cnn or hog, or a pretrained image or sentence model's name.")
     ] = None,
     deploy: Annotated[
-        str, typer.Option(help="What predict runs: network, posterior or prior. auto is posterior for a random prior.")
-    ] = "auto",
+        str | None, typer.Option(help="What a network's predict runs: network, posterior, prior or auto.")
+    ] = None,
     delta: common.Delta = 0.05,
     max_miss_rate: common.MaxMissRate = None,
     min_precision: common.MinPrecision = None,
-    max_error: common.MaxError = None,
+    max_answered_error: common.MaxAnsweredError = None,
     coverage: common.Coverage = None,
     for_each: common.ForEach = None,
     regression: common.Regression = False,
@@ -65,8 +74,10 @@ def fit(
     groups: common.Groups = None,
     time: common.Time = None,
     independent: common.Independent = False,
-    prior_fraction: Annotated[float | None, typer.Option(help="The share of the rows kept for the prior.")] = None,
-    epochs: Annotated[float | None, typer.Option(help="Epochs for the posterior.")] = None,
+    prior_fraction: Annotated[
+        float | None, typer.Option(help="The share of the rows that train it, or its prior.")
+    ] = None,
+    epochs: Annotated[float | None, typer.Option(help="Epochs for a network's posterior.")] = None,
     column_type: Annotated[
         list[str] | None,
         typer.Option(
@@ -78,7 +89,7 @@ def fit(
         bool, typer.Option("--quick", help="Use fewer trees, units and steps. The bound is as true, and looser.")
     ] = False,
     seed: Seed = None,
-    jobs: Annotated[int | None, typer.Option(help="How many candidates to train at once.")] = None,
+    jobs: Annotated[int | None, typer.Option(help="Threads for the ensemble, or networks to train at once.")] = None,
     device: common.Device = "cpu",
     header: common.Header = None,
     separator: common.Separator = None,
@@ -96,37 +107,47 @@ def fit(
     details: common.Details = False,
     as_json: common.AsJson = False,
 ) -> None:
-    """Train on a file, print the certificate, and save the model."""
+    """Train on a file, print the certificate, and save the model.
+
+    It trains the ensemble, unless a flag about networks or priors is given.
+    """
     asked = common.request(locals())
 
     import pandas as pd
 
-    from pbgnet.tables.files.reading import ReadOptions, read_data
+    from pbgnet.files.reading import ReadOptions, read_data
 
-    if self_certified and (prior not in (None, "random") or deploy not in ("auto", "network")):
+    if self_certified and (prior not in (None, "random") or deploy not in (None, "auto", "network")):
         raise InputError("--self-certified means --prior random --deploy network. Leave out --prior and --deploy.")
-    prior, deploy = ("random", "network") if self_certified else (prior or "learned", deploy)
-    outputs.check_destination(out, outputs.TRAINED_MODEL, force, data, Path(prior))
-    settings: dict[str, Any] = {
-        "hidden_layer_sizes": "auto" if hidden == "auto" else _widths("--hidden", hidden),
+    prior, deploy = ("random", "network") if self_certified else (prior, deploy)
+    source = None if prior in (None, *_NAMED_PRIORS) else Path(str(prior))
+    outputs.check_destination(out, outputs.TRAINED_MODEL, force, data, *filter(None, [source]))
+    of_networks = {
+        "hidden_layer_sizes": hidden if hidden in (None, "auto") else _widths("--hidden", str(hidden)),
         "prior": prior,
-        "backbone": backbone,
         "deploy": deploy,
-        **asked,
-        "prior_fraction": prior_fraction,
         "epochs": epochs,
+        "activation": activation,
+        "conv_channels": _widths("--conv", conv) if conv else None,
+    }
+    settings: dict[str, Any] = {
+        **of_networks,
+        **asked,
+        "backbone": backbone,
+        "prior_fraction": prior_fraction,
         "quick": quick or None,
         "column_types": _column_types(column_type or [], drop or []),
         "random_state": secrets.randbits(48) if seed is None else seed,
         "n_jobs": jobs,
         "device": device,
     }
-    gaussian = {"activation": activation} if activation else {}
-    gaussian_only = gaussian | ({"conv_channels": _widths("--conv", conv)} if conv else {})
-    implied = bool(gaussian_only) or prior in _NAMED_PRIORS[2:]
-    if family not in (None, "gaussian", "sign") or (family == "sign" and implied):
-        raise InputError(f"--family is {family!r}, but must be gaussian{'' if implied else ' or sign'} here.")
-    if prior not in _NAMED_PRIORS and not Path(prior).exists():
+    if activation or conv or prior in _NAMED_PRIORS[2:]:
+        if family not in (None, "gaussian"):
+            raise InputError(f"--family is {family!r}, but must be gaussian here.")
+        family = "gaussian"
+    if family not in (None, "gaussian", "sign"):
+        raise InputError(f"--family is {family!r}, but must be gaussian or sign here.")
+    if source is not None and not source.exists():
         raise InputError(f"--prior is {prior!r}, but must be {', '.join(_NAMED_PRIORS)} or a model file.")
     options = ReadOptions(
         header,
@@ -141,15 +162,19 @@ def fit(
         _image_shape(image_shape),
         regression,
     )
-    kind = "gaussian" if implied else family
-    for flag in (flag for flag, given in zip(_MODELS, (regression, pick_to_learn), strict=True) if given):
-        if kind or self_certified:
+    kind = family
+    for flag, given in (("--regression", regression), ("--pick-to-learn", pick_to_learn)):
+        if given and (kind or self_certified):
             raise InputError(f"{flag} is a kind of model of its own. Leave out the flags that choose another.")
-        kind = flag
+        kind = flag if given else kind
     if pick_to_learn and data.is_dir():  # it sets no images aside, so none may decide their shape
         settings["backbone"] = backbone or "hog"
-    estimator = cache(lambda: _estimator(kind, settings | gaussian_only))  # not before it is needed, as it loads torch
-    if prior not in _NAMED_PRIORS:
+    # Only a network takes a backbone for images, and those come in a folder or an array.
+    of_images = backbone is not None and (backbone in ("cnn", "hog") or data.is_dir() or data.suffix.lower() == ".npz")
+    if kind is None and source is None:
+        kind = "sign" if of_images or any(each is not None for each in of_networks.values()) else "the ensemble"
+    estimator = cache(lambda: _estimator(kind, settings, source))  # not before it is needed, as it loads torch
+    if source is not None:
         options = _shaped_as(estimator().prior.model_.schema.row_shape, options)
     with notices.keeping() as warnings:
         rows = read_data(
@@ -173,23 +198,21 @@ def fit(
     common.note(f"Saved the model to {out}.")
 
 
-def _estimator(family: str | None, settings: dict[str, Any]) -> Any:
-    """`family` may also be the flag that names another kind of model."""
-    from pbgnet import estimators
+def _estimator(kind: str | None, settings: dict[str, Any], source: Path | None) -> Any:
+    """`kind` is a key of `_CLASSES`, or None for the kind of the `source` that a prior is transferred from."""
     from pbgnet.estimators.persistence import load_estimator
 
-    if settings["prior"] not in _NAMED_PRIORS:
-        settings = settings | {"prior": load_estimator(settings["prior"], device=settings["device"])}
-        family = family or settings["prior"].model_.require_posterior().architecture.family
-    kinds = _MODELS | {"gaussian": "GaussianNetClassifier"}
-    estimator = getattr(estimators, kinds.get(family or "", "PBGNetClassifier"))(verbose=True)
-    known, defaults = estimator.get_params(), estimators.PBGNetClassifier().get_params()
-    for name in (name for name, value in settings.items() if name not in known and value != defaults.get(name)):
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        raise InputError(
-            f"{flag} cannot go with {family if family in _MODELS else 'a classifier'}. Leave one of them out."
-        )
-    return estimator.set_params(**{name: value for name, value in settings.items() if name in known})
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if source is not None:
+        settings["prior"] = load_estimator(source, device=settings["device"])
+        posterior = settings["prior"].model_.posterior  # without one, the fit says why it cannot be transferred
+        kind = kind or (posterior.architecture.family if posterior else "sign")
+    estimator = getattr(pbgnet, _CLASSES.get(str(kind), "PBGNetClassifier"))(verbose=True)
+    if idle := [name for name in settings if name not in estimator.get_params()]:
+        flag = _FLAGS.get(idle[0], f"--{idle[0].replace('_', '-')}")
+        model = kind if kind in ("--regression", "--pick-to-learn") else "a classifier"
+        raise InputError(f"{flag} cannot go with {model}. Leave one of them out.")
+    return estimator.set_params(**settings)
 
 
 def _shaped_as(row_shape: tuple[int, ...], options: "ReadOptions") -> "ReadOptions":
@@ -201,7 +224,7 @@ def _shaped_as(row_shape: tuple[int, ...], options: "ReadOptions") -> "ReadOptio
 
 def _save(model: Any, out: Path) -> tuple[Path | None, Exception | None]:
     """Where the model is, and what went wrong if that is not `out`. A long fit must not be lost."""
-    from pbgnet.estimators import save
+    from pbgnet.estimators.persistence import save
 
     try:
         save(model, out)
@@ -251,16 +274,16 @@ def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson
     common.note("Fitting two models. The first run also compiles some code, once.")
     from pbgnet.claims.wording import percent
     from pbgnet.data.datasets import load_task
-    from pbgnet.estimators import PBGNetClassifier
+    from pbgnet.estimators.certified import CertifiedClassifier
+    from pbgnet.estimators.networks import PBGNetClassifier
 
     X, y, X_test, y_test = load_task("breast_cancer", seed=seed or 0)
-    kinds: list[dict[str, Any]] = [{}, {"prior": "random", "deploy": "network"}]
-    models = [PBGNetClassifier(random_state=seed, verbose=True, **kind).fit(X, y) for kind in kinds]
-    tightest, own = (
-        _as_json(each)
-        | {"test_gibbs_risk": each.gibbs_risk(X_test, y_test), "test_error": 1 - each.score(X_test, y_test)}
-        for each in models
-    )
+    models = [
+        CertifiedClassifier(random_state=seed, verbose=True).fit(X, y),
+        PBGNetClassifier(prior="random", deploy="network", random_state=seed, verbose=True).fit(X, y),
+    ]
+    tightest, own = (_as_json(each) | {"test_error": 1 - each.score(X_test, y_test)} for each in models)
+    own["test_gibbs_risk"] = cast(Any, models[1]).gibbs_risk(X_test, y_test)
     if as_json:
         common.print_json(tightest | {"self_certified": own})
         return
@@ -275,6 +298,7 @@ def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson
     ]
     print(f"Two guarantees on the error of a classifier of breast tumours, from {len(y)} rows, with 95% confidence:\n")
     print("\n".join(f"{name:26}{first:>14}{second:>17}" for name, first, second in table))
+    print(f"\nThe first is {tightest['description']}.\nThe second is {own['description']}.")
     print("\nBoth assume independent rows, and new rows like these. On your own file, run `pbgnet fit` for the first,")
     print("and add --self-certified for the second.")
     for title, model in zip(table[0][1:], models if details else (), strict=False):

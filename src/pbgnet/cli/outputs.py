@@ -39,7 +39,7 @@ def _model_file(*, trained: bool) -> Callable[[Path], bool]:
         from pbgnet.storage import read_model_file
 
         try:
-            return (read_model_file(path).parsed().given is None) == trained
+            return (read_model_file(path).parsed().prediction_columns is None) == trained
         except InputError:
             return False
 
@@ -57,7 +57,7 @@ def predictions(columns: Collection[str]) -> Kind:
     """A table is an earlier one only if it holds predictions, and nothing but `columns` that can be written again."""
 
     def is_earlier(path: Path) -> bool:
-        from pbgnet.tables.files.output import written_columns
+        from pbgnet.files.output import written_columns
         from pbgnet.tables.names import locate
 
         found = list(written_columns(path))

@@ -37,12 +37,12 @@ def predict(
 
     from pbgnet import progress
     from pbgnet.atomic import atomic_write
+    from pbgnet.files.fitted import kept_columns, read_for_model
+    from pbgnet.files.options import ReadOptions
+    from pbgnet.files.output import write_csv, write_table
+    from pbgnet.files.reading import is_images
     from pbgnet.storage import read_model_file
     from pbgnet.storage.opening import open_model
-    from pbgnet.tables.files.fitted import kept_columns, read_for_model
-    from pbgnet.tables.files.options import ReadOptions
-    from pbgnet.tables.files.output import write_csv, write_table
-    from pbgnet.tables.files.reading import is_images
     from pbgnet.tables.rows import refuse_infinite
 
     fitted = open_model(read_model_file(model)).require_own()
@@ -55,7 +55,7 @@ def predict(
         outputs.check_destination(out, outputs.predictions(columns), force, model, data)
     options = ReadOptions(header, separator, decimal, encoding, sheet, first_index, quote)
     added = ["prediction"]
-    if fitted.target and fitted.target.abstains:
+    if fitted.requirement and fitted.requirement.abstains:
         added.append("abstain")
     if fitted.predictor and fitted.predictor.coverage:
         added += ["low", "high"] if fitted.schema.number else ["set"]
@@ -67,14 +67,14 @@ def predict(
     kept = [kept_columns(data, rows, keep).reset_index(drop=True)] if keep else []
     refuse_infinite(rows.X)
     if device != "cpu":
-        from pbgnet.learners.runtime import check_device
+        from pbgnet.devices import check_device
 
         device = check_device(device)
     with progress.showing():
         found = fitted.predict(rows.X, device=device)
 
     if scores and (c := fitted.shown_certificate) and c.threshold_rule:
-        common.note(f"{c.threshold_rule} That meets its target.")
+        common.note(f"{c.threshold_rule} That meets its requirement.")
     if unit := fitted.schema.target_unit:
         common.note(f"The predictions and intervals are in {unit}.")
     parts = [] if rows.row_names is None else [pd.DataFrame({"file": rows.row_names})]

@@ -35,16 +35,16 @@ def verify(
     With --refit, exit with 3 if training again gives another model.
     """
     from pbgnet import progress
+    from pbgnet.files.fitted import kept_columns, read_for_model
+    from pbgnet.files.options import ReadOptions
     from pbgnet.storage import read_model_file
-    from pbgnet.tables.files.fitted import kept_columns, read_for_model
-    from pbgnet.tables.files.options import ReadOptions
     from pbgnet.tables.units import ROW_ORDER
     from pbgnet.verify import checker
 
     file = read_model_file(model)
     described = file.parsed()
     certificate = checker.require_certificate(described)
-    if described.outside is not None and described.outside.users_own:
+    if described.pretrained is not None and described.pretrained.users_own:
         raise InputError(
             "This model was fitted on your own backbone module, and a model file holds no code. Verify it in "
             "Python: pbgnet.verify.verify(model, X, y, backbone=function), with a function from rows to features."
@@ -56,17 +56,19 @@ def verify(
         data, described.schema, labelled=True, target=target, options=options, also=named, time=reading
     )
     units = {"groups": rows.others.get(groups), "time": rows.others.get(time, time)}
-    if described.given and rows.typed is not None and not described.schema.number:  # answers are read as labels are
-        answers = filter(None, (described.given.prediction, described.given.versus))
+    if (
+        described.prediction_columns and rows.typed is not None and not described.schema.number
+    ):  # answers are read as labels are
+        answers = filter(None, (described.prediction_columns.prediction, described.prediction_columns.versus))
         rows = replace(rows, X=rows.X.assign(**{name: kept_columns(data, rows, [name]).iloc[:, 0] for name in answers}))
     if rows.dialect.target is not None:
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")
     features = None
-    if described.outside is not None:
-        from pbgnet.storage.outside import open_backbone
+    if described.pretrained is not None:
+        from pbgnet.storage.pretrained import open_backbone
 
-        features = open_backbone(described.outside, described.schema.row_shape, None).features
+        features = open_backbone(described.pretrained, described.schema.row_shape, None).features
 
     with progress.showing():
         verdict = checker.verify(file, rows.X, rows.y, backbone=features, **units)

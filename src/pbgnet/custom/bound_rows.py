@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.utils import data
 
 from pbgnet import progress
-from pbgnet.claims.risks import group_shares
+from pbgnet.claims.design import Design, design_of
 from pbgnet.custom.calls import Inputs, Take, leaves, split_batch
 from pbgnet.custom.runner import class_indices
 from pbgnet.errors import DependentRowsError, InputError, VoidCertificateError
-from pbgnet.tables.guards import guard
+from pbgnet.guards import guard
 from pbgnet.tables.keys import derive_key, row_digests, words
 from pbgnet.tables.units import Units, read_units
 
@@ -81,7 +81,11 @@ class BoundRows:
     @property
     def shares(self) -> np.ndarray:
         """Each row's weight: one, or its share of its group."""
-        return np.ones(self.n) if self.groups is None else group_shares(self.groups)
+        return self.design.shares(self.n)
+
+    @property
+    def design(self) -> Design:
+        return design_of(self.groups)
 
     def take(self, positions: np.ndarray) -> tuple[Inputs, Tensor]:
         if type(self.dataset) is data.TensorDataset and self.collate is data.default_collate:

@@ -17,7 +17,7 @@ from pbgnet.custom.parameters import GaussianParameter, ProjectedParameter, matr
 from pbgnet.custom.record import Conversion, attach, conversion_of
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.pacbayes.layers import GaussianLinear, GaussianTensor
-from pbgnet.predictors.outside import refuse_batch_statistics
+from pbgnet.predictors.pretrained import refuse_batch_statistics
 from pbgnet.storage.module_file import Output, Varied
 from pbgnet.tables.names import listing
 
@@ -54,7 +54,7 @@ def make_gaussian(
         device: Where the copy goes; by default, where `model` is.
 
     Raises:
-        VoidCertificateError: For a layer or parameter that would void the certificate, by name.
+        VoidCertificateError: For a layer or parameter that would invalidate the certificate, by name.
     """
     if output not in get_args(Output):
         raise InputError(f"output is {output!r}, but must be one of {listing(get_args(Output))}.")
@@ -73,9 +73,7 @@ def _refuse_unsuitable(model: nn.Module) -> None:
         if isinstance(layer, torch.jit.ScriptModule):
             raise InputError(f"{path or 'The model'} is compiled by TorchScript. Pass the module that it came from.")
         if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
-            raise InputError(
-                f"{path or 'The model'} is a lazy layer with no weights yet. ModuleRun one batch through it."
-            )
+            raise InputError(f"{path or 'The model'} is a lazy layer with no weights yet. Run one batch through it.")
     refuse_batch_statistics(model)
 
 

@@ -172,10 +172,10 @@ def predict(
     take, positions = slicer(batch), np.arange(len(first))
     try:
         settle_call(runner, take, len(first), constants)
-    except OneSidedScore as doubt:
+    except OneSidedScore as error:
         if len(first) >= _ROWS_OF_BOTH_CLASSES:
             raise
-        notices.warn(str(doubt))
+        notices.warn(str(error))
     by_row, votes = row_runner(runner, take, len(first)), []
     row_keys = words(
         derive_key(secrets.randbits(48) if seed is None else seed, "vote"), input_digests(batch, positions)

@@ -11,10 +11,11 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import bounds, notices, progress
+from pbgnet.certify.core import certify
 from pbgnet.certify.decisions import Predictions
-from pbgnet.certify.outputs import Theorem, make_claims
-from pbgnet.certify.theorems import DrawTerms
+from pbgnet.certify.theorems import DrawTerms, Theorem
 from pbgnet.claims.predictors import NETWORK
+from pbgnet.claims.wording import counted
 from pbgnet.custom.preparation import Prepared, prepare
 from pbgnet.custom.runner import Runner
 from pbgnet.errors import InputError
@@ -64,15 +65,16 @@ def certify_network(
         def theorem(draw: Draw) -> Theorem:
             return partial(terms.claim, NETWORK, log_ratio=draw.log_ratio, weights=prepared.runner.coordinates)
 
-        label = f"Measuring {terms.draws:,} network{'s' * (terms.draws > 1)}"
+        label = f"Measuring {counted(terms.draws, 'network')}"
         with progress.announced(label, terms.draws * seconds_a_pass(prepared), verbose):
             drawn = (measure_draw(prepared, index) for index in range(terms.draws))
-            best = min(drawn, key=lambda draw: theorem(draw)(prepared.truth.overall(draw.found)).bound)
-    claims, confusion = make_claims(best.found, prepared.truth, theorem(best))
+            best = min(drawn, key=lambda draw: theorem(draw)(prepared.evaluation(draw.found).overall()).bound)
+    rows = prepared.evaluation(best.found)
+    certified = certify(prepared.plan(terms.delta), rows.outputs, rows.truth, rows.design, theorem(best))
     fresh = Runner(model, device)  # the one that was run may have kept something of the rows
     fresh.load(best.key)
-    run = prepared.run(warnings, KeptDraw(best.number, best.key), confusion)
-    return fresh.network, bounds.Certificate(claims, NETWORK, prepared.baseline_risk, basis, run=run)
+    run = prepared.run(warnings, KeptDraw(best.number, best.key), certified.confusion)
+    return fresh.network, bounds.Certificate(certified.claims, NETWORK, prepared.baseline_risk, basis, run=run)
 
 
 class Draw(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pbgnet.learners import noise
 from pbgnet.pacbayes.layers import GaussianConv2d, GaussianLayer, GaussianLinear, GaussianTensor
 from pbgnet.tables.keys import derive_key, words
+from pbgnet.training import noise
 
 
 class GaussianParameter(GaussianTensor):

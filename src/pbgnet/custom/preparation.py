@@ -13,9 +13,12 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import __version__, notices
-from pbgnet.certify.outputs import Truth
+from pbgnet.certify.counting import Evaluation, Truth
+from pbgnet.certify.decisions import Outputs, Predictions
 from pbgnet.claims.basis import Basis
-from pbgnet.claims.risks import baseline_risk
+from pbgnet.claims.metrics import MISS
+from pbgnet.claims.plan import Plan, make_plan
+from pbgnet.claims.predictors import NETWORK
 from pbgnet.custom.bound_rows import BoundRows, Survey
 from pbgnet.custom.origin import check_origin
 from pbgnet.custom.probes import PROBE_KEY, check_attributes, settle_call, try_call
@@ -48,13 +51,17 @@ class Prepared:
         call = json.dumps(to_json(self.runner.call), sort_keys=True)
         return derive_key(self.seed, f"{self.digest}/{self.survey.fingerprint}/{call}/{purpose}")
 
-    @property
-    def truth(self) -> Truth:
-        return Truth(self.survey.labels, range(self.classes), self.rows.groups)
+    def plan(self, delta: float) -> Plan:
+        """A drawn module's claims are always these, so its file need not list them."""
+        return make_plan(NETWORK, delta, range(self.classes), by_class=[MISS.name])
+
+    def evaluation(self, found: Predictions) -> Evaluation:
+        outputs = Outputs.of_classes(found.predicted, found.unsure)
+        return Evaluation(outputs, Truth(self.survey.labels, range(self.classes)), self.rows.design)
 
     @property
     def baseline_risk(self) -> float:
-        return baseline_risk(self.survey.labels, self.rows.groups)
+        return self.rows.design.baseline_risk(self.survey.labels)
 
     def guarded(self, *, independent: bool) -> Basis:
         """Raise if the prior has seen the rows or they are not independent, and else say what was taken on trust."""

@@ -1,4 +1,4 @@
-"""Trying a model on a few rows, to find how it is called and read, and whatever would void its certificate."""
+"""Trying a model on a few rows, to find how it is called and read, and whatever would invalidate its certificate."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -111,18 +111,18 @@ def _reading(runner: Runner, take: Take, rows: int) -> Any:
     if (told := conversion_of(runner.model).output) != "auto":
         return told
     probe = probed_rows(rows)
-    turned = turned_scores(runner, lambda: runner.scores(take, probe))
-    if are_probabilities(turned):
+    flipped = flipped_scores(runner, lambda: runner.scores(take, probe))
+    if are_probabilities(flipped):
         return "probability"
     batches = np.array_split(np.arange(rows), -(-rows // _PROBED_ROWS))
-    if not _has_both_signs(turned) and not _has_both_signs(
-        torch.cat([turned, *(runner.scores(take, b) for b in batches)])
+    if not _has_both_signs(flipped) and not _has_both_signs(
+        torch.cat([flipped, *(runner.scores(take, b) for b in batches)])
     ):
         raise OneSidedScore(
             "The model's one score never changes its sign, so it is no logit, and it is no probability either. "
             "Let it return a logit, which is above zero for class 1, or the probability of class 1."
         )
-    # A mixture of probabilities leaves [0, 1] once its weights are turned, and not with any that it really has.
+    # A mixture of probabilities leaves [0, 1] once its weights' signs are flipped, and not with any that it really has.
     within = all(are_probabilities(runner.scores(take, batch)) for batch in (probe, *batches))
     return "either" if within and _stays_within(runner, take, probe) else "logit"
 
@@ -143,19 +143,19 @@ class OneSidedScore(InputError):
 
 
 @torch.no_grad()
-def turned_scores(runner: Runner, run: Callable[[], Tensor]) -> Tensor:
-    """Scores from networks whose parameters have had their signs turned at random. A probability stays in [0, 1]."""
+def flipped_scores(runner: Runner, run: Callable[[], Tensor]) -> Tensor:
+    """Scores from networks whose parameters have had their signs flipped at random. A probability stays in [0, 1]."""
     parameters = [values for values in runner.network.parameters() if values.is_floating_point()]
     rng, found = np.random.default_rng(0), run()
     for _ in range(_SIGN_TURNS):
         if _has_both_signs(found):
             break
-        turned = [values.neg_() for values in parameters if rng.random() < 0.5]
+        flipped = [values.neg_() for values in parameters if rng.random() < 0.5]
         try:
             runner.forget()
             found = torch.cat([found, run()])
         finally:
-            for values in turned:
+            for values in flipped:
                 values.neg_()
             runner.forget()
     return found

@@ -12,8 +12,8 @@ from pbgnet.custom import state
 from pbgnet.custom.calls import Inputs, Take, bind, map_tensors
 from pbgnet.custom.parameters import gaussian_parameters
 from pbgnet.custom.record import ordinary
+from pbgnet.devices import without_autocast
 from pbgnet.errors import InputError
-from pbgnet.learners.runtime import without_autocast
 from pbgnet.pacbayes.layers import draw_networks
 from pbgnet.storage.module_file import Call
 

@@ -96,14 +96,14 @@ def refuse_trainable(model: nn.Module) -> None:
         if isinstance(value, Tensor) and value.requires_grad:
             raise VoidCertificateError(
                 f"The parameter {name!r} (in {owners.get(name.rpartition('.')[0], 'a plain container')}) can be "
-                "trained but has no noise and is not in the KL, which would void the certificate. Make it a "
+                "trained but has no noise and is not in the KL, which would invalidate the certificate. Make it a "
                 "parameter of the module before make_gaussian, or freeze it with requires_grad_(False)."
             )
 
 
 def refuse_changes(names: list[str]) -> None:
     if names:
-        what = f"{names[0]!r}{f' (and {len(names) - 1:,} more)' * (len(names) > 1)}"
+        what = f"{names[0]!r} (and {len(names) - 1:,} more)" if len(names) > 1 else repr(names[0])
         raise VoidCertificateError(
             f"{what} has changed since make_gaussian, but is not in the KL, which voids the certificate. "
             "Convert the model again from the same weights, and train only its Gaussian parameters."

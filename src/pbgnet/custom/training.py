@@ -13,14 +13,14 @@ from pbgnet import bounds, notices, progress
 from pbgnet.custom import gibbs, network
 from pbgnet.custom.calls import Arguments, leaves, slicer
 from pbgnet.custom.preparation import prepare
-from pbgnet.custom.probes import PROBE_KEY, OneSidedScore, check_attributes, settle_call, turned_scores
+from pbgnet.custom.probes import PROBE_KEY, OneSidedScore, check_attributes, flipped_scores, settle_call
 from pbgnet.custom.record import check_frozen, conversion_of, converted_within
 from pbgnet.custom.runner import Runner, are_probabilities, as_scores, class_indices
 from pbgnet.errors import InputError
-from pbgnet.learners.training import margins
 from pbgnet.pacbayes.layers import total_kl
 from pbgnet.pacbayes.objectives import MOST_CATONI_C
 from pbgnet.storage.module_file import Call
+from pbgnet.training.loop import margins
 
 # As a fraction of the typical margin: sharp enough to follow the error, and smooth enough to give a gradient.
 _TEMPERATURE = 0.15
@@ -107,11 +107,11 @@ def _rehearse_call(model: nn.Module, arguments: Arguments, inputs: list[Any]) ->
     scored = _output_rows(runner, inputs)
     # A batch can be taken apart only where it is plain that its rows come first.
     if not rows or scored not in (None, rows) or any(shape[:1] != (rows,) or shape[1:2] == (rows,) for shape in shapes):
-        return scored is not None and are_probabilities(turned_scores(runner, lambda: runner.raw_scores(inputs)))
+        return scored is not None and are_probabilities(flipped_scores(runner, lambda: runner.raw_scores(inputs)))
     try:
         settle_call(runner, slicer(inputs), rows)
-    except OneSidedScore as doubt:  # other batches may have the other sign
-        notices.warn(str(doubt))
+    except OneSidedScore as error:  # other batches may have the other sign
+        notices.warn(str(error))
     check_attributes(runner, slicer(inputs), rows)
     return runner.call.reading == "probability"
 

@@ -9,12 +9,13 @@ from torch import nn
 from torch.utils import data
 
 from pbgnet import bounds, notices, progress
+from pbgnet.certify.core import measure
 from pbgnet.certify.theorems import ROUNDING, DrawTerms
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.ledger import SAMPLING, THEOREM
+from pbgnet.claims.plan import Tally
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.questions import list_questions
-from pbgnet.claims.risks import Tally
+from pbgnet.claims.rule import DecisionRule
 from pbgnet.claims.summary import headline
 from pbgnet.custom import gibbs, network
 from pbgnet.custom.handover import Saved, conversion_for, load
@@ -23,7 +24,7 @@ from pbgnet.custom.record import check_frozen
 from pbgnet.custom.state import differences, digest
 from pbgnet.storage.module_file import ModuleRun
 from pbgnet.verify.arithmetic import kl_inverse, seeger
-from pbgnet.verify.risks import CHANGED, check_confusion
+from pbgnet.verify.counts import CHANGED, check_confusion
 from pbgnet.verify.theorems import BOUND_TOLERANCE, VOTE_FACTOR, claim_name
 from pbgnet.verify.verdict import Check, Verdict, compare, no_less
 
@@ -101,7 +102,7 @@ def _check_gibbs(c: bounds.Certificate, prepared: Prepared) -> list[Check]:
         no_less("KL", c.kl, found.kl, ROUNDING * (1 + found.kl), CHANGED, ROUNDING * (1 + found.kl) / 2),
         no_less("empirical risk", c.empirical_risk, found.risk, 1.0, CHANGED, ROUNDING),
         no_less("risk ceiling", c.risk_ceiling, ceiling, BOUND_TOLERANCE, _UNFOLLOWED),
-        no_less("bound", c.bound, bound, BOUND_TOLERANCE, _UNFOLLOWED),
+        no_less("bound", c.gibbs_bound, bound, BOUND_TOLERANCE, _UNFOLLOWED),
         no_less("prediction bound", c.prediction_bound, min(1.0, VOTE_FACTOR * bound), BOUND_TOLERANCE, _UNFOLLOWED),
     ]
 
@@ -126,16 +127,15 @@ def _check_network(saved: Saved, prepared: Prepared) -> list[Check]:
             "draw", draw.number, f"below {first.draws}", draw.number < first.draws, note="Not all draws are paid for."
         ),
         no_less("log ratio", first.log_ratio, draw.log_ratio, paid / 2, note, paid / 2),
-        check_confusion(run.confusion, prepared.truth.outcomes(draw.found), first.near_ties),
+        check_confusion(run.confusion, prepared.survey.labels, draw.found.predicted, first.near_ties),
     ]
-    terms, due, labels = DrawTerms(c.delta, c.priors, draws=first.draws), [], list(range(prepared.classes))
-    for claim, question in zip(c.claims, list_questions(labels, drawn=True), strict=False):
+    terms, due, questions = DrawTerms(c.delta, c.priors, draws=first.draws), [], prepared.plan(c.delta).questions
+    tallies = [measure(questions, DecisionRule(), prepared.evaluation(each)) for each in measured]
+    for claim, question, *found in zip(c.claims, questions, *tallies, strict=False):
         evidence: Any = claim.evidence
-        tally: Tally = max(
-            (prepared.truth.tallies(each, [question])[0] for each in measured), key=lambda each: each.errors
-        )
+        tally: Tally = max(found, key=lambda each: each.errors)
         due.append(terms.claim(NETWORK, tally._replace(errors=evidence.errors), first.log_ratio, runner.coordinates))
-        name, allowance = claim_name(claim), ROUNDING * tally.grouped
+        name, allowance = claim_name(claim), 0.0 if tally.binomial else ROUNDING
         rate = min(1.0, evidence.errors / max(1, tally.n) + allowance)
         ceiling = first.log_ratio + ROUNDING * (1 + abs(first.log_ratio) + runner.coordinates)
         bound = seeger(rate, ceiling, tally.n, c.delta / c.priors / first.draws / question.table) if tally.n else 1.0

@@ -11,8 +11,8 @@ import pandas as pd
 
 from pbgnet.data.sources import IDX_FILES, DataDir, fetch, named_folder
 from pbgnet.errors import InputError
-from pbgnet.tables.files.arrays import read_npz
-from pbgnet.tables.files.limits import reading
+from pbgnet.files.arrays import read_npz
+from pbgnet.files.limits import reading
 from pbgnet.tables.labels import clean_labels
 
 ADULT_COLUMNS = (

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pbgnet.errors import InputError
-from pbgnet.tables.files.limits import reading
-from pbgnet.tables.files.text import read_bytes
+from pbgnet.files.limits import reading
+from pbgnet.files.text import read_bytes
 
 DataDir = str | os.PathLike[str] | None
 

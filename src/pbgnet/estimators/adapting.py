@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from pbgnet.errors import InputError
-from pbgnet.fitting.surroundings import is_search
+from pbgnet.fitting.enclosure import is_search
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.names import listing
 

@@ -15,16 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 from pbgnet import notices, progress
 from pbgnet.certify.decisions import Predictions
 from pbgnet.claims.certificate import Certificate
+from pbgnet.devices import check_device, plain_torch
 from pbgnet.errors import InputError
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.estimators.seen_rows import refuse_rows_seen_by
-from pbgnet.fitting.candidates import fewest_prior_units
+from pbgnet.fitting.enclosure import Enclosure, enclosure_of, refuse_lost_groups
 from pbgnet.fitting.fit import fit_model
 from pbgnet.fitting.pretrained import pretrained_parts
 from pbgnet.fitting.run import Learned, Run
-from pbgnet.fitting.settings import Settings, candidate_settings
-from pbgnet.fitting.surroundings import Surroundings, refuse_lost_groups, surroundings_of
-from pbgnet.learners.runtime import check_device, plain_torch
+from pbgnet.fitting.settings import Settings, fewest_prior_units
 from pbgnet.model.model import Model
 from pbgnet.tables.sample import shuffled
 from pbgnet.tables.schema import Classes, Truths
@@ -56,13 +55,7 @@ def _names(names: tuple[str, ...] | None) -> np.ndarray:
 
 
 class ModelEstimator(BaseEstimator):
-    """A fit sets `model_`, and the other fitted attributes are views of it.
-
-    Attributes:
-        fixed: The settings that are the class's, and no parameters.
-    """
-
-    fixed: ClassVar[dict[str, Any]] = {}
+    """A fit sets `model_`, and the other fitted attributes are views of it."""
 
     model_: Model
     random_state: Any
@@ -97,17 +90,17 @@ class ModelEstimator(BaseEstimator):
         `time` gives each row's date or number, or names the column that does, or is "row-order". The earlier rows
         then train, and the latest ones give the bounds.
         """
-        return self._fit_within(surroundings_of(self), X, y, groups, time)
+        return self._fit_within(enclosure_of(self), X, y, groups, time)
 
-    def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
+    def _fit_within(self, enclosure: Enclosure, X: Any, y: Any, groups: Any, time: Any) -> Self:
         X = check_rows(X)
-        candidates, seed = self._candidates(X), read_seed(self.random_state)
         truths = self._read_truths(y, check_labels(y, X, groups=groups, time=time))
+        candidates, seed = self._candidates(X, len(truths.classes)), read_seed(self.random_state)
         with self._working():
             declared = [s.preprocessor for s in candidates if s.pretrained_on]
             if parts := pretrained_parts(declared, "preprocessor").found:
                 refuse_rows_seen_by(parts, X, read_units(X, groups))
-            self.model_ = fit_model(X, truths, candidates, seed, groups, time, surroundings, self._learn)
+            self.model_ = fit_model(X, truths, candidates, seed, groups, time, enclosure, self._learn)
         return self
 
     def _read_truths(self, y: Any, checked: np.ndarray) -> Truths:
@@ -116,15 +109,18 @@ class ModelEstimator(BaseEstimator):
     def _learn(self, run: Run) -> Learned:
         raise NotImplementedError
 
-    def _candidates(self, X: Any = None) -> list[Settings]:
-        parameters = {name: value for name, value in self.get_params(deep=False).items() if name not in _NO_SETTINGS}
-        return candidate_settings(parameters | self.fixed, getattr(self, "candidates", None))
+    def _parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params(deep=False).items() if name not in _NO_SETTINGS}
+
+    def _candidates(self, X: Any = None, classes: int | None = None) -> list[Any]:
+        """The `Settings` of each candidate, for these rows and so many classes if those are known."""
+        return [Settings.of_parameters(self._parameters())]
 
     def _prior_rows(self, rows: int, *, timed: bool = False) -> np.ndarray:
         """Which rows of an array every candidate of a fit will keep from its bound, if the seed is fixed."""
         runs = cut_into_runs(np.arange(rows)) if timed else None
         units = rows if runs is None else int(runs[-1]) + 1
-        count = fewest_prior_units(self._candidates(), units, table=False)
+        count = fewest_prior_units(self._candidates(), units)
         return shuffled(rows, read_seed(self.random_state))[:count] if runs is None else np.flatnonzero(runs < count)
 
     def _read(self, X: Any) -> Any:
@@ -141,11 +137,11 @@ class ModelEstimator(BaseEstimator):
         with notices.muted():
             return self.model_.schema.fingerprint(self.model_.schema.align(check_rows(X)), labels)
 
-    def _predict(self, X: Any, rule: str | None = None, *, careful: bool = False, scored: bool = True) -> Predictions:
+    def _predict(self, X: Any, rule: str | None = None, *, scored: bool = True) -> Predictions:
         check_is_fitted(self)
         X, device = self._read(X), check_device(self.device)
         with self._working():
-            return self.model_.predict(X, rule, device, careful=careful, scored=scored)
+            return self.model_.predict(X, rule, device, scored=scored)
 
     def _sets(self, X: Any) -> np.ndarray:
         if (sets := self._predict(X).sets) is None:
@@ -196,8 +192,8 @@ class ModelClassifier(ClassifierMixin, ModelEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability.
 
-        For the network of a learned prior it is calibrated on held-out prior rows. For a drawn network it is a
-        score to rank by, and for the other predictors a share of their vote.
+        For the ensemble, and for the network of a learned prior, it is calibrated by cross-validation. For a drawn
+        network it is a score to rank by, and for the other predictors a share of their vote.
         """
         return self._predict(X).probabilities
 
@@ -210,11 +206,11 @@ class ModelClassifier(ClassifierMixin, ModelEstimator):
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else 2 * scores - 1
 
 
-class WithTargets(ModelClassifier):
-    """A classifier that takes `max_error` and `coverage`."""
+class WithRequirements(ModelClassifier):
+    """A classifier that takes `max_answered_error` and `coverage`."""
 
     def abstains(self, X: Any) -> np.ndarray:
-        """Which rows are too close a call for `max_error`. `predict` gives them a class all the same."""
+        """Which rows are too close a call for `max_answered_error`. `predict` gives them a class all the same."""
         found = self._predict(X)
         return np.zeros(len(found.predicted), bool) if found.abstains is None else found.abstains
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.utils import check_array, column_or_1d
 
+from pbgnet.devices import is_torch
 from pbgnet.errors import InputError
 from pbgnet.tables.rows import as_native, as_rows, from_arrow, refuse_infinite, require_same_index
 
@@ -29,10 +29,10 @@ def check_rows(X: Any) -> Any:
 
 
 def _as_array(given: Any) -> Any:
-    if not isinstance(given, torch.Tensor):
+    if not is_torch(given, "Tensor"):
         return given
     given = given.detach().cpu()
-    return (given.float() if given.dtype == torch.bfloat16 else given).numpy()  # NumPy has no bfloat16
+    return (given.float() if str(given.dtype) == "torch.bfloat16" else given).numpy()  # NumPy has no bfloat16
 
 
 def _without_the_values(error: Exception) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from pbgnet.errors import InputError
-from pbgnet.estimators.classifiers import PBGNetClassifier
-from pbgnet.fitting.candidates import list_candidates
+from pbgnet.estimators.networks import PBGNetClassifier
+from pbgnet.pacbayes.candidates import list_candidates
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.search import Candidate
 from pbgnet.pacbayes.sign import SignNetwork

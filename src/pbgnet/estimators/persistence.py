@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
-from torch import nn
 
+import pbgnet
 from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Compression
-from pbgnet.claims.questions import complement
+from pbgnet.claims.rule import complement
+from pbgnet.devices import check_device, is_torch, plain_torch
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import ModelEstimator
-from pbgnet.estimators.certified import CertifiedRegressor
-from pbgnet.estimators.classifiers import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
-from pbgnet.estimators.picking import PickToLearnClassifier
-from pbgnet.learners.recipes import SCALERS
-from pbgnet.learners.runtime import check_device, plain_torch
+from pbgnet.fitting.reading import SCALERS
 from pbgnet.model.model import Model
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, write_model_file
 from pbgnet.storage.opening import open_model
 
-_CLASSES: dict[str, Any] = {"sign": PBGNetClassifier, "gaussian": GaussianNetClassifier, "tanh": TanhMLPClassifier}
+_BY_FAMILY = {"sign": "PBGNetClassifier", "gaussian": "GaussianNetClassifier", "tanh": "TanhMLPClassifier"}
 # These say where and how visibly a fit ran, which is no part of the model.
 _NOT_SAVED = ("callback", "device", "n_jobs", "verbose")
 
@@ -44,7 +41,7 @@ def save(model: ModelEstimator | Certificate, path: str | os.PathLike[str]) -> N
         notices.warn(run.rows_held)
 
 
-def load(path: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
+def load(path: str | os.PathLike[str], *, backbone: Any = None, device: Any = "cpu") -> Any:
     """Read a model, or a certificate without one, that `save` wrote.
 
     Args:
@@ -64,7 +61,7 @@ def to_model_file(model: ModelEstimator | Certificate) -> ModelFile:
             f"a path, but got {type(model).__name__}."
         )
     check_is_fitted(model)
-    if model.model_.given is not None:
+    if model.model_.prediction_columns is not None:
         raise InputError(
             "A model file holds no code, so it cannot hold your own estimator. Store it as you usually do, such as "
             "with joblib.dump(model, …), and save its certificate with pbgnet.save(model.certificate_, …)."
@@ -73,25 +70,33 @@ def to_model_file(model: ModelEstimator | Certificate) -> ModelFile:
     return ModelFile.of(replace(model.model_, parameters=_to_json(parameters | {"random_state": model.seed_})))
 
 
-def from_model_file(file: ModelFile, backbone: nn.Module | None = None, device: Any = "cpu") -> Any:
+def from_model_file(file: ModelFile, backbone: Any = None, device: Any = "cpu") -> Any:
     model = open_model(file, backbone)
-    if model.given is not None:
+    if model.prediction_columns is not None:
         return model.shown_certificate
-    other = PickToLearnClassifier if model.picks else CertifiedRegressor
-    estimator = (_CLASSES[model.posterior.architecture.family] if model.posterior else other)(device=device)
+    estimator = getattr(pbgnet, _class_name(model))(device=device)
     known = estimator.get_params(deep=False).keys() - set(_NOT_SAVED)
     estimator.set_params(**{name: value for name, value in _restored(model.parameters).items() if name in known})
     # A transferred model got the module through its source, and not as a parameter.
     if backbone is not None and estimator.backbone is not None:
         estimator.backbone = backbone
-    if (target := model.target) is not None and target.label is not None:  # JSON has made the class's name text
-        name = "max_miss_rate" if target.risk == "miss" else "min_precision"
-        rate = target.level if target.risk == "miss" else complement(target.level)
+    if (wanted := model.requirement) is not None and wanted.label is not None:  # JSON has made the class's name text
+        name = "max_miss_rate" if wanted.risk == "miss" else "min_precision"
+        rate = wanted.level if wanted.risk == "miss" else complement(wanted.level)
         classes = model.schema.classes
-        estimator.set_params(**{name: {classes.labels[classes.values.index(target.label)]: rate}})
+        estimator.set_params(**{name: {classes.labels[classes.values.index(wanted.label)]: rate}})
     estimator.model_ = model
     check_device(device)
     return estimator
+
+
+def _class_name(model: Model) -> str:
+    """The classes go by name, so that only the one that is needed is imported."""
+    if model.schema.number:
+        return "CertifiedRegressor"
+    if model.deploys_ensemble:
+        return "CertifiedClassifier"
+    return _BY_FAMILY[model.posterior.architecture.family] if model.posterior else "PickToLearnClassifier"
 
 
 def load_estimator(path: str | os.PathLike[str], **options: Any) -> Any:
@@ -102,9 +107,9 @@ def load_estimator(path: str | os.PathLike[str], **options: Any) -> Any:
     return loaded
 
 
-def load_backbone(file: ModelFile, module: nn.Module | None = None) -> Any:
-    """The backbone from outside the file, or None: fetched by name and revision, or the user's own `module`."""
-    return open_model(file, module).outside
+def load_backbone(file: ModelFile, module: Any = None) -> Any:
+    """The pretrained backbone, or None: fetched by name and revision, or the user's own `module`."""
+    return open_model(file, module).pretrained
 
 
 def _to_json(value: Any) -> Any:
@@ -119,7 +124,7 @@ def _to_json(value: Any) -> Any:
         return {str(key): _to_json(item) for key, item in value.items()}
     if type(value) in SCALERS.values():
         return {"scaler": type(value).__name__, "options": _to_json(value.get_params())}
-    if hasattr(value, "__iter__") and not isinstance(value, nn.Module):
+    if hasattr(value, "__iter__") and not is_torch(value, "Module"):
         return [_to_json(item) for item in value]
     return f"<{type(value).__name__}>"
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
 from pbgnet.estimators.base import ModelClassifier
-from pbgnet.fitting.picking import learn_by_picking
 from pbgnet.fitting.run import Learned, Run
-from pbgnet.fitting.settings import TREES, Settings
+from pbgnet.picking.fit import PickingSettings, learn_by_picking
 
 
 class PickToLearnClassifier(ModelClassifier):
     """One network that learns from the few rows that it gets wrong, and is certified by how few those are.
 
     **The model, its file and its export hold the rows that it learned from.** Its theorem bounds the overall error on
-    independent rows, so it takes no target, coverage, subgroups, groups or time.
+    independent rows, so it takes no requirement, coverage, subgroups, groups or time.
 
     Args:
         backbone: As in `PBGNetClassifier`. For images, None means "hog".
@@ -26,8 +25,6 @@ class PickToLearnClassifier(ModelClassifier):
 
     The other parameters are those of `PBGNetClassifier`.
     """
-
-    fixed: ClassVar = {"learner": "picking"}
 
     def __init__(
         self,
@@ -45,12 +42,12 @@ class PickToLearnClassifier(ModelClassifier):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _candidates(self, X: Any = None) -> list[Settings]:
+    def _candidates(self, X: Any = None, classes: int | None = None) -> list[Any]:
         """A fixed backbone's features need no preprocessing, so no row need be set aside."""
-        (s,) = super()._candidates()
+        s = PickingSettings.of_parameters(self._parameters())
         if s.backbone is None and X is not None and X.ndim > 2 and s.preprocessor in ("auto", None):
             s = replace(s, backbone="hog")
-        fixed = s.backbone not in (None, TREES, "cnn") and not isinstance(X, pd.DataFrame)
+        fixed = s.backbone not in (None, "cnn") and not isinstance(X, pd.DataFrame)
         return [replace(s, preprocessor=None) if fixed and s.preprocessor == "auto" else s]
 
     def _learn(self, run: Run) -> Learned:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pbgnet.errors import VoidCertificateError
-from pbgnet.fitting.preparation import PROBE_TOLERANCE, check_row_by_row
+from pbgnet.fitting.probes import PROBE_TOLERANCE, check_row_by_row
 
 Answers = tuple[np.ndarray | None, np.ndarray]
 """Each row's predicted class, unless the target is a number; and (rows, columns) of scores or numbers."""

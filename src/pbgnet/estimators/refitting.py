@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from torch import nn
 
 from pbgnet.claims.wording import percent
 from pbgnet.errors import InputError, TargetError
 from pbgnet.estimators.persistence import load_estimator
-from pbgnet.fitting.surroundings import Surroundings
+from pbgnet.fitting.enclosure import Enclosure
 from pbgnet.model.model import Model
 from pbgnet.records import stored_arrays
 from pbgnet.verify.assumptions import NOT_RETRAINED, START_NOT_RETRAINED, TRAINED_HERE
@@ -91,7 +90,7 @@ def refit(
     X: Any,
     y: Any,
     *,
-    backbone: nn.Module | None = None,
+    backbone: Any = None,
     groups: Any = None,
     time: Any = None,
     verbose: bool | str = "auto",
@@ -124,20 +123,20 @@ def refit(
             again.set_params(**{"quick": model.fit.quick} if "quick" in again.get_params() else {})
             if backbone is not None:  # earlier releases did not ask, and `verify` lists it as an assumption
                 again.set_params(pretrained_on="other data")
-            surroundings = Surroundings(None, model.fit.searched)
+            enclosure = Enclosure(None, model.fit.searched)
             labels = y if model.schema.number else pd.Categorical(y)
-            again._fit_within(surroundings, X, labels, *_units_again(model, groups, time))
+            again._fit_within(enclosure, X, labels, *_units_again(model, groups, time))
         except TargetError:
-            note, bound = "Honest training does not meet the file's target.", model.certificate.claim().bound
-            return Refit(False, None, 1.0, bound, 1.0, (Check("target", "met", "not met", False, note=note),))
+            note, bound = "Honest training does not meet the file's requirement.", model.certificate.claim().bound
+            return Refit(False, None, 1.0, bound, 1.0, (Check("requirement", "met", "not met", False, note=note),))
         except ValueError as error:
             raise InputError(f"The model cannot be trained again with the parameters in its file: {error}") from error
         disagreement = float(np.mean(again.predict(X) != saved.predict(X)))
     bounds = (model.certificate.claim().bound, again.certificate_.claim().bound)
     (same, gap), checks = _compare(model, again.model_), _checks(model, again.model_)
-    if same and model.target is not None:
+    if same and model.requirement is not None:
         note = "The prior rows give another, so the bound rows may have chosen it."
-        checks += (compare("start of the walk", _start(model), _start(again.model_), note=note),)
+        checks += (compare("start of the threshold search", _start(model), _start(again.model_), note=note),)
     return Refit(same, gap, disagreement, *bounds, checks)
 
 
@@ -156,9 +155,9 @@ def _units_again(model: Model, groups: Any, time: Any) -> tuple[Any, Any]:
 
 def _start(model: Model) -> str:
     record = model.predictor
-    assert record is not None and record.walk is not None
-    unit = f", in units of {record.log_odds_scale!r}" * (record.draw is None)
-    return f"threshold {record.walk.first}{unit}"
+    assert record is not None and record.threshold_search is not None
+    start = f"threshold {record.threshold_search.first}"
+    return start if record.draw else f"{start}, in units of {record.log_odds_scale!r}"
 
 
 def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
@@ -190,6 +189,8 @@ def _compare(model: Model, again: Model) -> tuple[bool, float | None]:
 def _plan(model: Model) -> str:
     """What the parameters fix before any training, and so is the same on any machine."""
     assert model.certificate is not None
+    if model.deploys_ensemble:
+        return f"delta {model.certificate.delta} for an ensemble on {model.fit.prior_rows} rows"
     priors = dict.fromkeys((row.prior, row.source, row.prior_rows) for row in model.fit.search)
     listed = ", ".join(f"{source} on {rows} rows" for _, source, rows in priors)
     return f"delta {model.certificate.delta} for {listed}"

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from pbgnet.fitting.reachable import reachable
-from pbgnet.fitting.transfer import refuse_seen
+from pbgnet.fitting.seen import refuse_seen
 from pbgnet.tables.units import Units
 
 

@@ -1,4 +1,4 @@
-"""What certifies a user's own estimator: it is fitted on the prior rows, and its outputs on the others are certified.
+"""A user's own estimator is fitted on the training rows, and its outputs on the others are certified.
 
 Its `model_` is that of a file of predictions, and reads the table that `_answers` makes.
 """
@@ -12,31 +12,33 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from torch import nn
+from sklearn.utils.validation import check_is_fitted
 
 from pbgnet import notices
+from pbgnet.certify.decisions import Predictions, decide
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.predictors import GIVEN
+from pbgnet.devices import is_torch
 from pbgnet.errors import DependentRowsError, InputError
 from pbgnet.estimators.adapting import find_columns, own_column_names, tags_of
 from pbgnet.estimators.base import ModelEstimator, read_seed
 from pbgnet.estimators.inputs import as_table, check_labels
 from pbgnet.estimators.probes import refuse_batch_dependence
 from pbgnet.estimators.seen_rows import refuse_rows_seen_by
-from pbgnet.fitting.candidates import ENSEMBLE_FRACTION
-from pbgnet.fitting.design import guarded, require_enough
-from pbgnet.fitting.preparation import ALL_COPIES
+from pbgnet.fitting.enclosure import Enclosure
+from pbgnet.fitting.preflight import guarded, require_enough
 from pbgnet.fitting.pretrained import pretrained_parts, refuse_undeclared
-from pbgnet.fitting.settings import Settings
-from pbgnet.fitting.surroundings import Surroundings
-from pbgnet.given.certifying import Answers, settle_on_own_rows
+from pbgnet.fitting.reading import ALL_COPIES
+from pbgnet.fitting.settings import TRAINING_FRACTION, Settings
+from pbgnet.guards import unread_columns
 from pbgnet.model.goals import Goals
-from pbgnet.model.model import Model, Void
-from pbgnet.predictors.given import Given
+from pbgnet.model.model import Invalid, Model
+from pbgnet.predictions.certifying import Answers, settle_on_own_rows
+from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.tables.cells import read_cells
 from pbgnet.tables.dialect import Dialect
-from pbgnet.tables.guards import unread_columns
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.labels import answer_indices
 from pbgnet.tables.names import listing
@@ -63,37 +65,42 @@ class Wrapper(ModelEstimator):
     estimator: Any
     estimator_: Any
     predictions_: pd.DataFrame
+    _needs_ensemble: tuple[str, ...] = ()
 
     @property
     def _is_trained(self) -> bool:
-        return isinstance(self.estimator, FrozenEstimator | nn.Module)
+        return isinstance(self.estimator, FrozenEstimator) or is_torch(self.estimator, "Module")
 
     def _train(self, X: Any, prior: PriorSample, s: Settings, seed: int) -> Settings:
         """Set `estimator_`, and give the settings with what was left to the `prior` rows. `X` are those, as given."""
         raise NotImplementedError
 
-    def _answers(self, X: Any, classes: np.ndarray) -> tuple[pd.DataFrame, Given]:
+    def _answers(self, X: Any, classes: np.ndarray) -> tuple[pd.DataFrame, PredictionColumns]:
+        raise NotImplementedError
+
+    def _run_once(self, X: Any, *, scored: bool) -> tuple[np.ndarray | None, np.ndarray]:
+        """Each row's prediction, or None, and its scores, which may have no columns. It calls the estimator once."""
         raise NotImplementedError
 
     def _with_known_classes(self, X: Any, truths: Truths) -> Truths:
         return truths
 
-    def _tested_answers(self, X: Any, classes: np.ndarray, s: Settings) -> tuple[pd.DataFrame, Given]:
+    def _tested_answers(self, X: Any, classes: np.ndarray, s: Settings) -> tuple[pd.DataFrame, PredictionColumns]:
         """The answers for the held-out rows, once they are shown not to depend on the batch."""
 
         def numbers(table: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray]:
             if not len(classes):
                 return None, table[["prediction"]].to_numpy(float)
-            return answer_indices(table["prediction"], classes), table[list(given.scores)].to_numpy(float)
+            return answer_indices(table["prediction"], classes), table[list(outputs.scores)].to_numpy(float)
 
-        table, given = self._answers(X, classes)
+        table, outputs = self._answers(X, classes)
         refuse_batch_dependence(
             lambda rows: numbers(self._answers(_safe_indexing(X, rows), classes)[0]), numbers(table)
         )
-        return table, given
+        return table, outputs
 
     def fit(self, X: Any, y: Any, groups: Any = None, time: Any = None, **parameters: Any) -> Self:
-        """Train on some of the rows, and set `certificate_`. `groups` and `time` are as in `PBGNetClassifier.fit`."""
+        """Train on some of the rows, and set `certificate_`. `groups` and `time` are as in `ModelEstimator.fit`."""
         if parameters:
             raise InputError(
                 f"fit passes no parameters on to the estimator, since {listing(parameters)} could carry the held-out "
@@ -102,11 +109,11 @@ class Wrapper(ModelEstimator):
             )
         return super().fit(X, y, groups, time)
 
-    def _fit_within(self, surroundings: Surroundings, X: Any, y: Any, groups: Any, time: Any) -> Self:
+    def _fit_within(self, enclosure: Enclosure, X: Any, y: Any, groups: Any, time: Any) -> Self:
         if self.estimator is None:
-            return super()._fit_within(surroundings, X, y, groups, time)
+            return super()._fit_within(enclosure, X, y, groups, time)
         self._check_estimator()
-        (s,), seed, X = self._candidates(), read_seed(self.random_state), _indexable(X)
+        (s,), seed, X = self._candidates(), read_seed(self.random_state), indexable(X)
         pretrained = pretrained_parts(self.estimator, "estimator")
         if s.pretrained_on is None:
             refuse_undeclared(pretrained, "estimator")
@@ -123,14 +130,18 @@ class Wrapper(ModelEstimator):
                 refuse_rows_seen_by(pretrained.found, self._features(X), units)
             _refuse_subgroups_of_ids(s.report_by, rows, units)
             truths, carried = self._with_known_classes(X, truths), _unit_cells(rows, units, groups, time, seed)
-            model = self._certify(X, rows, truths, units, carried, s, surroundings.candidates)
-        self.model_ = replace(model, void=Void(surroundings.void, GIVEN) if surroundings.void else None)
+            model = self._certify(X, rows, truths, units, carried, s, enclosure.candidates)
+        self.model_ = replace(model, invalid=Invalid(enclosure.invalid, GIVEN) if enclosure.invalid else None)
         return self
 
     def _check_estimator(self) -> None:
         estimator = self.estimator
+        if idle := [name for name in self._needs_ensemble if getattr(self, name) is not None]:
+            raise InputError(
+                f"{idle[0]} is for pbgnet's own ensemble, and has no effect on an estimator. Leave it out."
+            )
         if self._is_trained:
-            usable = isinstance(estimator, nn.Module) or hasattr(estimator.estimator, "predict")
+            usable = is_torch(estimator, "Module") or hasattr(estimator.estimator, "predict")
         else:
             usable = not isinstance(estimator, type) and hasattr(estimator, "fit") and hasattr(estimator, "get_params")
         if not usable:
@@ -159,7 +170,7 @@ class Wrapper(ModelEstimator):
             require_enough(sample, goals, s.delta / searched, seed, prior_units)
         set_aside = sample.rows_in(seed, prior_units)
         prior, bound = sample.split(seed, set_aside)
-        prior = prior[::-1] if prior.timed else prior  # earliest first, as a splitter by time expects
+        prior = prior[::-1] if prior.design.unit == "run" else prior  # earliest first, as a splitter by time expects
         if not self._is_trained and len(classes) and len(np.unique(prior.labels)) < 2:
             raise InputError(
                 f"The {len(prior):,} rows set aside for training all have one class. Give more rows of the others."
@@ -167,7 +178,7 @@ class Wrapper(ModelEstimator):
         s = self._train(self._features(_safe_indexing(X, prior.take()[:, 0])), prior, s, seed)
         kept = self._bound_rows = bound.take()[:, 0]
 
-        table, given = self._tested_answers(self._features(_safe_indexing(X, kept)), classes, s)
+        table, outputs = self._tested_answers(self._features(_safe_indexing(X, kept)), classes, s)
         whole = replace(sample, X=rows)
         if set_aside:
             breakdowns = settle(goals.breakdowns, whole, sample.order(seed)[:set_aside])
@@ -175,7 +186,7 @@ class Wrapper(ModelEstimator):
             breakdowns = settle_on_own_rows(goals.breakdowns, whole)
         columns = [*(unit_cells(each.column, rows, "subgroups")[0] for each in breakdowns), *carried.values()]
         for cells in columns:
-            if cells.name in (*given.scores, given.prediction, TRUTH):
+            if cells.name in (*outputs.scores, outputs.prediction, TRUTH):
                 raise InputError(f"The certificate's table has a column {cells.name!r} of its own. Rename yours.")
             table[str(cells.name)] = cells.iloc[kept].array
 
@@ -185,10 +196,10 @@ class Wrapper(ModelEstimator):
             own_units = replace(own_units, clock=replace(own_units.clock, first=units.clock.first))
         answers = Answers(
             table,
-            given,
+            replace(outputs, estimator=_class_name(self.estimator)),
             truths._replace(labels=bound.labels),
             own_units,
-            _any(bound.copies),
+            _any(bound.design.copies),
             rows_in_a_run=rows_in_a_run(sample.run_length, len(sample), sample.unit_count),
         )
         goals = goals.for_numbers_like(prior.labels) if truths.number else goals
@@ -204,7 +215,7 @@ class Wrapper(ModelEstimator):
             return 0
         if units < 2:
             raise InputError("There is 1 sample or group, which leaves none to certify the model on. Give more.")
-        return min(max(round((s.prior_fraction or ENSEMBLE_FRACTION) * units), 1), units - 1)
+        return min(max(round((s.prior_fraction or TRAINING_FRACTION) * units), 1), units - 1)
 
     def _own_copy(self) -> Any:
         """Of a trained model, since training it further must not change what was certified."""
@@ -237,7 +248,21 @@ class Wrapper(ModelEstimator):
     def _read(self, X: Any) -> Any:
         if self.estimator is None:
             return super()._read(X)
-        return self._answers(self._features(_indexable(X)), self.model_.schema.classes.labels)[0]
+        return self._answers(self._features(indexable(X)), self.model_.schema.classes.labels)[0]
+
+    def _predict(self, X: Any, rule: str | None = None, *, scored: bool = True) -> Predictions:
+        if self.estimator is None:
+            return super()._predict(X, rule, scored=scored)
+        check_is_fitted(self)
+        predictor, schema = self.model_.predictor, self.model_.schema
+        assert predictor is not None and predictor.prediction_columns is not None
+        # A threshold on one class overrules the estimator's own predict.
+        overruled = predictor.requirement is not None and not predictor.requirement.abstains
+        with self._working():
+            said, scores = self._run_once(self._features(indexable(X)), scored=scored or overruled)
+        if said is not None and not schema.number:
+            return Predictions.certain(said)
+        return decide(predictor, predictor.prediction_columns.outputs_of(said, scores, schema), schema.classes.values)
 
     def _views_of(self, X: Any) -> list[Any]:
         return super()._views_of(X) if self.estimator is None else self._views(as_table(X))
@@ -257,10 +282,17 @@ class Wrapper(ModelEstimator):
         return tags
 
 
-def _indexable(X: Any) -> Any:
+def indexable(X: Any) -> Any:
     """X as the user gave it, if some of its rows can be taken."""
     X = from_arrow(X)
     return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "__getitem__") else np.asarray(X)
+
+
+def _class_name(estimator: Any) -> str:
+    """Of the model itself, and not of a Pipeline or a FrozenEstimator around it."""
+    if isinstance(estimator, FrozenEstimator):
+        return _class_name(estimator.estimator)
+    return _class_name(estimator[-1]) if isinstance(estimator, Pipeline) else type(estimator).__name__
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:

@@ -11,7 +11,9 @@ import numpy as np
 
 from pbgnet.data.datasets import Task, load_fashion_mnist, load_mnist, load_table, load_task
 from pbgnet.errors import InputError
-from pbgnet.estimators import GaussianNetClassifier, PBGNetClassifier, PickToLearnClassifier
+from pbgnet.estimators.certified import CertifiedClassifier
+from pbgnet.estimators.networks import GaussianNetClassifier, PBGNetClassifier
+from pbgnet.estimators.picking import PickToLearnClassifier
 from pbgnet.experiments import paper
 from pbgnet.experiments.by_hand import ByHand
 
@@ -121,7 +123,7 @@ def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
     rows = []
     for name, figures in zip(paper.MODELS, paper.PUBLISHED.get(task, ((),) * 4), strict=True):
         build = _fixed(partial(paper.paper_model, name), full_grid=full_grid, preprocessor=preprocessor)
-        published = dict(zip(("train_error", "test_error", "bound"), figures, strict=False))
+        published = dict(zip(("train_error", "test_error", "gibbs_bound"), figures, strict=False))
         source = {"source": "Letarte et al. 2019", "checked": True} if figures else {}
         rows.append(Experiment(task, name, _named(task), build, 1, published | source, "full" if full_grid else ""))
     return rows
@@ -129,7 +131,7 @@ def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
 
 def _bound(value: float, source: str, checked: bool = False) -> dict[str, Any]:
     """`checked` says whether the figure was compared with its primary source."""
-    return {"bound": value, "source": source, "checked": checked}
+    return {"gibbs_bound": value, "source": source, "checked": checked}
 
 
 def _record(value: float, source: str) -> dict[str, Any]:
@@ -213,12 +215,16 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
         base = task.removesuffix("-cnn")
         return [Experiment(task, "CNN backbone", _named(base, images=True), _fixed(PBGNetClassifier, backbone="cnn"))]
     if task in GROUPS["tables"]:
-        rivals = {DEFAULT: _fixed(PBGNetClassifier), BY_HAND: _fixed(ByHand)}
+        rivals = {DEFAULT: _fixed(CertifiedClassifier), BY_HAND: _fixed(ByHand)}
+        rivals["learned prior"] = _fixed(PBGNetClassifier)
         rivals["random prior"] = _fixed(PBGNetClassifier, prior="random")
         rivals[PICKING] = _fixed(PickToLearnClassifier)
         return [Experiment(task, name, _whole("tables", task), model, 3) for name, model in rivals.items()]
     if task in GROUPS["text"]:
-        readers = {DEFAULT: _fixed(PBGNetClassifier), "MiniLM": _fixed(PBGNetClassifier, backbone=SENTENCE_ENCODER)}
+        readers = {
+            DEFAULT: _fixed(CertifiedClassifier),
+            "MiniLM": _fixed(CertifiedClassifier, backbone=SENTENCE_ENCODER),
+        }
         return [Experiment(task, name, _whole("text", task), model, 3) for name, model in readers.items()]
     if task in GROUPS["paper"]:
         return _paper_rows(task, full_grid) + _defaults(task, _named(task), 3)

@@ -10,9 +10,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
-from pbgnet.estimators import CertifiedClassifier, CertifiedRegressor
+from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
 from pbgnet.experiments.validity import DELTA, Case
-from pbgnet.given.arrays import certify_predictions
+from pbgnet.predictions.arrays import certify_predictions
 
 _NEW_ROWS = 4000
 

@@ -14,7 +14,7 @@ _HEADINGS = {
     "prediction_bound": "Prediction bound",
     "train_error": "Train error",
     "test_error": "Test error",
-    "bound": "Gibbs bound",
+    "gibbs_bound": "Gibbs bound",
     "test_gibbs_risk": "Test Gibbs",
     "holdout_bound": "Hold-out bound",
 }
@@ -77,7 +77,7 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
     """Each row's bound and test error, beside the published ones."""
     figure = Figure(figsize=(8, 1.4 + 0.25 * len(rows)), layout="constrained")
     ax = figure.subplots()
-    for key, color in (("prediction_bound", "#2e7d4f"), ("bound", "#b4531a"), ("test_error", "#1f5fa8")):
+    for key, color in (("prediction_bound", "#2e7d4f"), ("gibbs_bound", "#b4531a"), ("test_error", "#1f5fa8")):
         for label, values, fill in (
             ("ours", [row[key] for row in rows], color),
             ("published", [row["published"].get(key) for row in rows], "none"),

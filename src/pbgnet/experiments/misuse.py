@@ -23,7 +23,7 @@ from pbgnet import custom
 from pbgnet.certify.inequalities import clopper_pearson
 from pbgnet.checking import check
 from pbgnet.claims.certificate import Certificate
-from pbgnet.estimators import PBGNetClassifier
+from pbgnet.estimators.networks import PBGNetClassifier
 from pbgnet.experiments import dependence, pretrained
 from pbgnet.experiments.validity import DELTA, Case, Trial
 
@@ -32,7 +32,7 @@ Rows = tuple[pd.DataFrame, np.ndarray]
 
 def _classifier(rng: np.random.Generator, **parameters: Any) -> PBGNetClassifier:
     """One that can learn rows by heart, as the default can, but is quick."""
-    quick: dict[str, Any] = {"epochs": 5, "prior_epochs": 150, "passes": 3, "prior_fraction": 0.6, "verbose": False}
+    quick: dict[str, Any] = {"epochs": 5, "prior_epochs": 150, "prior_fraction": 0.6, "verbose": False}
     return PBGNetClassifier((64,), delta=DELTA, random_state=int(rng.integers(2**32)), **quick | parameters)
 
 

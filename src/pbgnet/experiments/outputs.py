@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from pbgnet.experiments.populations import Said, population, true_risk
 from pbgnet.experiments.validity import DELTA, Trial
-from pbgnet.given.arrays import certify_predictions, compare
+from pbgnet.predictions.arrays import certify_predictions, compare
 
 
 def _threshold(seed: int) -> dict[str, bool]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid
 
-from pbgnet.estimators import PBGNetClassifier, TanhMLPClassifier
+from pbgnet.estimators.networks import PBGNetClassifier, TanhMLPClassifier
 
 MODELS = ("MLP-tanh", "PBGNet-l", "PBGNet", "PBGNet-pre")
 

@@ -16,7 +16,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
-from pbgnet.estimators import CertifiedClassifier, wrapping
+from pbgnet.estimators import wrapping
+from pbgnet.estimators.certified import CertifiedClassifier
 from pbgnet.experiments.validity import DELTA, Case
 
 

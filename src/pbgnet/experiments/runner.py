@@ -13,9 +13,18 @@ from pbgnet import __version__
 from pbgnet.atomic import atomic_write
 from pbgnet.experiments.by_hand import ByHand
 from pbgnet.experiments.catalog import Experiment
+from pbgnet.model.description import describe_model
 from pbgnet.tables.fingerprint import fingerprint
 
-FIGURES = ("train_error", "test_error", "test_gibbs_risk", "bound", "prediction_bound", "holdout_bound", "seconds")
+FIGURES = (
+    "train_error",
+    "test_error",
+    "test_gibbs_risk",
+    "gibbs_bound",
+    "prediction_bound",
+    "holdout_bound",
+    "seconds",
+)
 
 
 def write_json(value: Any, path: Path) -> None:
@@ -50,7 +59,7 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
     figures = {
         "identity": identity,
         "split": split,
-        "network": model.learner_ if isinstance(model, ByHand) else str(model.model_.architecture),
+        "network": model.learner_ if isinstance(model, ByHand) else describe_model(model.model_),
         "seconds": seconds,
         "train_error": 1 - model.score(task.X_train, task.y_train),
         "test_error": 1 - model.score(task.X_test, task.y_test) if tested else None,
@@ -60,8 +69,6 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
         **{key: certificate and getattr(certificate, key) for key in FIGURES if key.endswith("bound")},
         "certificate": certificate and certificate.to_dict(),
     }
-    if certificate and not certificate.gibbs_claim:
-        figures["bound"] = None
     if hasattr(model, "prediction_bound_"):
         figures["prediction_bound"] = model.prediction_bound_
     path.parent.mkdir(parents=True, exist_ok=True)

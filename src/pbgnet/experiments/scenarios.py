@@ -18,47 +18,58 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
-from pbgnet.certify.outputs import Truth
-from pbgnet.certify.theorems import DrawTerms, Measurement, certify, holdout_claim
+from pbgnet.certify.core import certify
+from pbgnet.certify.counting import Truth
+from pbgnet.certify.theorems import DrawTerms, Measurement, gibbs_certificate, holdout_claim
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.design import Design
 from pbgnet.claims.evidence import Drawn
+from pbgnet.claims.plan import SEARCHED, TABLES, TRADE_OFF, Tally, make_plan
 from pbgnet.claims.predictors import GIBBS, PRIOR
-from pbgnet.claims.questions import TABLES
-from pbgnet.claims.risks import Tally
-from pbgnet.estimators import (
-    CertifiedClassifier,
-    CertifiedRegressor,
-    GaussianNetClassifier,
-    PBGNetClassifier,
-    PickToLearnClassifier,
-)
+from pbgnet.claims.rule import DecisionRule
+from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
+from pbgnet.estimators.networks import GaussianNetClassifier, PBGNetClassifier
+from pbgnet.estimators.picking import PickToLearnClassifier
 from pbgnet.experiments import outputs
 from pbgnet.experiments.populations import Population, Said, array, population, true_risk
 from pbgnet.experiments.validity import DELTA, Trial
-from pbgnet.fitting.candidates import list_candidates
-from pbgnet.fitting.preparation import Preparer
-from pbgnet.learners.rows import Rows
 from pbgnet.model.model import Model
+from pbgnet.pacbayes.candidates import list_candidates
 from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.measurement import measure
+from pbgnet.pacbayes.preparation import Preparer
 from pbgnet.pacbayes.search import Candidate
 from pbgnet.tables.rows import take_rows
 from pbgnet.tables.sample import Sample
+from pbgnet.training.rows import Rows
 
 # These rows are independent draws, and allowing for their repeats would only hide a planted fault.
 _COMMON: dict[str, Any] = {"independent": True, "delta": DELTA, "verbose": False}
-_SHORT: dict[str, Any] = {"epochs": 40, "prior_epochs": 40, "passes": 50}
+
+
+def _short(kind: Any, **parameters: Any) -> Any:
+    """A network that trains briefly. It gets only the parameters that have an effect, since others are refused."""
+    short: dict[str, Any] = {"epochs": 40}
+    if parameters.get("prior", "learned") == "learned":
+        short["prior_epochs"] = 40
+    if kind is GaussianNetClassifier:
+        short["passes"] = 50
+    return kind(**short | parameters)
+
+
+_SIGN, _GAUSSIAN = partial(_short, PBGNetClassifier), partial(_short, GaussianNetClassifier)
+_LINEAR = partial(_SIGN, hidden_layer_sizes=(), epochs=10)
 
 
 @cache
 def _source() -> Any:
     X, y = array("blobs", version=1)
-    return PBGNetClassifier((8,), random_state=0, **_SHORT, **_COMMON).fit(X[:500], y[:500])
+    return _SIGN(hidden_layer_sizes=(8,), random_state=0, **_COMMON).fit(X[:500], y[:500])
 
 
 def _transfer(**parameters: Any) -> Any:
-    return PBGNetClassifier(prior=_source(), **_SHORT | parameters)
+    return _SIGN(prior=_source(), prior_epochs=40, **parameters)
 
 
 @dataclass(frozen=True)
@@ -71,8 +82,6 @@ class Scenario:
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
-_SIGN, _GAUSSIAN = partial(PBGNetClassifier, **_SHORT), partial(GaussianNetClassifier, **_SHORT)
-_LINEAR = partial(PBGNetClassifier, hidden_layer_sizes=(), epochs=10, prior_epochs=30, passes=20)
 _LISTED = [{"prior": prior, "prior_scale": scale} for prior in ("random", "learned") for scale in (0.5, 5.0)]
 _RANDOM, _BY_SEX = {"prior": "random"}, {"report_by": ["sex"]}
 _DRAWN, _MISS = _RANDOM | {"deploy": "network"}, {"max_miss_rate": {2: 0.25}}
@@ -104,9 +113,9 @@ def _hidden(*widths: int, **parameters: Any) -> dict[str, Any]:
 
 SCENARIOS = {
     "coins: sign, random": Scenario("coin", 100, _SIGN, _RANDOM),
-    "coins: ensemble": Scenario("coin", 100, _SIGN),
-    "coins: boosted trees": Scenario("coin", 100, _SIGN, {"backbone": "trees"}),
-    "coins: hashed text": Scenario("coin text", 100, _SIGN),
+    "coins: ensemble": Scenario("coin", 100, CertifiedClassifier),
+    "coins: sign, learned": Scenario("coin", 100, _SIGN),
+    "coins: hashed text": Scenario("coin text", 100, CertifiedClassifier),
     "coins: linear loss": Scenario("coin", 100, _SIGN, _hidden(**_RANDOM, **_ON_LINEAR_LOSS)),
     # With so few rows, the best of many draws often gets them all right.
     "coins: best draw": Scenario("coin", 12, _SIGN, _hidden(**_DRAWN, preprocessor=None)),
@@ -135,16 +144,16 @@ SCENARIOS = {
     "miss rate, drawn": Scenario("rare", 600, _LINEAR, {"max_miss_rate": {1: 0.4}} | _DRAWN),
     "precision": Scenario("rare", 2000, _LINEAR, {"min_precision": {1: 0.9}} | _BY_SEX),
     "precision, tied scores": Scenario("ties", 2000, _LINEAR, {"min_precision": {1: 0.9}}),
-    "abstention": Scenario("rare", 1000, _LINEAR, {"max_error": 0.08}),
-    "abstention, tied scores": Scenario("ties", 1000, _LINEAR, {"max_error": 0.08}),
+    "abstention": Scenario("rare", 1000, _LINEAR, {"max_answered_error": 0.08}),
+    "abstention, tied scores": Scenario("ties", 1000, _LINEAR, {"max_answered_error": 0.08}),
     "groups, unequal": Scenario("groups", 400, _LINEAR, _BY_SEX),
     "groups, miss rate": Scenario("groups", 600, _LINEAR, {"max_miss_rate": {1: 0.3}}),
-    "groups, abstention": Scenario("groups", 600, _LINEAR, {"max_error": 0.2}),
+    "groups, abstention": Scenario("groups", 600, _LINEAR, {"max_answered_error": 0.2}),
     "groups, drawn": Scenario("groups", 200, _LINEAR, _DRAWN),
     "groups, coin flips": Scenario("groups of coins", 40, _LINEAR, {"hidden_layer_sizes": (64,), "prior_epochs": 200}),
     "miss rate, each subgroup": Scenario("rare", 2000, _OWN, {"max_miss_rate": {0: 0.2}} | _EACH_SEX),
     "own model, precision": Scenario("rare", 2000, _OWN, {"min_precision": {1: 0.9}}),
-    "own model, abstention": Scenario("ties", 1000, _OWN, {"max_error": 0.08} | _BY_SEX),
+    "own model, abstention": Scenario("ties", 1000, _OWN, {"max_answered_error": 0.08} | _BY_SEX),
     "sets": Scenario("rare", 500, _LINEAR, _SETS),
     "sets, drawn": Scenario("rare", 500, _LINEAR, _SETS | _DRAWN),
     "sets, each class": Scenario("rare", 2000, _OWN, _SETS | {"for_each": "class"}),
@@ -218,13 +227,25 @@ def _settled_wrongly(estimator: Any, X: Any, y: np.ndarray, fault: str) -> Model
 
     def theorem(tally: Tally) -> Claim:
         return (
-            holdout_claim(claim.predictor, tally, DELTA, 1) if pooled else replace(claim, bound=tally.errors / tally.n)
+            holdout_claim(claim.predictor, tally, DELTA, 1)
+            if pooled
+            else replace(claim, bound=tally.errors / max(tally.n, 1))
         )
 
-    truth = Truth(y, model.schema.classes.values)
-    coverage = predictor.coverage and replace(predictor.coverage, for_each=None)
-    settled = predictor.settled(model.outputs(estimator._read(X)), truth, theorem, predictor.target, coverage)
-    return replace(model, predictor=settled)
+    labels, wanted, coverage = model.schema.classes.values, predictor.requirement, predictor.coverage
+    plan = make_plan(
+        claim.predictor,
+        DELTA,
+        labels,
+        rule=DecisionRule(log_odds_scale=predictor.log_odds_scale),
+        requirement=wanted,
+        coverage=coverage and replace(coverage, for_each=None),
+        of_numbers=not labels,
+    )
+    plan = replace(plan, questions=tuple(each for each in plan.questions if each.section in (*SEARCHED, TRADE_OFF)))
+    outputs = model.outputs(estimator._read(X))
+    found = certify(plan, outputs, Truth(y, labels, of_numbers=not labels), Design(), theorem).rule
+    return replace(model, predictor=predictor.with_rule(replace(found, tolerance=predictor.tolerance)))
 
 
 def _stated_bound(claim: Claim, c: Certificate, fault: str | None) -> float:
@@ -232,8 +253,8 @@ def _stated_bound(claim: Claim, c: Certificate, fault: str | None) -> float:
     evidence = claim.evidence
     if fault == "no-kl" and claim.predictor == GIBBS:
         measured = Measurement(c.empirical_risk, 0.0, c.n, c.terms, c.output_error)
-        return certify(measured, c.delta, priors=c.priors, scale_index=c.scale_index).bound
-    tally = Tally(claim.risk, getattr(evidence, "errors", 0), claim.n)
+        return gibbs_certificate(measured, c.delta, priors=c.priors, scale_index=c.scale_index).gibbs_claim.bound
+    tally = Tally(claim.question, getattr(evidence, "errors", 0), claim.n)
     if fault == "free-draws" and isinstance(evidence, Drawn):  # the best of many, as if it were the only one
         return DrawTerms(c.delta, claim.priors).claim(claim.predictor, tally, evidence.log_ratio, 0).bound
     if fault == "undivided-table" and claim.section in TABLES:

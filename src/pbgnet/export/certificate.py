@@ -7,8 +7,8 @@ from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression, Counted, Drawn
+from pbgnet.claims.plan import COVERAGE, REQUIRED, TRADE_OFF
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.questions import COVERAGE, PRICE, TARGET
 from pbgnet.claims.sentences import promise
 from pbgnet.claims.summary import assumed
 from pbgnet.claims.wording import confidence, weakness
@@ -31,7 +31,7 @@ class DrawCertificate:
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
         basis: What the user said about the rows, as in the model's certificate.
-        claims: The claim that the other fields repeat, and then any target, its price and any coverage.
+        claims: The claim that the other fields repeat, and then any requirement, its trade-off and any coverage.
     """
 
     bound: float
@@ -68,7 +68,7 @@ class DrawCertificate:
             priors=claim.priors,
             weights=weights,
             baseline_risk=of_model.baseline_risk,
-            claims=(claim, *of_model.section(TARGET), *of_model.section(PRICE), *of_model.section(COVERAGE)),
+            claims=(claim, *of_model.section(REQUIRED), *of_model.section(TRADE_OFF), *of_model.section(COVERAGE)),
             theorem=claim.theorem,
             basis=of_model.basis,
         )
@@ -80,7 +80,9 @@ class DrawCertificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        usual = self.basis.assumptions(self.claims[0].noun, of_numbers=self.claims[0].of_numbers)
+        claim = self.claims[0]
+        held_out = not isinstance(claim.evidence, Drawn | Compression)
+        usual = self.basis.assumptions(claim.noun, of_numbers=claim.of_numbers, held_out=held_out)
         return usual if self.deployed else (*usual, _ONE_DRAW)
 
     @property

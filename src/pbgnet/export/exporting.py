@@ -10,13 +10,13 @@ import numpy as np
 
 from pbgnet import notices, progress
 from pbgnet.atomic import atomic_write, check_writable
-from pbgnet.certify.decisions import joined
-from pbgnet.certify.outputs import Theorem, Truth
-from pbgnet.certify.theorems import DrawTerms, holdout_claim
+from pbgnet.certify.counting import Evaluation, Truth
+from pbgnet.certify.decisions import Outputs, joined, threshold_of
+from pbgnet.certify.theorems import DrawTerms, Theorem, holdout_claim
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import CatoniDraw, Drawn
+from pbgnet.claims.plan import Tally
 from pbgnet.claims.predictors import DRAW, NETWORK
-from pbgnet.claims.risks import Tally
 from pbgnet.errors import InputError, VoidCertificateError
 from pbgnet.estimators.base import ModelEstimator
 from pbgnet.estimators.inputs import check_labels, check_rows
@@ -77,7 +77,7 @@ def export_onnx(
 
 
 def check_exportable(model: Model) -> None:
-    model.require_own().refuse_if_void()
+    model.require_own().refuse_if_invalid()
     if model.predictor is None:
         model.require_posterior().architecture.check_drawable()
     if model.transformer is not None:
@@ -90,9 +90,9 @@ def check_exportable(model: Model) -> None:
             "This model reads its text through a pretrained encoder, which the ONNX file cannot hold. "
             "Fit without a backbone, to use hashed n-grams."
         )
-    if model.outside is not None:
+    if model.pretrained is not None:
         raise InputError(
-            f"This model reads its rows through a backbone ({model.outside.kind}), which the ONNX file cannot hold. "
+            f"This model reads its rows through a backbone ({model.pretrained.kind}), which the ONNX file cannot hold. "
             "Fit with backbone='cnn' or 'hog', or on the features of a backbone that never saw these rows."
         )
     if find_spec("onnx") is None:
@@ -112,7 +112,7 @@ def export_model(
     predictor, theorem = (deployed, _same_theorem(c)) if deployed else _draw(model, c)
     model = replace(model, predictor=predictor)
     misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
-    if misread.any() and (c.promises or model.posterior is None):
+    if misread.any() and (c.promises or model.picks or model.schema.number):
         raise InputError(
             "Some bound rows spell a category in a way that no prior row does, so this model's claims do not cover a "
             "file that takes text. Export without text categories, or tidy the column's spellings and fit again."
@@ -124,7 +124,7 @@ def export_model(
             "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
             "text categories, or tidy the column's spellings."
         )
-    certificate = DrawCertificate.of(replace(claim, timed=bool(c.period)), predictor.network.size, c)
+    certificate = DrawCertificate.of(claim, predictor.network.size, c)
     _write(model, predictor, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
     return ExportedNetwork(certificate, model, text_categories)
 
@@ -149,9 +149,8 @@ def _same_theorem(c: Certificate) -> Theorem:
 def _tally(model: Model, predictor: Predictor, bound: BoundSample, misread: np.ndarray) -> Tally:
     labels, batches = model.schema.classes.values, progress.track(bound.batches(), "Measuring")
     found = joined([predictor.predict(model.read(bound.take(part)), labels, careful=True) for part in batches])
-    tally = Truth(bound.labels, labels, bound.groups, bound.copies).overall(
-        found._replace(unsure=found.unsure | misread)
-    )
+    outputs = Outputs.of_classes(found.predicted, found.unsure | misread)
+    tally = Evaluation(outputs, Truth(bound.labels, labels), bound.design).overall()
     return tally._replace(near_ties=int(found.unsure.sum()))
 
 
@@ -223,7 +222,7 @@ def _write(
     metadata = {f"pbgnet.{key}": json.dumps(value, allow_nan=False) for key, value in described.items()}
     content = build_model(
         predictor,
-        predictor.threshold(model.schema.classes.values),
+        threshold_of(predictor, model.schema.classes.values),
         cells,
         labels,
         certificate.details(),

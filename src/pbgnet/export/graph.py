@@ -131,7 +131,10 @@ def build_model(
     inputs = [helper.make_tensor_value_info(*named, ["rows", width]) for named, width in widths.items() if width]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET), *[helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] * bool(texts)],
+        opset_imports=[
+            helper.make_opsetid("", OPSET),
+            *([helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] if texts else []),
+        ],
         ir_version=_IR_VERSION,
         producer_name="pbgnet",
         producer_version=__version__,

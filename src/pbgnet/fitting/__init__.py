@@ -1,1 +1,1 @@
-"""From an estimator's parameters and its rows to a model. Start with `fit.py`."""
+"""The path that every fit takes, whatever its learner. Nothing here imports torch."""

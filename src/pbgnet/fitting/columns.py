@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pbgnet.errors import InputError
-from pbgnet.fitting.settings import TREES, Settings
-from pbgnet.learners.recipes import is_affine
-from pbgnet.learners.rows import PreparedRows
+from pbgnet.fitting.reading import ReadRows, is_affine
+from pbgnet.fitting.settings import Settings
 from pbgnet.model.goals import Goals
 from pbgnet.model.model import Model
 from pbgnet.predictors.ensemble import Ensemble
@@ -18,7 +17,7 @@ from pbgnet.tables.drift import Summary
 from pbgnet.tables.inference import declared_kinds
 from pbgnet.tables.names import locate
 from pbgnet.tables.rows import dense
-from pbgnet.tables.schema import has_names
+from pbgnet.tables.schema import Schema, has_names
 from pbgnet.tables.units import Units
 
 # Shares and ranges hardly change with more rows, and wide rows get fewer, to save memory.
@@ -73,7 +72,18 @@ def _require_two(units: Units) -> None:
 
 
 def _can_drop_columns(s: Settings, X: Any) -> bool:
-    return isinstance(s.preprocessor, str) and (isinstance(X, pd.DataFrame) or s.backbone in (None, TREES))
+    return isinstance(s.preprocessor, str) and (isinstance(X, pd.DataFrame) or s.backbone is None)
+
+
+def rows_for_transfer(X: Any, labels: Any, source: Model) -> Any:
+    """X, in the source's layout if it has no layout of its own by which the source could read it."""
+    aligned = source.schema.align(X)
+    read = source.reader.names
+    by_name = source.schema.names and has_names(X)
+    reorders = source.schema.names and read and read != source.schema.names
+    if Schema.of(X, labels).names is None and (by_name or reorders or len(source.schema.row_shape) > 1):
+        return aligned
+    return X
 
 
 def _refuse_if_read(source: Model, X: Any, positions: list[int]) -> None:
@@ -96,7 +106,7 @@ def reads_plain_cells(candidates: list[Settings]) -> bool:
     )
 
 
-def summary_of(data: PreparedRows) -> Summary | None:
+def summary_of(data: ReadRows) -> Summary | None:
     """Of the columns that the user gave, so not of pixels, sparse rows or a transformer's output."""
     bound, reader, backbone = data.bound_read, data.reader, data.backbone
     row = bound.take(slice(1))

@@ -2,8 +2,7 @@
 
     table → sample → split → a learner → predictor → claims → model
 
-The learners are `posteriors.py`, which the default classifier uses, `regression.py` and `picking.py`. They all make
-their predictor's claims by `run.py`.
+The learners are `ensemble/fit.py`, `pacbayes/fit.py` and `picking/fit.py`. They all make their claims by `run.py`.
 """
 
 from collections.abc import Callable
@@ -15,17 +14,21 @@ import pandas as pd
 from pbgnet import notices
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
-from pbgnet.fitting.candidates import fewest_prior_units
-from pbgnet.fitting.columns import dropped_columns, reads_plain_cells, summary_of, without_unit_columns
-from pbgnet.fitting.design import guarded, require_enough
+from pbgnet.fitting.columns import (
+    dropped_columns,
+    reads_plain_cells,
+    rows_for_transfer,
+    summary_of,
+    without_unit_columns,
+)
+from pbgnet.fitting.enclosure import Enclosure, refuse_pretrained_parts
+from pbgnet.fitting.preflight import guarded, require_enough
 from pbgnet.fitting.run import Learned, Run
-from pbgnet.fitting.settings import Settings
-from pbgnet.fitting.surroundings import Surroundings, refuse_pretrained_parts
-from pbgnet.fitting.transfer import rows_for_transfer
+from pbgnet.fitting.settings import Settings, fewest_prior_units
 from pbgnet.model.goals import Goals, warn_if_poor
-from pbgnet.model.model import Model, Void
+from pbgnet.model.model import Invalid, Legacy, Model
 from pbgnet.model.record import Fit
-from pbgnet.predictors.readers import Outside, Transformer
+from pbgnet.predictors.readers import PretrainedBackbone, Transformer
 from pbgnet.tables.plain import plain_cells
 from pbgnet.tables.sample import Sample
 from pbgnet.tables.schema import Schema, Truths
@@ -40,14 +43,14 @@ def fit_model(
     seed: int,
     groups: Any,
     time: Any,
-    surroundings: Surroundings,
+    enclosure: Enclosure,
     learn: Callable[[Run], Learned],
 ) -> Model:
     """`groups` and `time` are a value for each row, or a column's name."""
     (labels, classes, number), units = truths, read_units(X, groups, time, settings[0].column_types)
     X, settings = without_unit_columns(X, settings, units)
-    # For what no candidate can change.
-    s = next((each for each in settings if not isinstance(each.prior, str)), settings[0])
+    # For what no candidate can change. One whose prior came from elsewhere knows the most.
+    s = max(settings, key=lambda each: bool(each.source or each.origin))
     X = rows_for_transfer(X, classes, s.source) if s.source else X
     plain = isinstance(X, pd.DataFrame) and reads_plain_cells(settings)
     X = plain_cells(X) if plain else X
@@ -56,15 +59,15 @@ def fit_model(
     sample = Sample(X, labels, classes, groups=units.codes, times=units.times)
 
     with notices.keeping() as warnings:
-        if s.family.certified and surroundings.void is None:
+        if s.certified and enclosure.invalid is None:
             refuse_pretrained_parts(settings)
-            prior_units = fewest_prior_units(settings, sample.unit_count, isinstance(X, pd.DataFrame))
+            prior_units = fewest_prior_units(settings, sample.unit_count)
             if not s.independent:
                 sample = guarded(sample, X, units, s.column_types, prior_units)
-            require_enough(sample, goals, s.delta / surroundings.candidates, seed, prior_units)
-        run = Run(sample, units, schema.fingerprint(X, labels), seed, goals, s, settings, surroundings.candidates)
+            require_enough(sample, goals, s.delta / enclosure.candidates, seed, prior_units)
+        run = Run(sample, units, schema.fingerprint(X, labels), seed, goals, s, settings, enclosure.candidates)
         learned = learn(run)
-        certificate, void = _issue(learned, run, surroundings)
+        certificate, invalid = _issue(learned, run, enclosure)
 
     data = learned.data
     seen = Seen.of(data.views(), units.codes, units.ids, copied=sample.copies is not None)
@@ -77,7 +80,7 @@ def fit_model(
         search=learned.search,
         history=learned.history,
         warnings=tuple(warnings),
-        searched=surroundings.candidates,
+        searched=enclosure.candidates,
         quick=s.quick,
         seen=(seen, *s.seen),
         breakdowns=run.breakdowns(learned.set_aside),
@@ -90,19 +93,20 @@ def fit_model(
         learned.posterior,
         fit,
         text=data.reader.text,
-        outside=data.backbone if isinstance(data.backbone, Outside) else None,
+        plan=learned.plan,
+        pretrained=data.backbone if isinstance(data.backbone, PretrainedBackbone) else None,
         transformer=data.reader if isinstance(data.reader, Transformer) else None,
-        void=void,
-        seen_by_old_file=s.source.seen_by_old_file if s.source else (),
+        invalid=invalid,
+        legacy=Legacy(seen=s.source.legacy.seen if s.source else ()),
     )
 
 
-def _issue(learned: Learned, run: Run, surroundings: Surroundings) -> tuple[Certificate | None, Void | None]:
+def _issue(learned: Learned, run: Run, enclosure: Enclosure) -> tuple[Certificate | None, Invalid | None]:
     """The certificate with what it rests on, or else why there is none."""
     if learned.certificate is None:
         return None, None
-    if surroundings.void is not None:
-        return None, Void(surroundings.void, learned.certificate.rule)
+    if enclosure.invalid is not None:
+        return None, Invalid(enclosure.invalid, learned.certificate.rule)
     period = run.units.period(run.sample.order(run.seed)[learned.set_aside :])
     certificate = learned.certificate.resting_on(Basis(run.settings.independent, period, run.settings.origin))
     warn_if_poor(certificate)

@@ -1,24 +1,70 @@
 """What a learner is given and what it gives back, and the step that all learners share: from a predictor to claims."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from pbgnet import progress
+from pbgnet.certify.core import Certified, certify
+from pbgnet.certify.counting import Evaluation, Truth
 from pbgnet.certify.decisions import Outputs, joined
-from pbgnet.certify.outputs import Certified, Scored, Truth, starting_point
+from pbgnet.certify.theorems import Theorem, holdout_claim
+from pbgnet.certify.thresholds import first_threshold
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.risks import MISS
+from pbgnet.claims.metrics import MISS
+from pbgnet.claims.plan import Plan, make_plan
+from pbgnet.claims.predictors import NETWORK
+from pbgnet.fitting.reading import ReadRows
 from pbgnet.fitting.settings import Settings
-from pbgnet.learners.rows import Deployable, PreparedRows
 from pbgnet.model.goals import Goals
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Checkpoint, SearchRow
 from pbgnet.predictors.predictor import Predictor
-from pbgnet.predictors.readers import Outside
-from pbgnet.tables.sample import Sample
+from pbgnet.predictors.readers import PretrainedBackbone
+from pbgnet.tables.sample import PriorSample, Sample
 from pbgnet.tables.schema import Classes
 from pbgnet.tables.subgroups import Breakdown, settle, subgroup_masks
 from pbgnet.tables.units import Units
+
+
+class Deployable(NamedTuple):
+    """A predictor that could be deployed, and the rows that would certify it.
+
+    Attributes:
+        theorem: By default the hold-out bound.
+        cross_validated: Some training rows, with the outputs of a like predictor that never saw them.
+    """
+
+    predictor: Predictor
+    data: ReadRows
+    theorem: Theorem | None = None
+    cross_validated: tuple[PriorSample, np.ndarray] | None = None
+
+
+class Learned(NamedTuple):
+    """`data` are the rows as the posterior reads them, or else the predictor."""
+
+    data: ReadRows
+    predictor: Predictor | None = None
+    certificate: Certificate | None = None
+    plan: Plan | None = None
+    confusion: tuple[tuple[int, int, int], ...] = ()
+    posterior: Posterior | None = None
+    search: tuple[SearchRow, ...] = ()
+    history: tuple[Checkpoint, ...] = ()
+
+    @classmethod
+    def of(cls, data: ReadRows, predictor: Predictor, certified: Certified) -> "Learned":
+        """Of a learner that has no posterior."""
+        certificate = Certificate(certified.claims, NETWORK, certified.baseline_risk)
+        return cls(data, predictor, certificate, certified.plan, certified.confusion)
+
+    @property
+    def set_aside(self) -> int:
+        """How many rows do not count in the claims about `predict`."""
+        return self.predictor.prior_rows if self.predictor else self.data.set_aside
 
 
 @dataclass(frozen=True)
@@ -42,48 +88,56 @@ class Run:
     def breakdowns(self, set_aside: int) -> tuple[Breakdown, ...]:
         return settle(self.goals.breakdowns, self.sample, self.sample.order(self.seed)[:set_aside])
 
-    def truth(self, data: PreparedRows) -> Truth:
-        """Of the bound rows."""
+    def evaluation(self, outputs: Outputs, data: ReadRows) -> Evaluation:
+        """Of these outputs on the bound rows."""
         bound, rows = data.bound_cells, self.sample.order(self.seed)[data.set_aside :]
-        subgroups = subgroup_masks(self.breakdowns(data.set_aside), self.sample.X, rows)
-        return Truth(bound.labels, Classes.of(bound.classes).values, bound.groups, bound.copies, bound.timed, subgroups)
+        labels, subgroups = (
+            Classes.of(bound.classes).values,
+            subgroup_masks(self.breakdowns(data.set_aside), self.sample.X, rows),
+        )
+        return Evaluation(outputs, Truth(bound.labels, labels, subgroups, of_numbers=not labels), bound.design)
 
-    def scored(self, predictor: Predictor, data: PreparedRows) -> Scored:
-        """The bound rows, by the very operations that `predict` will run."""
-        bound = data.bound_cells if isinstance(data.backbone, Outside) else data.bound_read
+    def evaluate(self, predictor: Predictor, data: ReadRows) -> Evaluation:
+        """On the bound rows, by the very operations that `predict` will run."""
+        bound = data.bound_cells if isinstance(data.backbone, PretrainedBackbone) else data.bound_read
         batches = progress.track(bound.batches(), "Measuring")
-        outputs = joined([predictor.outputs(bound.take(part), careful=True) for part in batches])
-        return Scored(outputs, predictor.log_odds_scale, self.truth(data))
+        return self.evaluation(joined([predictor.outputs(bound.take(part), careful=True) for part in batches]), data)
+
+    def learned(self, option: Deployable) -> Learned:
+        return Learned.of(option.data, *self.certify_best([option]))
 
     def certify_best(self, options: list[Deployable]) -> tuple[Predictor, Certified]:
         """The option with the least bound on its error is kept first. Only then does it get a threshold or cutoffs."""
-        pairs = [(each, self.scored(each.predictor, each.data)) for each in options]
-        if len(pairs) > 1:
-            pairs.sort(key=lambda pair: pair[0].theorem(pair[1].truth.overall(pair[1].predictions())).bound)
-        (option, scored), target, first = pairs[0], self.goals.target, 0
-        if target and target.risk != MISS.name and option.held_out is not None:  # a drawn network has no other target
-            rows, outputs = option.held_out
-            held = Scored(
-                Outputs(outputs, None), scored.log_odds_scale, Truth(rows.labels, scored.truth.labels, rows.groups)
-            )
-            first = starting_point(target, held, option.data.bound_cells.unit_count / rows.unit_count, option.theorem)
-        bound = scored.outputs, scored.truth, option.theorem
-        predictor = option.predictor.settled(*bound, target, self.goals.coverage, first)
-        return predictor, predictor.claims(*bound)
+        held_out = partial(holdout_claim, NETWORK, delta=self.settings.delta, priors=self.searched)
+        tried = [(each, each.theorem or held_out, self.evaluate(each.predictor, each.data)) for each in options]
+        if len(tried) > 1:
+            tried.sort(key=lambda each: each[1](each[2].overall()).bound)
+        option, theorem, rows = tried[0]
+        plan = self._plan(option, rows, theorem)
+        certified = certify(plan, rows.outputs, rows.truth, rows.design, theorem)
+        return option.predictor.with_rule(certified.rule), certified
 
-
-class Learned(NamedTuple):
-    """`data` are the rows as the posterior reads them, or else the predictor."""
-
-    data: PreparedRows
-    predictor: Predictor | None = None
-    certificate: Certificate | None = None
-    confusion: tuple[tuple[int, int, int], ...] = ()
-    posterior: Posterior | None = None
-    search: tuple[SearchRow, ...] = ()
-    history: tuple[Checkpoint, ...] = ()
-
-    @property
-    def set_aside(self) -> int:
-        """How many rows do not count in the claims about `predict`."""
-        return self.predictor.prior_rows if self.predictor else self.data.set_aside
+    def _plan(self, option: Deployable, rows: Evaluation, theorem: Theorem) -> Plan:
+        """It reads how many bound rows there are, and none of their cells or labels."""
+        wanted, truth = self.goals.requirement, rows.truth
+        plan = make_plan(
+            NETWORK,
+            self.settings.delta,
+            truth.labels,
+            list(truth.subgroups),
+            rule=option.predictor,
+            requirement=wanted,
+            coverage=self.goals.coverage,
+            unit=rows.design.unit,
+            drawn=option.predictor.draw is not None,
+            of_numbers=truth.of_numbers,
+            with_scores=True,
+        )
+        if wanted is None or wanted.risk == MISS.name or option.cross_validated is None:
+            return plan
+        training, outputs = option.cross_validated
+        earlier = Evaluation(
+            Outputs(outputs, None), Truth(training.labels, truth.labels), replace(training.design, copies=None)
+        )
+        growth = option.data.bound_cells.unit_count / training.unit_count
+        return replace(plan, first_threshold=first_threshold(plan, wanted, earlier, growth, theorem))

@@ -1,234 +1,103 @@
-"""An estimator's parameters as one checked record."""
+"""An estimator's parameters as one checked record. A learner that has more of them adds a subclass."""
 
-import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-import torch
-from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictBool, StrictInt
-from pydantic_core import PydanticKnownError
+from pydantic import BeforeValidator, InstanceOf, StrictBool
 
 from pbgnet.claims.basis import Pretraining
+from pbgnet.devices import check_device
 from pbgnet.errors import InputError
-from pbgnet.learners.runtime import check_device
-from pbgnet.limits import MAX_HIDDEN_LAYERS, MAX_PASSES, MAX_WIDTH
-from pbgnet.model.goals import AboveZero, Amount, Fraction, Request, plain
+from pbgnet.model.goals import Fraction, Request
 from pbgnet.model.model import Model
-from pbgnet.model.record import PriorRecipe
-from pbgnet.pacbayes.given_prior import Prior
-from pbgnet.predictors.architectures import Activation, Architecture, GaussianArchitecture, Width
 from pbgnet.records import must_be, require
-from pbgnet.tables.names import listing
 from pbgnet.tables.seen import Seen
 
-SEARCHABLE = (
-    "hidden_layer_sizes",
-    "activation",
-    "conv_channels",
-    "prior",
-    "prior_fraction",
-    "prior_scale",
-    "pretraining",
-    "prior_epochs",
-    "prior_learning_rate",
-    "preprocessor",
-    "learn_variance",
-    "method",
-    "draws",
-    "learning_rate",
-    "epochs",
-    "batch_size",
-    "weight_decay",
-)
-
-TREES = "trees"
-# With fewer prior rows, an ensemble's folds say nothing.
-_FEWEST_ROWS_TO_BLEND = 20
+TRAINING_FRACTION = 0.6
+"""The share of the rows that train a model with a hold-out bound. From 40% to 70%, the bound changes little."""
+# The ensemble cannot train on more.
+_MOST_TRAINING_ROWS = 300_000
+IMAGE_BACKBONES = ("cnn", "hog")
 
 _UNSAVED = re.compile(r"<\w+>")  # what a model file holds in place of an object
-
-
-def _as_widths(value: Any) -> Any:
-    if isinstance(value, str):
-        return value
-    return tuple(map(plain, value)) if hasattr(value, "__iter__") else (value,)
 
 
 def _quick(value: Any) -> Any:
     return os.environ.get("PBGNET_QUICK", "0") not in ("", "0") if value is None else value
 
 
-def _having(method: str) -> AfterValidator:
-    def check(value: Any) -> Any:
-        if not hasattr(value, method):
-            raise PydanticKnownError("callable_type")
-        return value
-
-    return AfterValidator(check)
-
-
-_WIDTHS = must_be(f"a tuple of at most {MAX_HIDDEN_LAYERS} widths, each from 1 to {MAX_WIDTH:,}")
-Widths = Annotated[tuple[Width, ...], Field(max_length=MAX_HIDDEN_LAYERS)]
-Draws = Annotated[Annotated[StrictInt, Field(ge=1, le=10**7)] | None, must_be("a whole number from 1 to 10,000,000")]
-BatchSize = Annotated[Annotated[StrictInt, Field(ge=1, le=10**9)] | None, must_be("a whole number from 1 to 10⁹")]
-Passes = Annotated[
-    Annotated[StrictInt, Field(ge=1, le=MAX_PASSES)] | None, must_be(f"a whole number from 1 to {MAX_PASSES:,}")
-]
-Function = Callable[..., Any]
-Preprocessor = Annotated[
-    Literal["auto", "standard"] | Annotated[Any, _having("transform")] | None,
-    must_be("'auto', 'standard', None or a scikit-learn transformer"),
-]
-Backbone = Annotated[
-    InstanceOf[str] | InstanceOf[os.PathLike] | InstanceOf[torch.nn.Module] | None,
-    must_be("'trees', 'cnn', 'hog', a torch module or a pretrained model's name"),
-]
-
-
 @dataclass(frozen=True)
 class Settings(Request):
-    """The fields are the estimators' parameters. A default is what a family that lacks that parameter behaves as."""
+    """The fields are the estimators' parameters. A default is what an estimator that lacks the parameter behaves as."""
 
-    family: type[Architecture] = GaussianArchitecture
-    learner: Literal["regression", "picking"] | None = None  # in place of a posterior
-    hidden_layer_sizes: Annotated[Literal["auto"] | Widths, BeforeValidator(_as_widths), _WIDTHS] = "auto"
-    activation: Activation | None = None
-    conv_channels: Annotated[Widths, BeforeValidator(_as_widths), _WIDTHS] = ()
-    prior: Any = "random"  # a name that the family knows, a `Prior`, or the `Model` to transfer from
-    objective: Annotated[
-        Literal["bound", "linear"] | Function, must_be("'bound', 'linear' or a function of the risk, the KL and n")
-    ] = "linear"
-    callback: Annotated[Function | None, must_be("a function of the history")] = None
-    learn_variance: Annotated[StrictBool | Literal[0, 1], must_be("True or False")] = False
-    method: Literal["exact", "enumerate", "sample"] = "exact"
-    draws: Draws = 100
-    backbone: Backbone = None
-    deploy: Literal["auto", "network", "posterior", "prior"] = "posterior"
     prior_fraction: Fraction = None
-    prior_scale: AboveZero = None
-    pretraining: Literal["auto", "linear"] = "auto"
-    prior_epochs: AboveZero = None
-    prior_learning_rate: AboveZero = None
-    passes: Passes = None
-    sampling_delta: AboveZero = None
-    preprocessor: Preprocessor = "auto"
+    preprocessor: Any = "auto"
     column_types: Annotated[InstanceOf[Mapping] | None, must_be("a dict")] = None
-    learning_rate: AboveZero = None
-    epochs: AboveZero = None
-    batch_size: BatchSize = None
-    weight_decay: Annotated[Amount, Field(ge=0, lt=math.inf), must_be("zero or more")] = 0.0
+    backbone: Any = None
     quick: Annotated[StrictBool, BeforeValidator(_quick), must_be("True, False or None")] = False
     pretrained_on: Literal["other data"] | None = None
     n_jobs: Any = None
     device: Annotated[str, BeforeValidator(check_device)] = "cpu"
 
+    @classmethod
+    def of_parameters(cls, parameters: dict[str, Any]) -> Self:
+        for name, value in parameters.items():
+            if isinstance(value, str) and _UNSAVED.fullmatch(value):
+                raise InputError(
+                    f"{name} was a {value[1:-1]}, which a model file does not hold. To fit a loaded model again, "
+                    f"pass it once more: model.set_params({name}=...)."
+                )
+        return cls.of(parameters)
+
+    def prior_units(self, n: int) -> int:
+        """How many of n rows, or of n groups, are kept from the bound. At least one stays."""
+        count = self._usual_prior_units(n) if self.prior_fraction is None else max(round(self.prior_fraction * n), 1)
+        return min(count, n - 1)
+
+    def _usual_prior_units(self, n: int) -> int:
+        return min(round(TRAINING_FRACTION * n), _MOST_TRAINING_ROWS)
+
+    @property
+    def certified(self) -> bool:
+        """Whether the fit gives a certificate."""
+        return True
+
+    @property
+    def ignores_useless_text(self) -> bool:
+        """Whether the learner can. Otherwise a text column that tells nothing is left out."""
+        return True
+
     @property
     def source(self) -> Model | None:
-        """The model that the prior is transferred from."""
-        return self.prior if isinstance(self.prior, Model) else None
+        """The model that a prior is transferred from."""
+        return None
 
     @property
     def origin(self) -> Pretraining | None:
         """What the user said that anything which was trained beforehand had seen."""
-        return self.pretrained_on or (self.prior.origin if isinstance(self.prior, Prior) else None)
+        return self.pretrained_on
 
     @property
     def seen(self) -> tuple[Seen, ...]:
-        """What recognises the rows that the prior came from."""
-        return self.source.fit.seen if self.source else self.prior.seen if isinstance(self.prior, Prior) else ()
-
-    @property
-    def recipe(self) -> PriorRecipe | None:
-        """The published method that the prior names."""
-        return self.prior if self.prior in self.family.recipes else None
-
-    @property
-    def trains_cnn(self) -> bool:
-        return self.backbone == "cnn"
+        """What recognises the rows that a prior came from."""
+        return ()
 
     @property
     def names_pretrained_model(self) -> bool:
-        return isinstance(self.backbone, str | os.PathLike) and self.backbone not in (TREES, "cnn", "hog")
-
-    def blends(self, table: bool, prior_rows: float = math.inf) -> bool:
-        """Whether the prior blends an ensemble's scores. Any setting that describes one network rules that out."""
-        if self.prior != "learned" or self.hidden_layer_sizes != "auto" or self.pretraining != "auto":
-            return False
-        if self.backbone == TREES:
-            return True
-        columns = self.backbone is None or (table and self.names_pretrained_model)
-        return columns and self.family.blends and self.preprocessor == "auto" and prior_rows >= _FEWEST_ROWS_TO_BLEND
+        return isinstance(self.backbone, str | os.PathLike) and self.backbone not in IMAGE_BACKBONES
 
     def check(self) -> None:
-        named = ("learned", "random", *self.family.recipes)
-        require(
-            isinstance(self.prior, Model | Prior) or (isinstance(self.prior, str) and self.prior in named),
-            f"prior is {self.prior!r}, but must be {listing(named)}, a Prior, or a model fitted on another task",
-        )
         super().check()
-        if isinstance(self.prior, Prior):
-            same = self.hidden_layer_sizes in ("auto", self.prior.sizes[1:-1]) and not self.conv_channels
-            require(same and not self.prior_scale, "A Prior brings its own layers and variances. Leave those out")
-            require(
-                self.prior.origin == "other data" or (self.preprocessor is None and self.backbone is None),
-                "Behind a preprocessor or a backbone, a Prior's origin cannot be tested. Leave those out; or if the "
-                "prior never saw these rows, give it pretrained_on='other data'",
-            )
-            require(
-                not self.prior.by_weight or (self.learn_variance and self.objective != "linear"),
-                "A Prior with a variance for each weight needs learn_variance=True, and an objective with a KL",
-            )
         require(
-            self.sampling_delta is None or self.sampling_delta < self.delta,
-            f"sampling_delta is {self.sampling_delta!r}, but must be below delta, of which it is a part",
-        )
-        require(
-            self.deploy != "prior" or self.prior == "learned" or isinstance(self.prior, Model | Prior),
-            "deploy='prior' predicts with a learned prior. Set prior='learned', or leave deploy out",
-        )
-        require(
-            not self.recipe or (self.objective == "bound" and self.learn_variance and not self.conv_channels),
-            f"prior={self.recipe!r} is a dense method with objective='bound' and learn_variance=True",
-        )
-        require(
-            self.backbone is None or not self.conv_channels,
-            "conv_channels reads images, and a backbone leaves none. Choose one of the two",
+            self.backbone != "trees",
+            "There is no backbone 'trees', since the ensemble alone has a tighter bound. Use CertifiedClassifier(), or "
+            "run `pbgnet fit` without --backbone",
         )
 
 
-def _settings(parameters: dict[str, Any]) -> Settings:
-    for name, value in parameters.items():
-        if isinstance(value, str) and _UNSAVED.fullmatch(value):
-            raise InputError(
-                f"{name} was a {value[1:-1]}, which a model file does not hold. To fit a loaded model again, "
-                f"pass it once more: model.set_params({name}=...)."
-            )
-    fields = dict(parameters)
-    if callable(fields.get("objective")):  # a plan must be hashable, and a user's object need not be
-        fields["objective"] = partial(fields["objective"])
-    if "prior" in fields:
-        fields["prior"] = getattr(fields["prior"], "model_", fields["prior"])
-    if isinstance(fields.get("prior"), Prior) and fields["preprocessor"] == "auto":  # its weights are for X as it is
-        fields["preprocessor"] = None
-    return Settings.of(fields)
-
-
-def candidate_settings(parameters: dict[str, Any], listed: Any) -> list[Settings]:
-    """The settings of each candidate that the user `listed`, or of the estimator alone."""
-    if listed is None:
-        return [_settings(parameters)]
-    if not (hasattr(listed, "__len__") and len(listed) > 0 and all(isinstance(c, Mapping) for c in listed)):
-        raise InputError(
-            f"candidates is {listed!r}, but must be a list of dicts, such as [{{'hidden_layer_sizes': (8,)}}], "
-            "or a ParameterGrid."
-        )
-    allowed = [name for name in SEARCHABLE if name in parameters]
-    for name in (name for candidate in listed for name in candidate if name not in allowed):
-        raise InputError(f"A candidate's key is {name!r}, but must be one of {', '.join(allowed)}.")
-    if any(not isinstance(candidate.get("prior", ""), str) for candidate in listed):
-        raise InputError("A fitted model cannot be a candidate's prior. Pass it as the estimator's own `prior`.")
-    return [_settings({**parameters, **candidate}) for candidate in listed]
+def fewest_prior_units(candidates: list[Settings], n: int) -> int:
+    """How many of n rows or groups every candidate keeps from its bound."""
+    return min(0 if s.source else s.prior_units(n) for s in candidates)

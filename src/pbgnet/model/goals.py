@@ -12,9 +12,10 @@ from pydantic import BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat
 from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.ledger import check_delta
+from pbgnet.claims.metrics import MISS
+from pbgnet.claims.plan import CLASSES
 from pbgnet.claims.predictors import GIVEN
-from pbgnet.claims.questions import CLASSES, Coverage, Target, complement
-from pbgnet.claims.risks import MISS
+from pbgnet.claims.rule import Coverage, Requirement, complement
 from pbgnet.claims.wording import SPENT_AGAIN
 from pbgnet.errors import InputError, WeakCertificateWarning
 from pbgnet.records import Record, must_be, parse, require
@@ -48,12 +49,12 @@ def plain(value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Request(Record):
-    """The parameters that say what to certify, whatever the model is. `PBGNetClassifier` explains them."""
+    """The parameters that say what to certify, whatever the model is. `CertifiedClassifier` explains them."""
 
     delta: Annotated[float, BeforeValidator(check_delta)] = 0.05
     max_miss_rate: OneRate = None
     min_precision: OneRate = None
-    max_error: Fraction = None
+    max_answered_error: Fraction = None
     coverage: Fraction = None
     tolerance: AboveZero = None
     report_by: ReportBy = None
@@ -69,13 +70,13 @@ class Request(Record):
 
     @property
     def has_level(self) -> bool:
-        """Whether it asks for a target or a coverage."""
-        return bool(self.max_miss_rate or self.min_precision or self.max_error or self.coverage)
+        """Whether it asks for a requirement or a coverage."""
+        return bool(self.max_miss_rate or self.min_precision or self.max_answered_error or self.coverage)
 
     def check(self) -> None:
         require(
-            sum(target is not None for target in (self.max_miss_rate, self.min_precision, self.max_error)) <= 1,
-            "max_miss_rate, min_precision and max_error each set the one threshold. Choose one of them",
+            sum(each is not None for each in (self.max_miss_rate, self.min_precision, self.max_answered_error)) <= 1,
+            "max_miss_rate, min_precision and max_answered_error each set the one threshold. Choose one of them",
         )
         require(self.for_each != "class" or self.coverage, "for_each='class' (--for-each) needs a coverage. Give one")
         require(
@@ -88,7 +89,7 @@ class Request(Record):
 class Goals:
     """A `Request`, for the classes and the columns of some rows."""
 
-    target: Target | None = None
+    requirement: Requirement | None = None
     breakdowns: tuple[Breakdown, ...] = ()
     coverage: Coverage | None = None
 
@@ -98,11 +99,13 @@ class Goals:
         if len(classes) and asked.tolerance is not None:
             raise InputError("A tolerance is for numbers. Give --regression, or leave it out.")
         if not len(classes) and (
-            asked.max_miss_rate or asked.min_precision or asked.max_error or asked.for_each == "class"
+            asked.max_miss_rate or asked.min_precision or asked.max_answered_error or asked.for_each == "class"
         ):
-            raise InputError("A regression has no classes, and no target for them. Give a coverage or a tolerance.")
+            raise InputError(
+                "A regression has no classes, and no requirement for them. Give a coverage or a tolerance."
+            )
         coverage = None if asked.coverage is None else Coverage(float(asked.coverage), asked.for_each)
-        return cls(_target(asked, classes), read_report_by(asked.report_by, X, len(classes)), coverage)
+        return cls(_requirement(asked, classes), read_report_by(asked.report_by, X, len(classes)), coverage)
 
     def for_numbers_like(self, prior: np.ndarray) -> "Goals":
         """If the `prior` rows' numbers are whole, an interval ends at whole numbers, or at its prediction."""
@@ -112,21 +115,23 @@ class Goals:
         return replace(self, coverage=replace(self.coverage, whole=whole, holds_prediction=whole))
 
     def __bool__(self) -> bool:
-        return bool(self.target or self.breakdowns or self.coverage)
+        return bool(self.requirement or self.breakdowns or self.coverage)
 
 
-def _target(asked: Request, classes: np.ndarray) -> Target | None:
-    if asked.max_error is not None:
-        return Target("answered_error", float(asked.max_error))
+def _requirement(asked: Request, classes: np.ndarray) -> Requirement | None:
+    if asked.max_answered_error is not None:
+        return Requirement("answered_error", float(asked.max_answered_error))
     for label, rate in (asked.max_miss_rate or asked.min_precision or {}).items():
         try:
             (index,) = label_indices([label], classes)
         except InputError:
-            raise InputError(f"The target names the class {label!r}, but the classes are {listing(classes)}.") from None
+            raise InputError(
+                f"The requirement names the class {label!r}, but the classes are {listing(classes)}."
+            ) from None
         value = Classes.of(classes).values[index]
         if asked.max_miss_rate:
-            return Target("miss", float(rate), value, in_subgroups=asked.for_each == "subgroup")
-        return Target("false_discovery", complement(rate), value)
+            return Requirement("miss", float(rate), value, in_subgroups=asked.for_each == "subgroup")
+        return Requirement("false_discovery", complement(rate), value)
     return None
 
 

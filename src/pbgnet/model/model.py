@@ -7,20 +7,23 @@ from typing import Annotated, Any, NamedTuple, Self, cast
 import numpy as np
 from pydantic import Field, JsonValue
 
-from pbgnet.certify.decisions import Outputs, Predictions, joined
+from pbgnet.certify.decisions import Outputs, Predictions, decide, joined, threshold_of
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.plan import Plan
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.questions import Target
+from pbgnet.claims.rule import Requirement
 from pbgnet.errors import InputError, NoCertificateError
+from pbgnet.model.description import describe_model
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
 from pbgnet.model.rules_in_words import describe_predictions, describe_sets, describe_threshold
 from pbgnet.predictors.architectures import Architecture
-from pbgnet.predictors.given import Given
+from pbgnet.predictors.ensemble import Ensemble
 from pbgnet.predictors.layers import run_layers
 from pbgnet.predictors.picked import PickedRows
+from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.predictors.predictor import Backbone, Layers, Predictor
-from pbgnet.predictors.readers import Ngrams, Outside, Reader, Sentences, Transformer
+from pbgnet.predictors.readers import Ngrams, PretrainedBackbone, Reader, Sentences, Transformer
 from pbgnet.records import NOT_IN_JSON, Record
 from pbgnet.tables.dialect import Dialect
 from pbgnet.tables.rows import as_rows, flat, slices, take_rows
@@ -29,21 +32,41 @@ from pbgnet.tables.schema import Classes, Schema
 _ROWS_AT_ONCE = 1 << 16  # so that a table's cells, or a backbone's features, are never all in memory
 
 
-class Void(NamedTuple):
+class Invalid(NamedTuple):
     """Why a model has no certificate, and the predictor that it deploys all the same."""
 
     reason: str
     rule: str | None
 
 
+@dataclass(frozen=True)
+class Legacy:
+    """How a model from an earlier release differs. `storage/old/` fills this in, and a new model has the defaults.
+
+    Attributes:
+        noise_seed: The seed of the noise that its claims rest on, if the posterior has no say in it.
+        unpaid_rounding: How far its risks may be too low, since it paid nothing for float32's rounding.
+        always_seeger: Whether a learned prior has Seeger's bound too.
+        caveats: What a reader must know about all that.
+        seen: What recognises its training rows, in place of `Fit.seen`.
+    """
+
+    noise_seed: int | None = None
+    unpaid_rounding: float = 0.0
+    always_seeger: bool = False
+    caveats: tuple[str, ...] = ()
+    seen: tuple[Any, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Model(Record):
-    """rows → `schema` → `reader` → any `outside` backbone → cells → `predictor` → predictions.
+    """rows → `schema` → `reader` → any `pretrained` backbone → cells → `predictor` → predictions.
 
     Attributes:
         predictor: None where `predict` runs a rule of the `posterior`, such as its vote.
+        plan: The claims about `predict`, with their shares of δ. A posterior's own rule has none.
         parameters: The estimator's, once it is saved. Nothing that predicts reads them.
-        void: Set in place of a certificate that would be false.
+        invalid: Set in place of a certificate that would be false.
     """
 
     schema: Schema
@@ -52,11 +75,12 @@ class Model(Record):
     posterior: Posterior | None
     fit: Fit
     text: Annotated[Ngrams | Sentences, Field(discriminator="kind")] | None = None
-    outside: Outside | None = None
+    pretrained: PretrainedBackbone | None = None
+    plan: Plan | None = None
     parameters: dict[str, JsonValue] = field(default_factory=dict)
     transformer: Annotated[Transformer | None, NOT_IN_JSON] = None
-    void: Annotated[Void | None, NOT_IN_JSON] = None
-    seen_by_old_file: Annotated[tuple[Any, ...], NOT_IN_JSON] = ()
+    invalid: Annotated[Invalid | None, NOT_IN_JSON] = None
+    legacy: Annotated[Legacy, NOT_IN_JSON] = field(default_factory=Legacy)
 
     @property
     def reader(self) -> Reader:
@@ -73,26 +97,38 @@ class Model(Record):
         return (self.posterior or cast(Predictor, self.predictor).network).architecture
 
     @property
-    def backbone(self) -> Backbone | Outside | None:
-        return self.outside or (self.layers[0] if self.layers and isinstance(self.layers[0], Backbone) else None)
+    def backbone(self) -> Backbone | PretrainedBackbone | None:
+        return self.pretrained or (self.layers[0] if self.layers and isinstance(self.layers[0], Backbone) else None)
 
     @property
-    def given(self) -> Given | None:
+    def prediction_columns(self) -> PredictionColumns | None:
         """If it is set, the model is from outside, and the rows that this one reads are that model's outputs."""
-        return self.predictor.given if self.predictor else None
+        return self.predictor.prediction_columns if self.predictor else None
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether its backbone is a trained ensemble, and not a layer of fixed units."""
+        return isinstance(self.backbone, Ensemble) and not self.backbone.members[0].name.startswith("fixed")
+
+    @property
+    def deploys_ensemble(self) -> bool:
+        """Whether `predict` runs that ensemble's blend, and no network above it."""
+        if not self.is_ensemble or self.predictor is None or self.predictor.draw is not None or self.picks:
+            return False
+        return self.posterior is None or len(self.predictor.network.architecture.sizes) == 2
 
     @property
     def picks(self) -> PickedRows | None:
         return self.predictor.picks if self.predictor else None
 
     @property
-    def uses_outside_code(self) -> bool:
-        return self.outside is not None or isinstance(self.text, Sentences)
+    def uses_pretrained_code(self) -> bool:
+        return self.pretrained is not None or isinstance(self.text, Sentences)
 
     @property
-    def rough(self) -> bool:
+    def uses_float32(self) -> bool:
         """Whether its features' last digits may vary with the batch and the processor."""
-        return self.backbone is not None or self.uses_outside_code
+        return self.backbone is not None or self.uses_pretrained_code
 
     @property
     def read_cells(self) -> int:
@@ -102,7 +138,7 @@ class Model(Record):
     @property
     def rule(self) -> str:
         """The name of the predictor that `predict` runs."""
-        named = self.certificate or self.void
+        named = self.certificate or self.invalid
         return (named.rule if named else None) or self.require_posterior().architecture.predictor
 
     @property
@@ -111,31 +147,35 @@ class Model(Record):
         return self.posterior.prior.source if self.posterior else "learned"
 
     @property
-    def target(self) -> Target | None:
-        return self.predictor.target if self.predictor else None
+    def requirement(self) -> Requirement | None:
+        return self.predictor.requirement if self.predictor else None
 
     @property
     def seen(self) -> tuple[Any, ...]:
         """What recognises its training rows, and those of each model that its prior was transferred from."""
-        return self.fit.seen + self.seen_by_old_file
+        return self.fit.seen + self.legacy.seen
 
     @property
     def shown_certificate(self) -> Certificate | None:
         """The certificate, which also tells its reader the threshold and what the groups are called."""
-        self.refuse_if_void()
-        return self.certificate and replace(self.describe(self.certificate), run=self if self.given else None)
+        self.refuse_if_invalid()
+        return self.certificate and replace(
+            self.describe(self.certificate), run=self if self.prediction_columns else None
+        )
 
     def describe(self, certificate: Certificate, group_column: str | None = None) -> Certificate:
         """One of its certificates, with what a reader must know of the model's own decisions."""
         classes, predictor = self.schema.classes.values, self.predictor
-        coverage, threshold = (predictor.coverage, predictor.threshold(classes)) if predictor else (None, None)
-        told: dict[str, Any] = {"coverage": coverage}
+        coverage, threshold = (predictor.coverage, threshold_of(predictor, classes)) if predictor else (None, None)
+        told: dict[str, Any] = {"coverage": coverage, "description": describe_model(self)}
         if threshold:
-            told["threshold"], told["threshold_rule"] = describe_threshold(threshold, classes, self.given)
+            told["threshold"], told["threshold_rule"] = describe_threshold(threshold, classes, self.prediction_columns)
         if coverage and classes:
-            told["set_rule"] = describe_sets(coverage.cutoffs, classes, self.given)
-        if self.given and not self.seen:  # a wrapped estimator has seen rows, and its `predict` applies the rule itself
-            told["prediction_rule"] = describe_predictions(self.given, self.schema, threshold)
+            told["set_rule"] = describe_sets(coverage.cutoffs, classes, self.prediction_columns)
+        if (
+            self.prediction_columns and not self.seen
+        ):  # a wrapped estimator has seen rows, and its `predict` applies the rule itself
+            told["prediction_rule"] = describe_predictions(self.prediction_columns, self.schema, threshold)
         return certificate.described(group_column or self.fit.group_column, self.schema.target_unit, **told)
 
     def require_posterior(self) -> Posterior:
@@ -144,16 +184,16 @@ class Model(Record):
         return self.posterior
 
     def require_own(self) -> Self:
-        if self.given is not None:
+        if self.prediction_columns is not None:
             raise InputError(
                 "This is a certificate of a model from outside pbgnet, and holds no model. `pbgnet verify` and "
                 "`pbgnet report` take it. For new rows, run `pbgnet certify` on their predictions."
             )
         return self
 
-    def refuse_if_void(self) -> None:
-        if self.void is not None:
-            raise NoCertificateError(self.void.reason)
+    def refuse_if_invalid(self) -> None:
+        if self.invalid is not None:
+            raise NoCertificateError(self.invalid.reason)
 
     def read_as(self, dialect: Dialect, warnings: Sequence[str]) -> "Model":
         """The same model, remembering how its training file was read, and the warnings that this gave."""
@@ -167,12 +207,14 @@ class Model(Record):
         if certificate is not None:
             claims = tuple(replace(k, label=names.get(k.label)) for k in certificate.claims)
             certificate = replace(certificate, claims=claims)
-        if predictor is not None and (walk := predictor.walk) is not None:
-            walk = replace(walk, target=replace(walk.target, label=names.get(walk.target.label)))
-            predictor = replace(predictor, walk=walk)
+        if predictor is not None and (search := predictor.threshold_search) is not None:
+            search = replace(search, requirement=replace(search.requirement, label=names.get(search.requirement.label)))
+            predictor = replace(predictor, threshold_search=search)
+        if (plan := self.plan) is not None:
+            plan = replace(plan, questions=tuple(replace(k, label=names.get(k.label)) for k in plan.questions))
         dialect = self.schema.dialect and replace(self.schema.dialect, label_spellings=())
         schema = replace(self.schema, classes=classes, dialect=dialect)
-        return replace(self, schema=schema, certificate=certificate, predictor=predictor)
+        return replace(self, schema=schema, certificate=certificate, predictor=predictor, plan=plan)
 
     def read(self, X: Any, device: str = "cpu") -> Any:
         """The cells before any backbone."""
@@ -180,9 +222,9 @@ class Model(Record):
 
     def cells(self, read: Any, device: str = "cpu") -> Any:
         """From what the reader gave to what the layers take."""
-        if self.outside is None:
+        if self.pretrained is None:
             return read
-        cells, source = self.outside.features(read, device), self.layers[0].arrays.get("source", np.zeros(1))
+        cells, source = self.pretrained.features(read, device), self.layers[0].arrays.get("source", np.zeros(1))
         if source.max() >= cells.shape[1]:
             raise InputError("The model reads more features than its backbone gives. Use the original backbone.")
         return cells
@@ -212,8 +254,8 @@ class Model(Record):
 
     def outputs(self, X: Any, device: str = "cpu", *, careful: bool = False) -> Outputs:
         """Of its predictor. Only if `careful` need it look for near-ties."""
-        if self.given is not None:
-            return self.given.outputs(self.schema.align(X), self.schema)
+        if self.prediction_columns is not None:
+            return self.prediction_columns.outputs(self.schema.align(X), self.schema)
         predictor, pieces = cast(Predictor, self.predictor), self._read_pieces(X, device)
         return joined([predictor.outputs(self.cells(read, device), careful=careful) for _, read in pieces])
 
@@ -222,11 +264,13 @@ class Model(Record):
     ) -> Predictions:
         """By its own rule or another. Only if `scored` need a vote go on once it is decided."""
         if self.predictor is not None and rule in (None, NETWORK):
-            return self.predictor.decide(self.outputs(X, device, careful=careful), self.schema.classes.values)
+            return decide(self.predictor, self.outputs(X, device, careful=careful), self.schema.classes.values)
         from pbgnet.pacbayes.rules import Rule
 
         posterior = self.require_posterior()
-        run = Rule(rule or self.rule, posterior.network, posterior.encoder, self.rough, device, self.fit.seed, scored)
+        run = Rule(
+            rule or self.rule, posterior.network, posterior.encoder, self.uses_float32, device, self.fit.seed, scored
+        )
         pieces = self._read_pieces(X, device)
         return joined(
             [run(self.posterior_cells(read, device), self.reader.identities(rows, read)) for rows, read in pieces]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from scipy.special import expit, logit
 
 from pbgnet.certify.decisions import Threshold
-from pbgnet.claims.risks import Label
-from pbgnet.predictors.given import DOUBT, Given
+from pbgnet.claims.metrics import Label
+from pbgnet.predictors.prediction_columns import ROUNDING_ERROR, PredictionColumns
 from pbgnet.tables.schema import Schema
 
 # Our own models apply their threshold themselves, so it is printed with fewer digits.
@@ -19,9 +19,11 @@ _SURPRISE_OF_ZERO = 600
 _MOST_LISTED_CLASSES = 12
 
 
-def describe_threshold(threshold: Threshold, labels: Sequence[Label], given: Given | None) -> tuple[float, str]:
+def describe_threshold(
+    threshold: Threshold, labels: Sequence[Label], given: PredictionColumns | None
+) -> tuple[float, str]:
     """Its value, and the sentence that says what to do with it."""
-    lead, label, slack = threshold.lead, threshold.label, DOUBT if given else _OWN_SLACK
+    lead, label, slack = threshold.lead, threshold.label, ROUNDING_ERROR if given else _OWN_SLACK
     does, whose = ("answers", "its best class's") if label is None else (f"says {labels[label]!r}", "that class's")
     probabilities, one_column = given is None or given.probabilities, given is not None and len(given.scores) == 1
     if given and one_column and label is not None:
@@ -43,9 +45,9 @@ def describe_threshold(threshold: Threshold, labels: Sequence[Label], given: Giv
     return value, f"The model {does} whenever {rule.format(repr(value))}."
 
 
-def describe_sets(cutoffs: Sequence[float], labels: Sequence[Label], given: Given | None) -> str:
+def describe_sets(cutoffs: Sequence[float], labels: Sequence[Label], given: PredictionColumns | None) -> str:
     """Which classes a set holds. Each figure is rounded so that the sets can only grow."""
-    slack = DOUBT if given else _OWN_SLACK
+    slack = ROUNDING_ERROR if given else _OWN_SLACK
     if given and len(given.scores) == 1:
         rules = []
         for label, cutoff in enumerate(cutoffs if len(cutoffs) == 2 else [cutoffs[0]] * 2):
@@ -74,7 +76,7 @@ def describe_sets(cutoffs: Sequence[float], labels: Sequence[Label], given: Give
     return f"A set holds each class whose {name} is at least {', '.join(least)}."
 
 
-def describe_predictions(given: Given, schema: Schema, threshold: Threshold | None) -> str | None:
+def describe_predictions(given: PredictionColumns, schema: Schema, threshold: Threshold | None) -> str | None:
     """What counts as a table's prediction, unless that is plainly its column of predictions."""
     if schema.open_answers:
         return (
@@ -86,12 +88,12 @@ def describe_predictions(given: Given, schema: Schema, threshold: Threshold | No
             return None
         return f"The threshold replaces the predictions in {given.prediction!r}, so no claim here is about those."
     if given.prediction is None and len(given.scores) == 1:
-        _, rule = _column_rule(given, given.positive, 0.0, -DOUBT, DOUBT)
+        _, rule = _column_rule(given, given.positive, 0.0, -ROUNDING_ERROR, ROUNDING_ERROR)
         return f"The prediction is {schema.classes.values[given.positive]!r} whenever {rule}."
     return None
 
 
-def _column_rule(given: Given, label: int, lead: float, low: float, high: float) -> tuple[float, str]:
+def _column_rule(given: PredictionColumns, label: int, lead: float, low: float, high: float) -> tuple[float, str]:
     """The value of a single column of scores at which a class has this `lead`, and the clause for a larger lead."""
     side = 1 if label == given.positive else -1
 

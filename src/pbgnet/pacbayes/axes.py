@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pbgnet.learners.rows import BoundRows
 from pbgnet.pacbayes.layers import GaussianLayer
 from pbgnet.pacbayes.network import Network, error_probability
 from pbgnet.pacbayes.objectives import Bound
+from pbgnet.training.rows import BoundRows
 
 # The points in training at which the axes follow the boundary. After the last, the variances need time to settle.
 _TURNS = (0.0, 0.3, 0.5, 0.7)

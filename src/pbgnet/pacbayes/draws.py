@@ -9,12 +9,12 @@ import numpy as np
 
 from pbgnet import progress
 from pbgnet.certify.theorems import DrawTerms
+from pbgnet.claims.plan import OVERALL, Tally
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.risks import ERROR, Tally
-from pbgnet.learners.rows import Deployable, PreparedRows
+from pbgnet.fitting.run import Deployable
 from pbgnet.model.posterior import Posterior
 from pbgnet.pacbayes.layers import draw_networks, gaussian_tensors
-from pbgnet.pacbayes.measurement import unit_shares
+from pbgnet.pacbayes.prepared import PreparedRows
 from pbgnet.predictors import operations
 from pbgnet.predictors.layers import PlainNetwork
 from pbgnet.predictors.predictor import Predictor
@@ -51,7 +51,11 @@ def draw_predictors(posterior: Posterior, key: int, count: int, prior_rows: int)
 
 def best_draw(posterior: Posterior, data: PreparedRows, terms: DrawTerms, seed: int) -> Deployable:
     """Draws are ranked on training's features. The one that is kept is then measured as it will be run."""
-    rows, n, shares = data.bound_rows, data.bound_cells.unit_count, unit_shares(data.bound_rows.half)
+    rows, n, shares = (
+        data.bound_rows,
+        data.bound_cells.unit_count,
+        data.bound_cells.design.shares(len(data.bound_cells)),
+    )
     draws = draw_predictors(posterior, derive_key(seed, "deployment"), terms.draws, data.set_aside)
     networks, errors = [predictor.network for predictor, _ in draws], np.zeros(len(draws))
     for part in progress.track(rows.in_order(networks[0].breadth) if len(draws) > 1 else [], "Choosing among draws"):
@@ -59,7 +63,7 @@ def best_draw(posterior: Posterior, data: PreparedRows, terms: DrawTerms, seed: 
         for index, network in enumerate(networks):
             outputs = operations.run(network.operations, x)[0]
             predicted = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(1)
-            errors[index] += shares[part] @ ERROR.loss(labels, predicted, None)
+            errors[index] += shares[part] @ (predicted != labels)
     theorems = [partial(terms.claim, NETWORK, log_ratio=ratio, weights=networks[0].size) for _, ratio in draws]
-    best = min(range(len(draws)), key=lambda index: theorems[index](Tally(ERROR.name, float(errors[index]), n)).bound)
+    best = min(range(len(draws)), key=lambda index: theorems[index](Tally(OVERALL, float(errors[index]), n)).bound)
     return Deployable(draws[best][0], data, theorems[best])

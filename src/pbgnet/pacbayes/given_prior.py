@@ -12,12 +12,12 @@ from torch import Tensor
 
 from pbgnet.claims.basis import Pretraining
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.learners.rows import BoundRows
+from pbgnet.guards.table import row_digests
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.network import Network
-from pbgnet.tables.guards.table import row_digests
 from pbgnet.tables.rows import dense, flat
 from pbgnet.tables.seen import Seen
+from pbgnet.training.rows import BoundRows
 
 _FALSE_ALARM = 1e-6
 PROBED_ROWS = 256

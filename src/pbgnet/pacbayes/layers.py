@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbgnet.learners import noise
 from pbgnet.pacbayes.kernels import drawn_convolution
 from pbgnet.tables.keys import words
+from pbgnet.training import noise
 
 
 class GaussianTensor(nn.Module):

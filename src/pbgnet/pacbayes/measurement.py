@@ -9,14 +9,13 @@ from torch import Tensor
 
 from pbgnet import progress
 from pbgnet.certify.theorems import Measurement
-from pbgnet.claims.risks import ERROR, baseline_risk, group_shares
-from pbgnet.learners.rows import BoundRows, Rows
 from pbgnet.model.model import Model
 from pbgnet.pacbayes.building import float64_device, frozen, working_breadth
 from pbgnet.pacbayes.layers import RowNoise
 from pbgnet.pacbayes.network import Network, predicted
 from pbgnet.tables.keys import derive_key, words
 from pbgnet.tables.sample import Half, Sample
+from pbgnet.training.rows import BoundRows, Rows
 
 MEASUREMENT = "measurement"
 
@@ -25,17 +24,17 @@ _MOST_TERMS = 4_000_000
 # A large network gets fewer terms, so that measuring takes seconds.
 _MOST_RANDOM_NUMBERS = 200_000_000
 # Beyond this, sampling adds little beside what the number of rows does.
-_MOST_PASSES = 200
+_MOST_PASSES, _MOST_QUICK_PASSES = 200, 20
 # On 55,000 rows, these match Dziugaite and Roy's 150,000 draws.
 _FEWEST_PASSES = 3
 # `gibbs_risk` certifies nothing, so it takes this many times fewer passes.
 _ESTIMATE_SAVING = 4
 
 
-def default_passes(network: Network, n: int) -> int:
+def default_passes(network: Network, n: int, *, quick: bool = False) -> int:
     """Passes over the rows for a sampled risk. It depends on sizes alone, so it is fixed beforehand."""
     terms = min(_MOST_TERMS, _MOST_RANDOM_NUMBERS // network.sampling_cost())
-    return min(_MOST_PASSES, max(_FEWEST_PASSES, terms // n))
+    return min(_MOST_QUICK_PASSES if quick else _MOST_PASSES, max(_FEWEST_PASSES, terms // n))
 
 
 @torch.no_grad()
@@ -52,12 +51,12 @@ def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = N
             draw, errors = network.sampler(x), torch.zeros_like(labels)
             for index in range(passes):
                 scores = draw(RowNoise(words(key, index * n + np.arange(part.start, part.stop))))
-                errors += ERROR.loss(labels, predicted(scores), None) | scores.isnan().any(1)
+                errors += (predicted(scores) != labels) | scores.isnan().any(1)
             losses[part] = errors.cpu().numpy() / passes
     kl, output_error = float(network.kl()), network.output_error()
 
     def on(half: Half, losses: np.ndarray) -> Measurement:
-        shares, units = unit_shares(half), half.unit_count
+        shares, units = half.design.shares(len(half)), half.unit_count
         return Measurement(
             risk=min(float(shares @ losses) / units, 1.0),
             kl=kl,
@@ -65,23 +64,18 @@ def measure(network: Network, rows: BoundRows, seed: int, passes: int | None = N
             terms=None if network.exact else passes * units,
             output_error=output_error,
             tandem_risk=min(float(shares @ losses**2) / units, 1.0) if network.exact else None,
-            baseline_risk=baseline_risk(half.labels, half.groups),
-            grouped=half.grouped,
+            baseline_risk=half.design.baseline_risk(half.labels),
+            grouped=half.design.groups is not None,
         )
 
-    copies = rows.half.copies
-    fresh = None if copies is None or copies.all() else on(rows.half[~copies], losses[~copies])
-    return replace(on(rows.half, losses), fresh=fresh)
-
-
-def unit_shares(half: Half) -> np.ndarray:
-    """Each row's weight: one, or its share of its group."""
-    return group_shares(half.ranks)
+    copies = rows.half.design.copies
+    distinct = None if copies is None or copies.all() else on(rows.half[~copies], losses[~copies])
+    return replace(on(rows.half, losses), distinct=distinct)
 
 
 def _expected_losses(average: Tensor, labels: Tensor) -> Tensor:
     """A draw predicts the second of two classes with probability (1 + F)/2."""
-    return (ERROR.loss(labels, 0, None) * (1 - average) + ERROR.loss(labels, 1, None) * (1 + average)) / 2
+    return torch.where(labels == 1, 1 - average, 1 + average) / 2
 
 
 def gibbs_risk(model: Model, X: Any, labels: np.ndarray, device: str) -> float:

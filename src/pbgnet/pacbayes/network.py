@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pbgnet.learners import noise
 from pbgnet.pacbayes.layers import GaussianLayer, RowNoise, gaussian_tensors, standard_normal, total_kl
 from pbgnet.tables.keys import derive_key, words
+from pbgnet.training import noise
 
 Sampler = Callable[[RowNoise], Tensor]
 GradientFunction = Callable[[Tensor, Tensor, torch.Generator], tuple[float, Sequence[Tensor]]]

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pbgnet.certify.inequalities import best_catoni_c
 from pbgnet.errors import InputError
-from pbgnet.learners.adam import AdamState
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.network import Network
+from pbgnet.training.adam import AdamState
 
 RAMP = 1 / 3
 """The part of training over which the KL's weight is ramped in, so that a random start can learn first."""

@@ -7,12 +7,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pbgnet.learners.noise import torch_generator
-from pbgnet.learners.rows import Rows
-from pbgnet.learners.training import Schedule, Weights, log_loss, margins, minimise
 from pbgnet.pacbayes.gaussian import ACTIVATIONS, run_layers
 from pbgnet.pacbayes.layers import GaussianLayer, gaussian_tensors, no_noise, standard_normal
 from pbgnet.pacbayes.network import Network, predicted
+from pbgnet.training.loop import Schedule, Weights, log_loss, margins, minimise
+from pbgnet.training.noise import torch_generator
+from pbgnet.training.rows import Rows
 
 PROBE_ROWS = 512
 """Enough rows to tell the typical size of a layer's inputs."""

@@ -8,9 +8,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from pbgnet.certify.decisions import Outputs
-from pbgnet.certify.outputs import Theorem
-from pbgnet.learners.rows import Deployable, PriorRows
-from pbgnet.learners.runtime import run_jobs
+from pbgnet.certify.theorems import Theorem
+from pbgnet.fitting.run import Deployable
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.priors import PriorPlan, build_prior
@@ -19,6 +18,8 @@ from pbgnet.predictors import operations
 from pbgnet.predictors.layers import Layer, PlainNetwork
 from pbgnet.predictors.predictor import Predictor
 from pbgnet.tables.sample import PriorSample
+from pbgnet.training.rows import PriorRows
+from pbgnet.training.runtime import run_jobs
 
 # Each fold trains the recipe once more, so there are few.
 _FOLDS = 3
@@ -52,7 +53,7 @@ def best_prior_mean(
         scales, losses = zip(*(_calibrate(each, first.prior_rows.labels[held]) for each in by_prior), strict=True)
         best = int(np.argmin(losses))
         scale, outputs = 1.0 if seen else scales[best], by_prior[best]
-    else:  # an ensemble's features of the prior rows are held out already
+    else:
         held = np.arange(min(len(first.prior_rows), _FOLDS * _MOST_HELD_ROWS))
         best, scale, outputs = 0, 1.0, _outputs(learned[0][0].plan, learned[0][1], first.prior_rows[held])
     (candidate, prior), data = learned[best], learned[best][0].data

@@ -6,10 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pbgnet.learners.ensemble import blending_layer
-from pbgnet.learners.noise import torch_generator
-from pbgnet.learners.rows import PriorRows
-from pbgnet.learners.training import Length, Schedule, steps_in, train
 from pbgnet.model.record import PriorOrigin, PriorRecipe, Source
 from pbgnet.pacbayes.building import build
 from pbgnet.pacbayes.given_prior import Prior
@@ -19,6 +15,9 @@ from pbgnet.pacbayes.objectives import LinearLoss
 from pbgnet.pacbayes.pretraining import PROBE_ROWS, fit_means, fit_regularised, unit_noise_gains
 from pbgnet.predictors.architectures import Architecture
 from pbgnet.tables.keys import derive_key
+from pbgnet.training.loop import Length, Schedule, steps_in, train
+from pbgnet.training.noise import torch_generator
+from pbgnet.training.rows import PriorRows
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class PriorPlan:
         head: For a transfer, the source's class that each class starts from, or None to start afresh.
             If it is empty, the output layer is learned on the prior rows.
         given: The user's own prior, whose source counts as "transfer".
-        members: If it blends an ensemble, how many scores each member gives.
     """
 
     architecture: Architecture
@@ -46,7 +44,6 @@ class PriorPlan:
     batch_size: int | None = None
     head: tuple[int | None, ...] = ()
     given: Prior | None = None
-    members: tuple[int, ...] = ()
     quick: bool = False
 
     @property
@@ -69,8 +66,6 @@ class PriorPlan:
 _LEARNED_SCALE = 0.3
 # A linear prior has few weights, so more noise buys its posterior room to move at little risk.
 _LINEAR_SCALE = 0.5
-# A blend leaves its posterior little to gain, so it needs little room.
-_BLEND_SCALE = 0.15
 # Hidden units get this fraction of that noise, since their flips add up.
 _HIDDEN_FRACTION = 0.1
 
@@ -113,9 +108,6 @@ def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Netwo
         else:
             _learn_head(network, plan, prior_rows, derive_key(seed, "prior"))
         return network
-    if plan.members:
-        _blend(network, plan, prior_rows)
-        return network
     network.set_random_prior(seed, _starting_scale(plan), centered=plan.recipe == "langford-caruana")
     if plan.source == "random":
         return network
@@ -141,15 +133,6 @@ def _starting_scale(plan: PriorPlan) -> float:
 def _means(layer: GaussianLayer) -> tuple[Tensor, Tensor]:
     assert layer.bias is not None
     return layer.weight.mean.detach().clone(), layer.bias.mean.detach().clone()
-
-
-def _blend(network: Network, plan: PriorPlan, rows: PriorRows) -> None:
-    weight, bias = (
-        torch.from_numpy(part).to(rows.device, torch.float32)
-        for part in blending_layer(rows.features(slice(None)), plan.members, rows.labels)
-    )
-    (gain,) = unit_noise_gains(network, rows.take(slice(PROBE_ROWS))[0])
-    network.set_prior(network.stack[0], weight, bias, (plan.scale or _BLEND_SCALE) / gain)
 
 
 def _learn_log_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> list[float]:
@@ -198,8 +181,6 @@ def _reuse_head(network: Network, source: Network, plan: PriorPlan) -> None:
     With a `scale`, the output layer's noise is that fraction of its weights' norm, so it is cheap to move.
     """
     weight, bias = _means(source.stack[-1])
-    # An ensemble gives a transfer more features than it gave the source.
-    weight = torch.nn.functional.pad(weight, (0, network.stack[-1].weight.mean.shape[1] - weight.shape[1]))
     known = torch.cat([weight, bias[:, None]], 1)
     if len(known) == 1:
         known = torch.cat([-known, known]) / 2

@@ -7,10 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pbgnet.certify.theorems import certify
-from pbgnet.learners.noise import torch_generator
-from pbgnet.learners.rows import BoundRows
-from pbgnet.learners.training import Length, Schedule, margins
+from pbgnet.certify.theorems import gibbs_certificate
 from pbgnet.pacbayes.layers import GaussianLayer, gaussian_tensors, standard_normal
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.network import Network
@@ -19,6 +16,9 @@ from pbgnet.pacbayes.pretraining import fit_means, mean_scores
 from pbgnet.pacbayes.training import PosteriorPlan, TrainedPosterior, train_on_bound
 from pbgnet.predictors.architectures import Activation
 from pbgnet.tables.keys import derive_key
+from pbgnet.training.loop import Length, Schedule, margins
+from pbgnet.training.noise import torch_generator
+from pbgnet.training.rows import BoundRows
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,9 @@ def langford_caruana(
 
     def bound(increase: float) -> float:
         index = spread(increase)
-        return certify(measure(network, rows, derive_key(seed, "trial"), _TRIAL_PASSES), delta, scale_index=index).bound
+        return gibbs_certificate(
+            measure(network, rows, derive_key(seed, "trial"), _TRIAL_PASSES), delta, scale_index=index
+        ).gibbs_bound
 
     return TrainedPosterior(network, scale_index=spread(min(_LOSS_INCREASES, key=bound)))
 

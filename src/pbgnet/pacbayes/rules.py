@@ -8,11 +8,11 @@ import torch
 from pbgnet import progress
 from pbgnet.certify.decisions import Predictions
 from pbgnet.claims.predictors import PRIOR, VOTE
-from pbgnet.learners.rows import batch_slices, to_tensor, torch_matmul
 from pbgnet.pacbayes.building import float64_device, frozen, working_breadth
 from pbgnet.pacbayes.network import Network
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.tables.keys import derive_key, row_digests, words
+from pbgnet.training.rows import batch_slices, to_tensor, torch_matmul
 
 TIE = 1e-7
 """A class must lead by this much for its row to be sure, so that rounding cannot hide an error."""
@@ -29,11 +29,18 @@ class Rule:
     """
 
     def __init__(
-        self, name: str, network: Network, encoder: Encoder, rough: bool, device: str, seed: int, scored: bool = True
+        self,
+        name: str,
+        network: Network,
+        encoder: Encoder,
+        uses_float32: bool,
+        device: str,
+        seed: int,
+        scored: bool = True,
     ) -> None:
         self.network: Any = frozen(network.at_prior() if name == PRIOR else network, device)
         self.name, self.encoder, self.seed, self.scored = name, encoder, seed, scored
-        self.tie, self.device = BACKBONE_TIE if rough else TIE, float64_device(device)
+        self.tie, self.device = BACKBONE_TIE if uses_float32 else TIE, float64_device(device)
 
     @torch.no_grad()
     def __call__(self, cells: Any, identities: Any = None) -> Predictions:

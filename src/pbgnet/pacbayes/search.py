@@ -4,20 +4,21 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from pbgnet.certify.theorems import Measurement, certify
+from pbgnet.certify.theorems import Measurement, gibbs_certificate
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
-from pbgnet.learners.rows import BoundRows, PreparedRows
-from pbgnet.learners.runtime import run_jobs
 from pbgnet.model.record import SearchRow
 from pbgnet.pacbayes.gaussian import VOTES
 from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.measurement import default_passes, measure
 from pbgnet.pacbayes.network import Network
+from pbgnet.pacbayes.prepared import PreparedRows
 from pbgnet.pacbayes.priors import PriorPlan
 from pbgnet.pacbayes.published import METHODS
 from pbgnet.pacbayes.training import PosteriorPlan, TrainedPosterior, schedule_for, train_posterior
 from pbgnet.tables.keys import derive_key
+from pbgnet.training.rows import BoundRows
+from pbgnet.training.runtime import run_jobs
 
 # The share of its steps that every candidate gets, which is enough to rank them roughly.
 _TRIAL_EFFORT = 0.2
@@ -54,6 +55,11 @@ class Budget:
     networks: int
     sampling_delta: float | None
     passes: int | None
+    quick: bool = False
+
+    def passes_for(self, network: Network, rows: int) -> int:
+        """Over the bound rows, where the empirical risk is sampled."""
+        return self.passes or default_passes(network, rows, quick=self.quick)
 
     def certify(
         self,
@@ -63,7 +69,7 @@ class Budget:
         rule: str | None = None,
         claims: Iterable[Claim] = (),
     ) -> Certificate:
-        return certify(
+        return gibbs_certificate(
             measured,
             self.delta,
             priors=self.priors,
@@ -159,7 +165,7 @@ def _try(
 
     def score(posterior: TrainedPosterior) -> float:
         sample = rows[:_MOST_RANKING_ROWS]
-        passes = max(1, (budget.passes or default_passes(posterior.network, len(sample))) // _RANKING_SAVING)
+        passes = max(1, budget.passes_for(posterior.network, len(sample)) // _RANKING_SAVING)
         measured = measure(posterior.network, sample, derive_key(seed, "ranking"), passes)
         return _ranking_bound(replace(measured, n=rows.half.unit_count), posterior, prior_plan, budget)
 
@@ -172,4 +178,4 @@ def _ranking_bound(measured: Measurement, posterior: TrainedPosterior, plan: Pri
     """It leaves out the sampling slack, which the winner's longer measurement shrinks."""
     if not math.isfinite(measured.risk + measured.kl + measured.output_error):
         return math.inf
-    return budget.certify(replace(measured, terms=None, fresh=None), posterior, plan).bound
+    return budget.certify(replace(measured, terms=None, distinct=None), posterior, plan).gibbs_bound

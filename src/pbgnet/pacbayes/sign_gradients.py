@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbgnet.learners.runtime import ON_AMD, compiled, thread_count
 from pbgnet.pacbayes.kernels import numba_kernel
 from pbgnet.pacbayes.kernels.plan import MAX_NODES, plan_from_arrays
 from pbgnet.pacbayes.layers import GaussianLayer
+from pbgnet.training.runtime import ON_AMD, compiled, thread_count
 
 Array = np.ndarray
 

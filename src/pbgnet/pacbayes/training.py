@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from pbgnet.certify.inequalities import seeger_bound
-from pbgnet.learners.noise import torch_generator
-from pbgnet.learners.rows import BoundRows
-from pbgnet.learners.training import Length, Schedule, Weights, log_loss, minimise, steps_in, train
 from pbgnet.model.record import Checkpoint, history_table
 from pbgnet.pacbayes.axes import CorrelatedBound
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.objectives import RAMP, Bound, LinearLoss
 from pbgnet.pacbayes.pretraining import means
 from pbgnet.pacbayes.priors import PriorPlan
+from pbgnet.training.loop import Length, Schedule, Weights, log_loss, minimise, steps_in, train
+from pbgnet.training.noise import torch_generator
+from pbgnet.training.rows import BoundRows
 
 # The paper's share of the rows for choosing a checkpoint on the linear loss.
 _VALIDATION_FRACTION = 0.2

@@ -46,7 +46,6 @@ class Architecture(Record):
         noun: What messages call it.
         certified: Whether it has a posterior, and so a certificate.
         recipes: The published priors that it can have.
-        blends: Whether its default learned prior is one layer above an ensemble.
         linear_loss_rate: Adam's default rate on the linear loss.
     """
 
@@ -59,7 +58,6 @@ class Architecture(Record):
     noun: ClassVar[str]
     certified: ClassVar[bool] = True
     recipes: ClassVar[tuple[str, ...]] = ()
-    blends: ClassVar[bool] = False
     linear_loss_rate: ClassVar[float] = 0.01
 
     @classmethod
@@ -150,7 +148,6 @@ class SignArchitecture(Architecture):
     family: Literal["sign"] = "sign"
 
     noun = "a sign network"
-    blends = True
     linear_loss_rate = 0.1  # its weights are in units of their noise, and so are larger
 
     @property

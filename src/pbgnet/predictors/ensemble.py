@@ -4,7 +4,7 @@ A tree is itself a sign network, whose splits are its first layer and whose leav
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
@@ -77,9 +77,9 @@ class WalkTrees(Operation):
     def _rounding(self) -> float:
         return sum_error(len(self.roots)) * len(self.roots) * float(np.abs(self.value[self.feature < 0]).max())
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
         """Comparisons are exact, so only a feature that a runtime may flush to zero can turn one."""
-        unsure = ((doubt > TINY) | ((doubt > 0) & (np.abs(x) <= TINY))).any(1, keepdims=True)
+        unsure = ((rounding_error > TINY) | ((rounding_error > 0) & (np.abs(x) <= TINY))).any(1, keepdims=True)
         return np.where(unsure, np.inf, np.full(self.outputs, self._rounding))
 
 
@@ -87,8 +87,8 @@ class LogVotes(Operation):
     def __call__(self, x: Array) -> Array:
         return np.log(np.maximum(x, 0) + VOTE_FLOOR)
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
-        return doubt / VOTE_FLOOR + FUNCTION_ERROR * (1 + np.abs(self(x)))
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
+        return rounding_error / VOTE_FLOOR + FUNCTION_ERROR * (1 + np.abs(self(x)))
 
 
 @dataclass(frozen=True)
@@ -270,14 +270,3 @@ class Ensemble(Layer):
     @cached_property
     def breadth(self) -> int:
         return max(max(learner.breadth, len(encoder.arrays().get("source", ()))) for learner, encoder, _ in self.parts)
-
-    def with_hidden_units(self) -> "Ensemble":
-        """Scores are about one task's classes. For another task, it also gives one network's first hidden layer."""
-        for learner, encoder, arrays in reversed(self.parts):
-            if isinstance(learner, Networks) and (learner.cut or len(learner.sizes) > 2):
-                if learner.cut:
-                    break
-                first = {name: arrays[name][:1] for name in ("layers.0.weight", "layers.0.bias")}
-                cut = replace(learner, name="hidden units", sizes=learner.sizes[:2], copies=1, cut=True)
-                return Ensemble.of([*self.parts, Member(cut, encoder, first)])
-        return self

@@ -63,8 +63,8 @@ def run_layers(layers: Sequence[Layer], cells: Any, label: str, *, careful: bool
         parts = [
             operations.run(chain, cells[part], EXACT if careful else None) for part in progress.track(batches, label)
         ]
-    values, doubts = zip(*parts, strict=True)
-    return np.concatenate(values), np.concatenate(doubts) if careful else None
+    values, rounding_errors = zip(*parts, strict=True)
+    return np.concatenate(values), np.concatenate(rounding_errors) if careful else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The operations that layers are made of, in NumPy and float64. Images are (rows, height, width, channels).
 
-Runtimes add up a sum in different orders. So beside its values, each operation can carry a `doubt`: how far from them
-any other float64 runtime can be. Without a doubt it computes the values alone.
+Runtimes add up a sum in different orders. So each operation can carry a `rounding_error`: how far from its values
+any other float64 runtime can be. Without a rounding_error it computes the values alone.
 """
 
 import math
@@ -26,7 +26,7 @@ FUNCTION_ERROR = 1e-13
 TINY = float(np.finfo(np.float32).tiny)
 """Below this, a runtime may flush a float32 to zero."""
 EXACT = 0.0
-"""The doubt of cells that no arithmetic has touched."""
+"""The rounding error of cells that no arithmetic has touched."""
 HOG_FLOOR = 1e-12
 """Keeps the edge histograms' divisions away from zero."""
 
@@ -36,12 +36,12 @@ class Operation(ABC):
     def __call__(self, x: Any) -> Array: ...
 
     @abstractmethod
-    def doubt(self, x: Any, doubt: Any) -> Array:
-        """The doubt in the output for the input `x`, which has this `doubt`."""
+    def rounding_error(self, x: Any, rounding_error: Any) -> Array:
+        """The rounding error in the output for the input `x`, which has this `rounding_error`."""
 
-    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
-        """The output, and its doubt if the input has one."""
-        return self(x), None if doubt is None else self.doubt(x, doubt)
+    def forward(self, x: Any, rounding_error: Any) -> tuple[Any, Any]:
+        """The output, and its rounding error if the input has one."""
+        return self(x), None if rounding_error is None else self.rounding_error(x, rounding_error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,11 @@ class Affine(Operation):
     def __call__(self, x: Any) -> Array:
         return self._sums(x, self.weight) + self.bias
 
-    def doubt(self, x: Any, doubt: Any) -> Array:
+    def rounding_error(self, x: Any, rounding_error: Any) -> Array:
         rounding = sum_error(self.terms)
-        return self._sums(rounding * abs(x) + (1 + rounding) * doubt, self._sizes) + rounding * np.abs(self.bias)
+        return self._sums(rounding * abs(x) + (1 + rounding) * rounding_error, self._sizes) + rounding * np.abs(
+            self.bias
+        )
 
 
 class Dense(Affine):
@@ -114,8 +116,8 @@ class ToImages(Operation):
     def __call__(self, x: Array) -> Array:
         return x.reshape(-1, *self.shape).transpose(0, 2, 3, 1)
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
-        return self(doubt)
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
+        return self(rounding_error)
 
 
 class Pixels(Operation):
@@ -124,8 +126,10 @@ class Pixels(Operation):
     def __call__(self, x: Array) -> Array:
         return np.nan_to_num(x).astype(np.float32).astype(np.float64)
 
-    def doubt(self, x: Array, doubt: Any) -> Array:
-        return (self(x) != 0) * TINY + (doubt > 0) * (2 * doubt + np.abs(self(x)) * np.finfo(np.float32).eps + TINY)
+    def rounding_error(self, x: Array, rounding_error: Any) -> Array:
+        return (self(x) != 0) * TINY + (rounding_error > 0) * (
+            2 * rounding_error + np.abs(self(x)) * np.finfo(np.float32).eps + TINY
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +142,9 @@ class Pool(Operation):
     def __call__(self, x: Array) -> Array:
         return (self.down @ x.transpose(0, 3, 1, 2) @ self.across.T).reshape(len(x), -1)
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
         rounding = sum_error(x.shape[1] + x.shape[2])
-        return self(rounding * np.abs(x) + (1 + rounding) * doubt)
+        return self(rounding * np.abs(x) + (1 + rounding) * rounding_error)
 
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -158,12 +162,12 @@ class Activate(Operation):
     def __call__(self, x: Array) -> Array:
         return _ACTIVATIONS[self.kind](x)
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
         if self.kind == "sign":
-            return ~(np.abs(x) > doubt) * 2.0  # written so that NaN is in doubt
+            return ~(np.abs(x) > rounding_error) * 2.0  # written so that NaN counts as uncertain
         if self.kind == "relu":
-            return np.where(x < -doubt, 0.0, doubt)
-        return doubt + FUNCTION_ERROR  # neither has a slope above 1, nor a value
+            return np.where(x < -rounding_error, 0.0, rounding_error)
+        return rounding_error + FUNCTION_ERROR  # neither has a slope above 1, nor a value
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,9 +191,11 @@ class Bumps(Operation):
         exponents *= self.sharpness
         return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
 
-    def doubt(self, x: Array, doubt: Any) -> Array:
-        """No slope is above 1, so the doubt in the exponent will do."""
-        length, moved = (np.linalg.norm(each, axis=1, keepdims=True) for each in (x - self.centres[0], doubt + 0 * x))
+    def rounding_error(self, x: Array, rounding_error: Any) -> Array:
+        """No slope is above 1, so the rounding error in the exponent will do."""
+        length, moved = (
+            np.linalg.norm(each, axis=1, keepdims=True) for each in (x - self.centres[0], rounding_error + 0 * x)
+        )
         reach = length + np.sqrt(self.shifted[1]) + moved
         return self.sharpness * reach * (2 * moved + sum_error(x.shape[1]) * reach) + FUNCTION_ERROR
 
@@ -205,9 +211,9 @@ class Fold(Operation):
         each = np.arange(self.inputs)
         return dense(x @ sparse.csr_array((np.ones(self.inputs), (each, each % self.outputs))))
 
-    def doubt(self, x: Any, doubt: Any) -> Array:
+    def rounding_error(self, x: Any, rounding_error: Any) -> Array:
         rounding = sum_error(self.inputs // self.outputs)
-        return self(rounding * abs(x) + (1 + rounding) * doubt)
+        return self(rounding * abs(x) + (1 + rounding) * rounding_error)
 
 
 class EdgeEnergy(Operation):
@@ -216,10 +222,10 @@ class EdgeEnergy(Operation):
     def __call__(self, x: Array) -> Array:
         return self._energy(x, self._length(x))
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
-        length, slack = self._length(x), self._length(doubt)
-        most = self._energy(x + doubt, np.maximum(length - slack, 0))
-        return most * (1 + FUNCTION_ERROR) - self._energy(x - doubt, length + slack)
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
+        length, slack = self._length(x), self._length(rounding_error)
+        most = self._energy(x + rounding_error, np.maximum(length - slack, 0))
+        return most * (1 + FUNCTION_ERROR) - self._energy(x - rounding_error, length + slack)
 
     @staticmethod
     def _length(x: Array) -> Array:
@@ -239,9 +245,9 @@ class RootsOnSphere(Operation):
         centered = self._centered(x)
         return self.RADIUS * centered / (np.linalg.norm(centered, axis=1, keepdims=True) + HOG_FLOOR)
 
-    def doubt(self, x: Array, doubt: Array) -> Array:
+    def rounding_error(self, x: Array, rounding_error: Array) -> Array:
         rounding = sum_error(x.shape[1])
-        in_roots = np.sqrt(x + doubt) * (1 + rounding) - np.sqrt(np.maximum(x - doubt, 0))
+        in_roots = np.sqrt(x + rounding_error) * (1 + rounding) - np.sqrt(np.maximum(x - rounding_error, 0))
         centered, in_centered = self._centered(x), in_roots + in_roots.mean(1, keepdims=True)
         length, in_length = (np.linalg.norm(each, axis=1, keepdims=True) for each in (centered, in_centered))
         moved = in_centered + np.abs(centered) * (in_length / (length + HOG_FLOOR) + rounding)
@@ -262,27 +268,34 @@ class ApplyEncoder(Operation):
     def __call__(self, x: Any) -> Any:
         return self.encoder.transform(x).astype(np.float64)
 
-    def doubt(self, x: Any, doubt: Any) -> Any:
-        return self.forward(x, doubt)[1]
+    def rounding_error(self, x: Any, rounding_error: Any) -> Any:
+        return self.forward(x, rounding_error)[1]
 
-    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
+    def forward(self, x: Any, rounding_error: Any) -> tuple[Any, Any]:
         features = self(x)
-        if doubt is None:
+        if rounding_error is None:
             return features, None
-        flushed, doubt = (features != 0) * TINY, None if doubt is EXACT else doubt
-        return features, flushed if doubt is None and self.encoder.basis is None else flushed + self._slack(x, doubt)
+        flushed, rounding_error = (features != 0) * TINY, None if rounding_error is EXACT else rounding_error
+        return features, flushed if rounding_error is None and self.encoder.basis is None else flushed + self._slack(
+            x, rounding_error
+        )
 
-    def _slack(self, cells: Any, doubt: np.ndarray | None) -> np.ndarray:
+    def _slack(self, cells: Any, rounding_error: np.ndarray | None) -> np.ndarray:
         """Last digits, from the operations before or from the product with the basis, can tip a rounding to float32."""
         encoder = self.encoder
         middle = encoder.features(cells)
         radius = sum_error(middle.shape[1]) * np.abs(middle)
-        if doubt is not None and encoder.source is not None and encoder.gain is not None and encoder.shift is not None:
+        if (
+            rounding_error is not None
+            and encoder.source is not None
+            and encoder.gain is not None
+            and encoder.shift is not None
+        ):
             # The encoder's own subtractions round otherwise when their input differs.
             sizes = (np.abs(cells[:, encoder.source]) + np.abs(encoder.shift)) * np.abs(encoder.gain)
-            radius += doubt[:, encoder.source] * np.abs(encoder.gain) + sum_error(0) * sizes
-        elif doubt is not None:
-            radius += doubt
+            radius += rounding_error[:, encoder.source] * np.abs(encoder.gain) + sum_error(0) * sizes
+        elif rounding_error is not None:
+            radius += rounding_error
         if encoder.basis is not None:
             middle, radius = middle @ encoder.basis, radius @ np.abs(encoder.basis)
         middle, radius = middle * encoder.scale, radius * np.abs(encoder.scale)
@@ -300,22 +313,24 @@ class SideBySide(Operation):
     def __call__(self, x: Any) -> Array:
         return self.forward(x, None)[0]
 
-    def doubt(self, x: Any, doubt: Any) -> Array:
-        return self.forward(x, doubt)[1]
+    def rounding_error(self, x: Any, rounding_error: Any) -> Array:
+        return self.forward(x, rounding_error)[1]
 
-    def forward(self, x: Any, doubt: Any) -> tuple[Any, Any]:
-        values, doubts = zip(*(run(chain, x, doubt) for chain in self.chains), strict=True)
+    def forward(self, x: Any, rounding_error: Any) -> tuple[Any, Any]:
+        values, rounding_errors = zip(*(run(chain, x, rounding_error) for chain in self.chains), strict=True)
         if not self.mean:
-            return np.hstack(values), None if doubt is None else np.hstack(doubts)
+            return np.hstack(values), None if rounding_error is None else np.hstack(rounding_errors)
         mean = np.mean(values, 0)
-        return mean, None if doubt is None else np.mean(doubts, 0) + sum_error(len(values)) * np.abs(values).mean(0)
+        return mean, None if rounding_error is None else np.mean(rounding_errors, 0) + sum_error(len(values)) * np.abs(
+            values
+        ).mean(0)
 
 
-def run(operations: Sequence[Operation], x: Any, doubt: Any = None) -> tuple[Any, Any]:
-    """The output, and its doubt if the input has one."""
+def run(operations: Sequence[Operation], x: Any, rounding_error: Any = None) -> tuple[Any, Any]:
+    """The output, and its rounding error if the input has one."""
     for operation in operations:
-        x, doubt = operation.forward(x, doubt)
-    return x, doubt
+        x, rounding_error = operation.forward(x, rounding_error)
+    return x, rounding_error
 
 
 def widest(operations: tuple[Operation, ...], inputs: int) -> int:

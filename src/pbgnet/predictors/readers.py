@@ -80,7 +80,7 @@ class Probe(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Outside(Record):
+class PretrainedBackbone(Record):
     """A frozen torch module under the layers: a "pretrained" image model, or the user's own "module".
 
     Its inputs are (x − `shift`)·`gain`. `any_order` and `preprocessing` have other values only for `storage/old/`.
@@ -107,7 +107,7 @@ class Outside(Record):
 
     def features(self, rows: Any, device: str = "cpu") -> np.ndarray:
         """(rows, features) in float32."""
-        from pbgnet.predictors.outside import run_backbone
+        from pbgnet.predictors.pretrained import run_backbone
 
         return run_backbone(self, dense(rows), device)
 

@@ -10,8 +10,8 @@ import torch
 
 from pbgnet import progress
 from pbgnet.errors import InputError, VoidCertificateError
-from pbgnet.predictors.outside import import_transformers
 from pbgnet.predictors.pins import pin, pretrained_digest
+from pbgnet.predictors.pretrained import import_transformers
 from pbgnet.predictors.readers import Sentences
 from pbgnet.tables.rows import slices
 

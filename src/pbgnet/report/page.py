@@ -17,15 +17,17 @@ from pbgnet import __version__
 from pbgnet.atomic import atomic_write
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup
-from pbgnet.claims.questions import TABLES
+from pbgnet.claims.plan import TABLES
 from pbgnet.claims.sentences import (
     column_name,
     measured,
     new_rows,
-    price_warning,
     promise,
+    stated,
     stated_above,
+    subject,
     table_rows,
+    trade_off_warning,
     whole_promise,
 )
 from pbgnet.claims.wording import confidence, nats, percent, share
@@ -95,10 +97,12 @@ def _template(name: str) -> Template:
         promise=lambda claim: promise(claim, "the model"),
         whole_promise=lambda claim, c: whole_promise(c, claim, "the model"),
         measured=measured,
+        stated=stated,
+        subject=subject,
         new_rows=new_rows,
         column_name=column_name,
     )
-    environment.globals.update(stated_above=stated_above, price_warning=price_warning)
+    environment.globals.update(stated_above=stated_above, trade_off_warning=trade_off_warning)
     return environment.get_template(name)
 
 
@@ -142,21 +146,25 @@ def _render_module(c: Certificate, name: str | None, digest: str | None) -> str:
     groups = ", groups=groups" if c.run.groups else ""
     command = f"print(pbgnet.custom.verify({repr(name) if name else 'FILE'}, module, loader{groups}))"
     values = _shared_values(c, c.run, labels, name)
-    return _template("module.html").render(**values, walk=None, digest=digest, command=command)
+    return _template("module.html").render(**values, search=None, digest=digest, command=command)
 
 
 def _render(model: Model, name: str | None, digest: str | None) -> str:
-    c, history, walk = certificate_in(model), model.fit.history, model.predictor.walk if model.predictor else None
+    c, history, search = (
+        certificate_in(model),
+        model.fit.history,
+        model.predictor.threshold_search if model.predictor else None,
+    )
     labels, command = [str(label) for label in model.schema.classes.labels], "pbgnet verify {} DATA"
     if model.fit.needs_groups and model.fit.group_column is None:
         command += " --groups COLUMN"
     if model.fit.clock and model.fit.clock.argument is None:
         command += " --time COLUMN"
     columns = model.schema.columns or [Column(each, "number") for each in model.schema.names or ()]
-    return _template("given.html" if model.given else "page.html").render(
+    return _template("predictions.html" if model.prediction_columns else "page.html").render(
         **_shared_values(c, model.fit, labels, name),
-        walk=walk,
-        trade_off_figure=_image(plots.draw_trade_off(walk, c)) if walk else None,
+        search=search,
+        trade_off_figure=_image(plots.draw_trade_off(search, c)) if search else None,
         model=model,
         digest=digest,
         transformer=model.transformer and model.transformer.title,
@@ -212,7 +220,7 @@ def confusion_table(cells: Sequence[tuple[int, int, int]], labels: Sequence[str]
     """The whole matrix, or for many classes the commonest mistakes."""
     if not cells:
         return None
-    answers = [*labels, *["(no class)"] * any(said == len(labels) for _, said, _ in cells)]
+    answers = [*labels, "(no class)"] if any(said == len(labels) for _, said, _ in cells) else list(labels)
     if len(labels) > _MOST_COLUMNS:
         mistakes = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
         return {"mistakes": [(labels[a], answers[b], rows) for a, b, rows in mistakes[:_MOST_LISTED_CONFUSIONS]]}

@@ -8,9 +8,10 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import ClopperPearson, Hoeffding
 from pbgnet.claims.ledger import SAMPLING
+from pbgnet.claims.metrics import ERROR
+from pbgnet.claims.plan import REQUIRED, TABLES
 from pbgnet.claims.predictors import PREDICTORS
-from pbgnet.claims.questions import TABLES, TARGET
-from pbgnet.claims.risks import ERROR
+from pbgnet.claims.sentences import stated, subject
 from pbgnet.claims.wording import figure, percent
 from pbgnet.errors import InputError, VoidCertificateError
 
@@ -37,7 +38,7 @@ def split_bound(certificate: Certificate) -> list[Part]:
     c = certificate
     if not c.gibbs_claim:
         raise InputError("Only a PAC-Bayes bound has these parts, and this certificate has none. Use plot_comparison.")
-    if not 0 <= c.empirical_risk <= c.risk_ceiling <= c.bound <= 1:
+    if not 0 <= c.empirical_risk <= c.risk_ceiling <= c.gibbs_bound <= 1:
         raise VoidCertificateError(
             "This certificate's bound is below its own empirical risk and slack. Check the model with `pbgnet verify`."
         )
@@ -47,12 +48,12 @@ def split_bound(certificate: Certificate) -> list[Part]:
         values[SAMPLING_SLACK] = sampled - c.empirical_risk
     values[NUMERICAL_SLACK] = c.risk_ceiling - sampled
 
-    left, parts = Decimal(percent(c.bound)[:-1]), []
+    left, parts = Decimal(percent(c.gibbs_bound)[:-1]), []
     for name, value in values.items():
         shown = min(left, Decimal(percent(value)[:-1] if name == EMPIRICAL else f"{100 * value:.2f}"))
         parts.append(Part(name, value, f"{shown}%"))
         left -= shown
-    return [parts[0], Part(COMPLEXITY, c.bound - c.risk_ceiling, f"{left}%"), *parts[1:]]
+    return [parts[0], Part(COMPLEXITY, c.gibbs_bound - c.risk_ceiling, f"{left}%"), *parts[1:]]
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class BoundRow:
 
     name: str
     bound: float
+    stated: str
     covers: str
     working: str
     holdout: bool
@@ -77,6 +79,7 @@ def bound_rows(c: Certificate) -> list[BoundRow]:
         BoundRow(
             name=_name(claim, c),
             bound=claim.bound,
+            stated=stated(claim),
             covers=_covers(claim, c),
             working=_working(claim, c),
             holdout=isinstance(claim.evidence, ClopperPearson | Hoeffding),
@@ -88,7 +91,7 @@ def bound_rows(c: Certificate) -> list[BoundRow]:
 
 def _name(claim: Claim, c: Certificate) -> str:
     if claim.risk != ERROR.name or claim.subgroup:
-        return _sentence_case(claim.subject)
+        return _sentence_case(subject(claim))
     named = {"Prediction": c.prediction_claim, "Gibbs": c.gibbs_claim, "Tandem": c.tandem_claim}
     return next((name for name, each in named.items() if each is claim), "Hold-out") + " bound"
 
@@ -96,13 +99,13 @@ def _name(claim: Claim, c: Certificate) -> str:
 def _covers(claim: Claim, c: Certificate) -> str:
     predictor = PREDICTORS[claim.predictor]
     if claim.predictor != c.rule:
-        untuned = " It has no threshold, so it can err less often overall, and miss the target." * bool(
-            c.section(TARGET)
-        )
-        return f"{_sentence_case(predictor)}. This model does not predict with it.{untuned}"
+        covers = f"{_sentence_case(predictor)}. This model does not predict with it."
+        if c.section(REQUIRED):
+            covers += " It has no threshold, so it can err less often overall, and miss the requirement."
+        return covers
     if claim is c.tandem_claim:
         return "The model's predictions again, by a second theorem."
-    return f"The model's predictions: {predictor}."
+    return "The model's predictions." if c.held_out else f"The model's predictions: {predictor}."
 
 
 def _working(claim: Claim, c: Certificate) -> str:

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pbgnet.claims.certificate import Certificate
-from pbgnet.claims.questions import PRICE, TARGET, Walk
+from pbgnet.claims.plan import REQUIRED, TRADE_OFF
+from pbgnet.claims.rule import ThresholdSearch
 from pbgnet.claims.wording import percent
 from pbgnet.errors import InputError
 from pbgnet.model.record import Checkpoint
@@ -54,9 +55,9 @@ def plot_bound(model: Any, ax: Axes | None = None) -> Axes:
         ax.barh(row, part.value, 0.6, start, color=PART_COLOURS[part.name])
         start += part.value
         _label(ax, part.printed, start, row)
-    ax.barh(len(split), c.bound, 0.6, color=_INK)
-    _label(ax, percent(c.bound), c.bound, len(split))
-    _finish_bars(ax, [*(part.name for part in split), "Gibbs bound"], c.bound)
+    ax.barh(len(split), c.gibbs_bound, 0.6, color=_INK)
+    _label(ax, percent(c.gibbs_bound), c.gibbs_bound, len(split))
+    _finish_bars(ax, [*(part.name for part in split), "Gibbs bound"], c.gibbs_bound)
     return ax
 
 
@@ -100,16 +101,16 @@ def draw_kl(history: History, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def draw_trade_off(walk: Walk, c: Certificate, ax: Axes | None = None) -> Axes:
-    """The measured price against the measured risk at other thresholds. It is an estimate."""
-    ax, target = _axes(ax), walk.target
-    ax.plot([risk for risk, _ in walk.curve], [price for _, price in walk.curve], color=_BLUE)
-    ax.axvline(target.level, color=_ORANGE, linestyle="--")
-    ax.plot(*([c.section(each)[0].empirical or 0.0] for each in (TARGET, PRICE)), "o", color=_INK)
-    ax.set_xlabel(f"{_SHORT_NAMES[target.risk]} (dashed: the target)", **_PLAIN)
-    ax.set_ylabel(_SHORT_NAMES[target.price], **_PLAIN)
+def draw_trade_off(search: ThresholdSearch, c: Certificate, ax: Axes | None = None) -> Axes:
+    """The measured trade-off against the measured risk at other thresholds. It is an estimate."""
+    ax, wanted = _axes(ax), search.requirement
+    ax.plot([risk for risk, _ in search.curve], [other for _, other in search.curve], color=_BLUE)
+    ax.axvline(wanted.level, color=_ORANGE, linestyle="--")
+    ax.plot(*([c.section(each)[0].empirical or 0.0] for each in (REQUIRED, TRADE_OFF)), "o", color=_INK)
+    ax.set_xlabel(f"{_SHORT_NAMES[wanted.risk]} (dashed: the requirement)", **_PLAIN)
+    ax.set_ylabel(_SHORT_NAMES[wanted.trade_off], **_PLAIN)
     ax.set_title("An estimate", fontsize=10, **_PLAIN)
-    ax.set(xlim=(0, min(1.0, 4 * target.level)), ylim=(0, 1))
+    ax.set(xlim=(0, min(1.0, 4 * wanted.level)), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(FuncFormatter(_percent_tick))
     ax.spines[["top", "right"]].set_visible(False)
@@ -117,7 +118,7 @@ def draw_trade_off(walk: Walk, c: Certificate, ax: Axes | None = None) -> Axes:
 
 
 def plot_intervals(model: Any, ax: Axes | None = None) -> Axes:
-    """A regression's intervals, as means over bins of the bound rows. `model` is as for `plot_bound`."""
+    """A regression's intervals, as means over bins of the held-out rows. `model` is as for `plot_bound`."""
     c = certificate_of(model)
     coverage, unit = c.coverage, f" ({c.target_unit})" if c.target_unit else ""
     if coverage is None or not coverage.profile:

@@ -32,7 +32,7 @@ def model_of(source: Any) -> Model:
         raise InputError(
             f"This {type(source).__name__} is no fitted pbgnet model. Give one, or the path of a model file."
         )
-    source.model_.refuse_if_void()
+    source.model_.refuse_if_invalid()
     return source.model_
 
 

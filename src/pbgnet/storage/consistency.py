@@ -8,38 +8,38 @@ import numpy as np
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Compression, Drawn, Tandem
+from pbgnet.claims.metrics import ERROR, UNCOVERED
+from pbgnet.claims.plan import COVERAGE, REQUIRED
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR
-from pbgnet.claims.questions import COVERAGE, TARGET, complement
-from pbgnet.claims.risks import ERROR, UNCOVERED
+from pbgnet.claims.rule import complement
 from pbgnet.model.model import Model
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
-from pbgnet.predictors.given import Given
 from pbgnet.predictors.images import ImageLayer
 from pbgnet.predictors.picked import PickedRows
+from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.predictors.predictor import Layers, Predictor
-from pbgnet.predictors.readers import Ngrams, Outside
+from pbgnet.predictors.readers import Ngrams, PretrainedBackbone
 from pbgnet.records import Arrays, require, to_json
 
 
 def check_model(model: Model) -> None:
     """Raise InputError unless they do."""
     require(model.predictor or model.posterior, "it has nothing to predict with")
-    require(model.given or not model.schema.open_answers, "only a model from outside gives open answers")
+    require(model.prediction_columns or not model.schema.open_answers, "only a model from outside gives open answers")
     _check_reading(model)
     classes, c = len(model.schema.classes), model.certificate
     if (posterior := model.posterior) is not None:
         inputs = posterior.architecture.sizes[0]
         require(_width(model, posterior.layers, "encoder") in (None, inputs), "its network does not fit its rows")
         _check_outputs(posterior.architecture.sizes[-1], classes)
-        require(not posterior.correlated or model.fit.noise == "posterior", "its noise is not keyed by its axes")
         require(model.fit.search, "it lists no prior")
     if (predictor := model.predictor) is not None:
         encoder = "deployed.encoder" if predictor.draw is None else "encoder"
-        if predictor.given is None:
+        if predictor.prediction_columns is None:
             _check_outputs(predictor.network.width(_width(model, predictor.layers[:-1], encoder)), classes)
         else:
-            _check_given(model, predictor.given)
+            _check_predictions(model, predictor.prediction_columns)
         _check_decisions(predictor, classes)
         if predictor.picks is not None:
             _check_picks(model, predictor, predictor.picks.arrays)
@@ -47,7 +47,7 @@ def check_model(model: Model) -> None:
         require(_fits(predictor, posterior, model.fit), "its deployed network does not fit its posterior")
     require(bool(c) == (not posterior or posterior.architecture.certified), "every family but tanh has a certificate")
     require(len(model.fit.class_counts or model.schema.classes) == classes, "its class counts do not fit its classes")
-    answers = classes + bool(model.given)  # a file's answer may be no class
+    answers = classes + bool(model.prediction_columns)  # a file's answer may be no class
     require(
         all(true < classes and said < answers for true, said, _ in model.fit.confusion), "its confusions name no class"
     )
@@ -62,8 +62,8 @@ def _check_reading(model: Model) -> None:
     require(fits and model.read_cells != 0, "its columns do not fit its rows")
     texts = text.columns if isinstance(text, Ngrams) else schema.text_columns
     require(bool(text) == bool(texts) and texts == schema.text_columns, "its text features do not fit its columns")
-    if isinstance(backbone, ImageLayer | Outside):
-        fits = len(schema.row_shape) in (2, 3) or (isinstance(backbone, Outside) and backbone.users_own)
+    if isinstance(backbone, ImageLayer | PretrainedBackbone):
+        fits = len(schema.row_shape) in (2, 3) or (isinstance(backbone, PretrainedBackbone) and backbone.users_own)
         fits &= not isinstance(backbone, ImageLayer) or backbone.shape == (1, *schema.row_shape)[-3:]
         require(fits and schema.columns is None and schema.summary is None, "its backbone does not fit its rows")
 
@@ -71,11 +71,11 @@ def _check_reading(model: Model) -> None:
 def _width(model: Model, layers: Layers, encoder: str) -> int | None:
     """How many features these layers give, or None if only an outside backbone can tell."""
     last = [encoder, *[PickedRows.prefix] * (model.picks is not None)]
-    allowed = [last] if model.outside else [last, ["backbone", *last]]
+    allowed = [last] if model.pretrained else [last, ["backbone", *last]]
     require(
         [layer.prefix for layer in layers] in allowed, "its layers are not a backbone and an encoder, in that order"
     )
-    return reduce(lambda width, layer: layer.width(width), layers, None if model.outside else model.read_cells)
+    return reduce(lambda width, layer: layer.width(width), layers, None if model.pretrained else model.read_cells)
 
 
 def _check_outputs(outputs: int, classes: int) -> None:
@@ -83,16 +83,18 @@ def _check_outputs(outputs: int, classes: int) -> None:
     require(outputs == due, f"it has {outputs:,} output(s) for {classes:,} classes")
 
 
-def _check_given(model: Model, given: Given) -> None:
-    classes, named = len(model.schema.classes), {given.prediction, given.versus, *given.scores} - {None}
+def _check_predictions(model: Model, columns: PredictionColumns) -> None:
+    classes, named = len(model.schema.classes), {columns.prediction, columns.versus, *columns.scores} - {None}
     counts = (0, 2) if classes == 0 else (0, classes, 1 if classes == 2 else 0)
     read = {column.name for column in model.schema.columns or () if column.used}
-    fits = named == read <= set(model.schema.names or ()) and len(given.scores) in counts
-    require(fits and (classes or given.prediction) and not model.posterior, "its predictions do not fit its columns")
+    fits = named == read <= set(model.schema.names or ()) and len(columns.scores) in counts
+    require(fits and (classes or columns.prediction) and not model.posterior, "its predictions do not fit its columns")
     if model.schema.open_answers and (predictor := model.predictor):
-        require(not (given.scores or predictor.coverage or predictor.tolerance), "open answers are only right or wrong")
-    decides = classes and model.predictor and (model.predictor.walk or model.predictor.coverage)
-    require(not decides or (given.scores and classes > 1), "it has a threshold, and no scores")
+        require(
+            not (columns.scores or predictor.coverage or predictor.tolerance), "open answers are only right or wrong"
+        )
+    decides = classes and model.predictor and (model.predictor.threshold_search or model.predictor.coverage)
+    require(not decides or (columns.scores and classes > 1), "it has a threshold, and no scores")
 
 
 def _check_decisions(predictor: Predictor, classes: int) -> None:
@@ -100,11 +102,16 @@ def _check_decisions(predictor: Predictor, classes: int) -> None:
     require(
         not coverage or 0 < len(coverage.cutoffs) == (classes if by_class else 1), "its cutoffs do not fit its sets"
     )
-    require(not (predictor.tolerance if classes else predictor.walk), "its target does not fit what it predicts")
+    require(
+        not (predictor.tolerance if classes else predictor.threshold_search),
+        "its requirement does not fit what it predicts",
+    )
 
 
 def _check_picks(model: Model, predictor: Predictor, arrays: Arrays) -> None:
-    further = model.posterior or model.fit.groups or model.fit.breakdowns or predictor.walk or predictor.coverage
+    further = (
+        model.posterior or model.fit.groups or model.fit.breakdowns or predictor.threshold_search or predictor.coverage
+    )
     require(not further and len(predictor.network.weights) == 1, "Pick-to-Learn does not cover its claims")
     for name, limit in (("labels", len(model.schema.classes)), ("rows", model.fit.rows - predictor.prior_rows)):
         require(np.all((arrays[name] >= 0) & (arrays[name] < limit)), f"its picked {name} are out of range")
@@ -119,18 +126,18 @@ def _fits(predictor: Predictor, posterior: Posterior | None, fit: Fit) -> bool:
         return False
     if predictor.draw is None:
         return type(own) is type(theirs)
-    return (own, predictor.prior_rows, fit.noise) == (theirs, fit.prior_rows, "posterior")
+    return (own, predictor.prior_rows) == (theirs, fit.prior_rows)
 
 
 def _check_claims(model: Model, c: Certificate) -> None:
-    fit, predictor, target = model.fit, model.predictor, model.target
-    rules = (NETWORK, PRIOR, *POSTERIOR_RULES) if model.posterior else (GIVEN if model.given else NETWORK,)
+    fit, predictor, wanted = model.fit, model.predictor, model.requirement
+    rules = (NETWORK, PRIOR, *POSTERIOR_RULES) if model.posterior else (GIVEN if model.prediction_columns else NETWORK,)
     require(c.claims, "it makes no claim")
     require(c.rule in rules, f"its rule for `predict` is {reprlib.repr(c.rule)}, but must be one of {', '.join(rules)}")
     gibbs = [claim for claim in c.claims if claim.predictor == GIBBS]
     measured = len(gibbs) == bool(model.posterior) and all(k.n and k.empirical is not None for k in gibbs)
     require(measured, "it needs one measured Gibbs claim for a posterior")
-    lacking = [k for k in c.claims if k.predictor not in (*rules, *[GIBBS] * bool(model.posterior))]
+    lacking = [k for k in c.claims if k.predictor not in ((*rules, GIBBS) if model.posterior else rules)]
     require(not lacking, "it makes a claim about a network that it lacks")
     own = c.prediction_claim
     require(own and not isinstance(own.evidence, Tandem), "it makes no claim about its own predictions")
@@ -139,14 +146,17 @@ def _check_claims(model: Model, c: Certificate) -> None:
     timed = {claim.timed for claim in c.claims} | {bool(fit.clock), bool(c.period)}
     require(len(timed) == 1, "its period does not fit its split")
 
+    require(bool(model.plan) == bool(predictor or c.rule == PRIOR), "its plan does not fit what it deploys")
     deployed = [claim for claim in c.claims if claim.predictor in (NETWORK, GIVEN)]
     require(bool(deployed) == bool(predictor) == (c.rule in (NETWORK, GIVEN)), "its claims do not fit what it deploys")
     drawn = predictor is not None and predictor.draw is not None
     require(all(isinstance(claim.evidence, Drawn) == drawn for claim in deployed), "a theorem does not fit its network")
     picked = all(isinstance(claim.evidence, Compression) == (model.picks is not None) for claim in c.claims)
     require(picked, "a theorem does not fit its network")
-    stated: set[Any] = {(claim.risk, claim.label, claim.bound) for claim in c.section(TARGET)}
-    require(stated == ({(target.risk, target.label, target.level)} if target else set()), "its target is not its claim")
+    stated: set[Any] = {(claim.risk, claim.label, claim.bound) for claim in c.section(REQUIRED)}
+    require(
+        stated == ({(wanted.risk, wanted.label, wanted.level)} if wanted else set()), "its requirement is not its claim"
+    )
     coverage, tolerance = (predictor.coverage, predictor.tolerance) if predictor else (None, None)
     stated = {(claim.section, claim.bound) for claim in c.claims if claim.risk == UNCOVERED.name}
     require(
@@ -155,7 +165,11 @@ def _check_claims(model: Model, c: Certificate) -> None:
     for claim in c.claims:
         due = bool(model.schema.number), tolerance if claim.risk == ERROR.name else None
         require((claim.of_numbers, claim.tolerance) == due, "a claim does not fit what it predicts")
-    versus = model.given and model.given.versus
-    require(not (versus and target and target.label is not None), "it compares a model that its target has changed")
+    versus = model.prediction_columns and model.prediction_columns.versus
+    require(
+        not (versus and wanted and wanted.label is not None), "it compares a model that its requirement has changed"
+    )
     require(bool(c.comparison) == bool(versus), "its comparison does not fit its columns")
-    require(model.given or not (c.no_class or c.basis.trained_elsewhere), "it speaks of a model from outside")
+    require(
+        model.prediction_columns or not (c.no_class or c.basis.trained_elsewhere), "it speaks of a model from outside"
+    )

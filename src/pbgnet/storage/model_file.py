@@ -13,9 +13,8 @@ from pbgnet.atomic import atomic_write
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.model.model import Model
 from pbgnet.records import Arrays, parse, stored_arrays, to_json
-from pbgnet.storage import envelope
+from pbgnet.storage import envelope, old
 from pbgnet.storage.consistency import check_model
-from pbgnet.storage.old import format1, format2
 
 VERSION = envelope.MODEL.version
 
@@ -30,7 +29,7 @@ class ModelFile:
 
     @classmethod
     def of(cls, model: Model) -> "ModelFile":
-        model.refuse_if_void()
+        model.refuse_if_invalid()
         labels = model.schema.classes.values
         if odd := [label for label in labels if not isinstance(label, str | int | float)]:
             raise InputError(f"A model file cannot hold labels such as {odd[0]!r}. Fit with text or numbers as labels.")
@@ -43,14 +42,14 @@ class ModelFile:
 
     def parsed(self) -> Model:
         """The checked model, just as the file states it. `open_model` makes one that can run outside code."""
-        header = format1.as_format2(self.header) if self.version == 1 else self.header
-        model = (
-            parse(Model, header, "header", self.tensors) if self.version > 2 else format2.model(header, self.tensors)
-        )
+        if self.version < VERSION:
+            model = old.migrated(self.header, self.tensors, self.version)
+        else:
+            model = parse(Model, self.header, "header", self.tensors)
         for name in self.tensors.keys() - stored_arrays(model).keys():
             raise InputError(f"it has the unknown array {reprlib.repr(name)}")
         check_model(model)
-        return model
+        return old.with_legacy(model)
 
 
 def validated(file: ModelFile) -> ModelFile:

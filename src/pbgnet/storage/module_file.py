@@ -59,7 +59,8 @@ class Call(Record):
     reading: Literal["logit", "probability", "either"] = "logit"
 
     def __str__(self) -> str:
-        return f"model({', '.join(map(str, self.arguments))})" + " > 0.5" * (self.reading == "probability")
+        call = f"model({', '.join(map(str, self.arguments))})"
+        return f"{call} > 0.5" if self.reading == "probability" else call
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def stated_model(file: ModelFile) -> Model:
 def open_model(file: ModelFile, own_backbone: Any = None) -> Model:
     """`own_backbone` is the user's module, if the model was fitted with one."""
     model = stated_model(file)
-    needed = model.outside is not None and model.outside.users_own
+    needed = model.pretrained is not None and model.pretrained.users_own
     if own_backbone is not None and not needed:
         raise InputError("This model was not fitted with a module of your own. Leave `backbone` out.")
     if own_backbone is None and needed:
@@ -33,10 +33,10 @@ def open_model(file: ModelFile, own_backbone: Any = None) -> Model:
             "This model was fitted with your own backbone, and a model file holds no code. "
             "Pass that module again, in Python: pbgnet.load(path, backbone=module)."
         )
-    if not model.uses_outside_code:
+    if not model.uses_pretrained_code:
         return model
-    from pbgnet.storage.outside import open_backbone, open_sentences
+    from pbgnet.storage.pretrained import open_backbone, open_sentences
 
     text = open_sentences(model.text) if isinstance(model.text, Sentences) else model.text
-    outside = model.outside and open_backbone(model.outside, model.schema.row_shape, own_backbone)
-    return replace(model, text=text, outside=outside)
+    pretrained = model.pretrained and open_backbone(model.pretrained, model.schema.row_shape, own_backbone)
+    return replace(model, text=text, pretrained=pretrained)

@@ -145,7 +145,7 @@ def _refuse_misread(column: Column, cells: Cells, values: np.ndarray, misfits: n
         )
     if len(misfits) >= max(_FEWEST_MISFITS, int(np.sum(~np.isnan(values))) + 1):
         raise InputError(
-            f"Column {name} held {column.kind}s{f' in {show(column.unit)}' * bool(column.unit)} in training, but "
+            f"Column {name} held {column.kind}s{f' in {show(column.unit)}' if column.unit else ''} in training, but "
             f"most of its cells here are none, such as {show(_text_at(cells, misfits[0]))}. Write them as in "
             "training, and check that the columns are in their places."
         )
@@ -211,7 +211,7 @@ def match_columns(frame: pd.DataFrame, names: Sequence[str], optional: Collectio
     missing = [name for name, j in zip(names, found, strict=True) if j is None and name not in optional]
     if missing:
         raise InputError(
-            f"The data lacks the column{'s' * (len(missing) > 1)} {listing(missing)}. It has "
+            f"The data lacks the {'columns' if len(missing) > 1 else 'column'} {listing(missing)}. It has "
             f"{listing(present)}. Add or rename columns to match those that the model was fitted on."
         )
     if found != list(range(len(present))):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
-from pbgnet.records import PositiveCount, Record, Text, must_be
+from pbgnet.records import NOT_IN_JSON, PositiveCount, Record, Text, must_be
 
 Mark = Literal[".", ","]
 Separator = Annotated[Text, Field(pattern=r"^[\x01-\x09\x0b\x0c\x0e-!#-\x7f]$"), must_be("one ASCII character")]
@@ -47,7 +47,12 @@ class Dialect(Record):
         percent_columns: Those in which a workbook showed fractions as percentages.
         label_spellings: Pairs of a class and the way that the file wrote it, where those differ, as 1 and +1 do.
         value_labels: Pairs of a column that had value labels, as in SPSS, and whether they were read in place of its
-            codes. It is None for text and workbooks, and up to format 3, which read every label.
+            codes. It is None for text and workbooks.
+
+    `storage/old/` sets the last three, for a model of an earlier release:
+        labels_read_as_numbers: Whether the labels got a decimal point, as other cells do.
+        skipped_rows_unknown: Whether nothing says which rows above the data were skipped.
+        read_every_value_label: Whether a typed file's value labels were all read in place of its codes.
     """
 
     target: Text | None = None
@@ -65,3 +70,6 @@ class Dialect(Record):
     percent_columns: tuple[Text, ...] = ()
     label_spellings: tuple[tuple[Text, Text], ...] = ()
     value_labels: tuple[tuple[Text, StrictBool], ...] | None = None
+    labels_read_as_numbers: Annotated[bool, NOT_IN_JSON] = False
+    skipped_rows_unknown: Annotated[bool, NOT_IN_JSON] = False
+    read_every_value_label: Annotated[bool, NOT_IN_JSON] = False

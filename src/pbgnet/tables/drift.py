@@ -101,7 +101,8 @@ class Summary(Record):
         ends: list[Any] = [f"{end:.4g}" for end in (self.low[j], self.high[j])]
         if column.kind == "date":
             ends = [np.datetime64(int(np.clip(end, -1e7, 1e7)), "D") for end in (self.low[j], self.high[j])]
-        return f"outside its usual range of {ends[0]} to {ends[1]}" + " characters" * (column.kind == "text")
+        unit = " characters" if column.kind == "text" else ""
+        return f"outside its usual range of {ends[0]} to {ends[1]}{unit}"
 
     def check(self) -> None:
         require(len({len(self.low), len(self.high), len(self.missing), len(self.outside)}) == 1, "its summary is torn")
@@ -132,5 +133,7 @@ def _absent(column: Column, rows: Any) -> tuple[str, str]:
     (j,) = locate([column.name], [str(name) for name in rows.columns])
     _, spelled = keys(rows.iloc[:, j], column.categories)
     unknown = sorted(set(spelled) - {"", *column.categories})
-    kinds = ["missing"] * ("" in spelled) + ["unknown categories"] * bool(unknown)
-    return " or ".join(kinds) or "missing or unknown", f" (such as {listing(unknown[:3])})" * bool(unknown)
+    if not unknown:
+        return "missing" if "" in spelled else "missing or unknown", ""
+    kinds = "missing or unknown categories" if "" in spelled else "unknown categories"
+    return kinds, f" (such as {listing(unknown[:3])})"

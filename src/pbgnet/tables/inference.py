@@ -78,7 +78,7 @@ def infer_columns(
         if column.note and kinds.get(j) != "ignored":
             by_note.setdefault((column.kind, column.note), []).append(column.name)
     for (kind, note), group in by_note.items():
-        subject = f"column{'s' * (len(group) > 1)} {listing(group)}"
+        subject = f"{'columns' if len(group) > 1 else 'column'} {listing(group)}"
         message = f"In {subject}, {note}."
         if kind == "ignored":
             message = f"Left out {subject}: {note}. To use a column, declare its kind (--type NAME=KIND)."

@@ -63,7 +63,7 @@ def clean_labels(cells: Any, *, exact: bool = False) -> np.ndarray:
         text = texts[codes[missing[0]]]
         raise InputError(
             f"Row {missing[0] + 1} has no label: it reads {show(text)} ({len(missing):,} such row(s) in all). "
-            f"Fill in the labels, or remove those rows.{' If that is a class, give --exact-labels.' * bool(text)}"
+            f"Fill in the labels, or remove those rows.{' If that is a class, give --exact-labels.' if text else ''}"
         )
     groups = texts if exact else _meanings([tidy(text) for text in texts], len(codes))
     commonest = {group: spellings[0] for group, spellings in _by_group(groups, texts, codes).items()}

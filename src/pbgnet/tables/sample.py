@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from pbgnet.claims.design import Design, InRuns, design_of
 from pbgnet.errors import VoidCertificateError
 from pbgnet.tables.keys import derive_key, words
 from pbgnet.tables.rows import cells_per_row, is_memory_mapped, slices, take_rows
@@ -26,14 +27,6 @@ def row_order(rows: int, groups: np.ndarray | None, seed: int, *, timed: bool = 
     if groups is None:
         return shuffled(rows, seed)
     return np.argsort(groups if timed else np.argsort(shuffled(int(groups.max()) + 1, seed))[groups], kind="stable")
-
-
-def merge_runs(runs: np.ndarray, length: int) -> np.ndarray:
-    """Consecutive runs, joined into as many as can each have `length` of them or more."""
-    if length == 1:
-        return runs
-    first, count = runs.min(), np.ptp(runs) + 1
-    return (runs - first) * max(1, count // length) // count
 
 
 def rows_in_a_run(length: int, rows: int, runs: int | None) -> float:
@@ -63,51 +56,45 @@ class Half:
 
     Attributes:
         labels: Each row's index among the `classes`.
-        units: Each row's unit, as in `Sample`.
         categories: As in `Sample`.
-        grouped: Whether the units are groups. A group's rows follow each other.
-        timed: Whether those are runs, in order of time. Prior rows then have the latest run first.
-        copies: As in `Sample`.
+        design: How the rows were drawn. A group's rows follow each other, and prior rows have the latest run first.
     """
 
     _rows: _Window
     labels: np.ndarray
-    units: np.ndarray
     classes: np.ndarray
     categories: tuple[int | None, ...] | None
-    grouped: bool = False
-    timed: bool = False
-    copies: np.ndarray | None = None
+    design: Design
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
     def ranks(self) -> np.ndarray:
-        """Each row's unit, numbered from 0 in the order of the rows."""
-        return pd.factorize(self.units)[0] if self.grouped else np.arange(len(self))
-
-    @property
-    def groups(self) -> np.ndarray | None:
-        return self.ranks if self.grouped else None
+        """Each row's independent draw, numbered from 0 in the order of the rows."""
+        return np.arange(len(self)) if self.design.groups is None else pd.factorize(self.design.groups)[0]
 
     @property
     def people(self) -> np.ndarray | None:
         """Each row's group, where several rows may tell of one person."""
-        return None if self.timed else self.groups
+        return self.ranks if self.design.unit == "group" else None
 
     @property
     def unit_count(self) -> int:
-        return len(pd.unique(self.units)) if self.grouped else len(self)
+        return len(self) if self.design.groups is None else len(pd.unique(self.design.groups))
+
+    def folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each fold, the rows to train on and those to hold out. Groups stay whole, and runs in their order."""
+        count, rows, ranks = max(1, min(count, self.unit_count)), np.arange(len(self)), self.ranks
+        fold = ranks * count // self.unit_count if self.design.unit == "run" else ranks % count
+        return [(rows[fold != k] if count > 1 else rows, rows[fold == k]) for k in range(count)]
 
     def cut_before(self, position: int) -> int:
         """The last place up to this one at which the rows can be parted without parting a group."""
         return position if position >= len(self) else int(np.searchsorted(self.ranks, self.ranks[position]))
 
     def __getitem__(self, part: slice | np.ndarray) -> Self:
-        copies = None if self.copies is None else self.copies[part]
-        rows = self._rows.narrowed(part)
-        return replace(self, _rows=rows, labels=self.labels[part], units=self.units[part], copies=copies)
+        return replace(self, _rows=self._rows.narrowed(part), labels=self.labels[part], design=self.design.take(part))
 
     def take(self, which: np.ndarray | slice = slice(None)) -> Any:
         """These of its rows, in the container that they came in."""
@@ -119,16 +106,16 @@ class Half:
         return slices(len(self), max(1, _CELLS_AT_ONCE // width))
 
     def with_rows(self, X: Any) -> Self:
-        """The same labels and units, with other cells for each row."""
+        """The same labels and design, with other cells for each row."""
         return replace(self, _rows=_Window(X, np.arange(len(self))), categories=None)
 
 
 class PriorSample(Half):
-    """The rows that priors and steps are fitted on."""
+    """The training rows of a model with a hold-out bound, or the rows that shape a prior."""
 
 
 class BoundSample(Half):
-    """The rows that posteriors train on, and that claims are measured on."""
+    """The rows that claims are measured on. Only a posterior may train on them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,26 +186,27 @@ class Sample:
         if self.originals is not None:
             originals = self.originals[prior]
             prior = prior[originals == prior if self.pasted else ~np.isin(originals, bound)]
-        counted = self._half(BoundSample, bound)
-        return self._half(PriorSample, prior), replace(counted, units=merge_runs(counted.units, self.run_length))
+        training = self._half(PriorSample, prior, self.design.take(prior))
+        return training, self._half(BoundSample, bound, self.bound_design(bound))
+
+    @property
+    def design(self) -> Design:
+        return design_of(self.groups, self.times, self.copies)
+
+    def bound_design(self, rows: Any) -> Design:
+        """Of these rows, as a bound counts them."""
+        design = self.design.take(rows)
+        return design.joined(self.run_length) if isinstance(design, InRuns) else design
 
     def whole(self) -> BoundSample:
         """Every row in its own order, for a model that has seen none of them."""
-        rows = _Window(self.X, np.arange(len(self)))
-        return BoundSample(rows, self.labels, self.units, self.classes, self.categories, self.groups is not None)
+        return BoundSample(
+            _Window(self.X, np.arange(len(self))), self.labels, self.classes, self.categories, self.design
+        )
 
-    def _half(self, kind: type[H], positions: np.ndarray) -> H:
+    def _half(self, kind: type[H], positions: np.ndarray, design: Design) -> H:
         if is_memory_mapped(self.X) or len(self) * cells_per_row(self.X) > _MOST_COPIED_CELLS:
             rows = _Window(self.X, positions.copy())
         else:
             rows = _Window(take_rows(self.X, positions), np.arange(len(positions)))
-        return kind(
-            rows,
-            self.labels[positions],
-            self.units[positions],
-            self.classes,
-            self.categories,
-            grouped=self.groups is not None,
-            timed=self.times is not None,
-            copies=None if self.copies is None else self.copies[positions],
-        )
+        return kind(rows, self.labels[positions], self.classes, self.categories, design)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, StrictBool
 
-from pbgnet.claims.risks import Subgroup
+from pbgnet.claims.metrics import Subgroup
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_SUBGROUP_CLAIMS, MAX_SUBGROUPS
 from pbgnet.records import Record, Text, require

@@ -2,14 +2,16 @@
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.model.model import Model
-from pbgnet.verify.risks import UNPAID_BACKBONE_ERROR
 
+TRAINED_MODEL = "the model saw its training rows alone"
+_GOALS = "the requirement, its first threshold and any declared subgroups were fixed without the rows that test it"
 TRAINED_HERE = (
     "the learned prior saw the prior rows alone",
     "the deployed network saw the prior rows alone",
     "the preprocessing was fitted on the prior rows alone",
     "the backbone was trained on the prior rows alone",
     "the rows that Pick-to-Learn started from are prior rows",
+    TRAINED_MODEL,
 )
 """The assumptions that fitting again can bear out."""
 
@@ -22,34 +24,22 @@ START_NOT_RETRAINED = "It also trusts that those rows did not choose where the s
 
 def caveats(model: Model, c: Certificate) -> tuple[str, ...]:
     """The ways in which this file's author could have made a false certificate that recomputes."""
-    by_seed = "This file's noise was keyed by the seed alone, as in release 0.1"
-    old, found = model.fit.noise == "seed", []
+    found = []
     if c.independent:
         found.append("Its author switched off the tests for dependent rows (--independent).")
-    if model.given is not None:
+    if model.prediction_columns is not None:
         return *found, "It also trusts that these are the model's real outputs, on rows that it never saw."
     if model.prior_source != "transfer" and (model.fit.prior_rows > 0 or _has_built_network(model)):
         found.append(NOT_RETRAINED)
-    if model.predictor and model.predictor.walk and model.predictor.draw is None:
+    if model.predictor and model.predictor.threshold_search and model.predictor.draw is None:
         found.append(START_NOT_RETRAINED)
-    if model.uses_outside_code:
+    if model.uses_pretrained_code:
         found.append("It takes on trust that the backbone never saw the bound rows.")
     if model.prior_source == "transfer":
         found.append(
             "It takes on trust that the transferred prior never saw the bound rows: one that memorised them would pass."
         )
-    if old and c.terms is not None:
-        found.append(
-            f"{by_seed}, so its author could have fitted the posterior to that noise, and made the sampled risk "
-            "too low. A new fit rules that out."
-        )
-    elif old:
-        found.append(f"{by_seed}. Its risks are exact, so no bound in it rests on that noise.")
-    if old and model.backbone is not None:
-        found.append(
-            f"It adds nothing for its backbone's rounding, so its risks may be up to {UNPAID_BACKBONE_ERROR:g} too low."
-        )
-    return tuple(found)
+    return *found, *model.legacy.caveats
 
 
 def _has_built_network(model: Model) -> bool:
@@ -57,17 +47,20 @@ def _has_built_network(model: Model) -> bool:
 
 
 def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
-    if model.given is not None:
+    if model.prediction_columns is not None:
         return *c.assumptions, "the table holds the model's real outputs, and every row that it was tested on"
-    source, (prior, network, preprocessing, backbone, starting) = model.prior_source, TRAINED_HERE
-    outside = model.uses_outside_code
+    source, (prior, network, preprocessing, backbone, starting, _) = model.prior_source, TRAINED_HERE
+    outside = model.uses_pretrained_code
     trained = any(layer.fitted_here for layer in model.layers)
-    has_goals = bool(model.fit.breakdowns or (model.predictor and model.predictor.walk))
+    has_goals = bool(model.fit.breakdowns or (model.predictor and model.predictor.threshold_search))
+    if c.held_out:
+        fixed = "the seed, delta and the plan of claims were fixed beforehand"
+        return *c.assumptions, *([_GOALS] if has_goals else ()), fixed, TRAINED_MODEL
     assumptions = {
         c.assumptions[0]: True,
-        "the target, its first threshold and any declared subgroups were fixed without the bound rows": has_goals,
+        _GOALS: has_goals,
         "the set of labels was known beforehand, and no earlier preprocessing was fitted on these rows": True,
-        "the seed, delta and the priors' settings were fixed beforehand, and every prior tried is listed": True,
+        "the seed, delta, claims and priors' settings were fixed beforehand, and every prior tried is listed": True,
         "this is one run, and not the best of several": True,
         prior: source == "learned" and model.posterior is not None,
         network: _has_built_network(model),

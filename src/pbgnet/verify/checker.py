@@ -12,23 +12,23 @@ from pbgnet.claims.evidence import TwiceGibbs
 from pbgnet.claims.predictors import NETWORK, PRIOR
 from pbgnet.claims.summary import headline
 from pbgnet.errors import DependentRowsError, InputError
+from pbgnet.guards import guard
+from pbgnet.guards.runs import trial_run_length
+from pbgnet.guards.table import Table
 from pbgnet.limits import MAX_PASSES
 from pbgnet.model.model import Model
 from pbgnet.model.record import class_counts
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, validated
-from pbgnet.tables.guards import guard
-from pbgnet.tables.guards.runs import trial_run_length
-from pbgnet.tables.guards.table import Table
 from pbgnet.tables.rows import require_same_index
 from pbgnet.tables.units import Units
 from pbgnet.verify import noise
 from pbgnet.verify.assumptions import caveats, unchecked
 from pbgnet.verify.deployed import check_draw, check_errors, check_set_aside
 from pbgnet.verify.gaussian import GaussianNetwork
-from pbgnet.verify.given import check_given
+from pbgnet.verify.posterior import Network, check_risks
+from pbgnet.verify.predictions import check_predictions
 from pbgnet.verify.priors import check_prior
-from pbgnet.verify.risks import Network, check_risks
 from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
 from pbgnet.verify.sign import SignNetwork
 from pbgnet.verify.split import Split
@@ -78,7 +78,7 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
     c = require_certificate(model)
     check_backbone(model, backbone)
     require_same_index(X=X, y=y, groups=groups, time=time)
-    if model.given and np.ndim(X) == 1:  # the one column of predictions or scores
+    if model.prediction_columns and np.ndim(X) == 1:  # the one column of predictions or scores
         X = pd.DataFrame({0: X})
     X = model.schema.align(X, training=True)
 
@@ -103,14 +103,18 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
                 of_posterior = check_risks(model, c, *twins, inputs, split, noise.frozen_seed(model)) if twins else []
                 return check_errors(model, c, inputs, split) + of_posterior
 
-            risks = check_given(model, c, split) if model.given else measure(Inputs(model, X, backbone))
-            if isinstance(X, pd.DataFrame) and not model.given and _passed(checks) and not _passed(risks):
+            risks = (
+                check_predictions(model, c, split) if model.prediction_columns else measure(Inputs(model, X, backbone))
+            )
+            if isinstance(X, pd.DataFrame) and not model.prediction_columns and _passed(checks) and not _passed(risks):
                 # Text does not say whether it was written from float32, and the fingerprint accepts both readings.
                 rounded = measure(Inputs(model, X, backbone, single=True))
                 risks = rounded if _passed(rounded) else risks
             checks += risks
         checks += check_claims(model, c)
-    warnings = _doubts(model, X, labels, units) if measurable and labels is not None and not model.given else ()
+    warnings = (
+        _doubts(model, X, labels, units) if measurable and labels is not None and not model.prediction_columns else ()
+    )
     # Claims repeat some figures, such as n, and a check that comes out the same is listed once.
     return Verdict(
         tuple(dict.fromkeys(checks)),

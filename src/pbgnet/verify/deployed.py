@@ -13,7 +13,7 @@ from pbgnet.tables.rows import dense
 from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
 from pbgnet.verify.picks import check_picks
-from pbgnet.verify.risks import Network
+from pbgnet.verify.posterior import Network
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING
@@ -56,7 +56,9 @@ def check_draw(model: Model, c: Certificate, posterior: Network, prior: Network,
     )
     due = deployed.network.architecture.draw_count(n)
     checks = [compare("network's gap from its draw", 0.0, float(gap), DRAW_TOLERANCE, note)]
-    if deployed.walk is not None:  # the scale is the thresholds' unit, so to choose it would be to choose their list
+    if (
+        deployed.threshold_search is not None
+    ):  # the scale is the thresholds' unit, so to choose it would be to choose their list
         scale = 1 / max(math.sqrt(np.square(arrays[-1][0]).sum(1).mean()), 1.0)
         checks.append(compare("scale of the outputs", deployed.log_odds_scale, scale, 1e-14 * scale, note))
     for draw in (claim.evidence for claim in c.claims if isinstance(claim.evidence, Drawn)):

@@ -61,8 +61,8 @@ def bound_groups(fit: Fit, groups: np.ndarray) -> np.ndarray:
 def frozen_seed(model: Model) -> int:
     """The seed of the noise that claims rest on."""
     fit, arrays = model.fit, stored_arrays(model)
-    if fit.noise == "seed":
-        return fit.seed
+    if model.legacy.noise_seed is not None:
+        return model.legacy.noise_seed
     frozen = sorted(name for name in arrays if not name.startswith(("deployed.", "split.")))
     content = (name.encode() + arrays[name].tobytes() for name in frozen)
     digest = hashlib.sha256(f"{fit.fingerprint}/{fit.prior_rows}".encode())

@@ -11,9 +11,9 @@ import numpy as np
 from pbgnet import progress
 from pbgnet.claims.certificate import Certificate
 from pbgnet.model.model import Model
+from pbgnet.verify.counts import BACKBONE_TOLERANCE
 from pbgnet.verify.layers import fold, gaussian_units
 from pbgnet.verify.priors import has_fitted_preprocessing
-from pbgnet.verify.risks import BACKBONE_TOLERANCE
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
 from pbgnet.verify.verdict import Check, compare
@@ -41,7 +41,7 @@ def check_picks(model: Model, c: Certificate, inputs: Inputs, split: Split) -> l
     if not stops:
         return checks
     x = np.concatenate([fold(part) for _, part in inputs.batches(split.rows, model.layers[:-2], layer.inputs, 0)])
-    tolerance = BACKBONE_TOLERANCE if model.uses_outside_code else _FEATURE_TOLERANCE
+    tolerance = BACKBONE_TOLERANCE if model.uses_pretrained_code else _FEATURE_TOLERANCE
     centres, labels = layer.arrays["centres"], layer.arrays["labels"]
     # Two rows count as one within this distance, which is set by the data and not by the file.
     reach = tolerance * float(np.median(np.linalg.norm(x - np.median(x, axis=0), axis=1)))

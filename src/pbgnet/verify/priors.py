@@ -10,7 +10,7 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.model.model import Model
 from pbgnet.model.record import PriorOrigin
 from pbgnet.verify import noise
-from pbgnet.verify.risks import Network
+from pbgnet.verify.posterior import Network
 from pbgnet.verify.verdict import Check, compare
 
 PRIOR_TOLERANCE = 1e-6  # the file holds float32

@@ -46,7 +46,7 @@ def expected_signs(m: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _invert(m: np.ndarray, a: np.ndarray, b: float, h: float, nodes: int) -> np.ndarray:
-    total, doubt = np.zeros(len(m)), 1 - m * m
+    total, variance = np.zeros(len(m)), 1 - m * m
     nodes_at_once, terms_at_once = max(1, _TABLE_CELLS // max(m.shape)), max(1, _FACTORS_AT_ONCE // len(a))
     for first in range(0, nodes, nodes_at_once):
         halves = np.arange(first, min(first + nodes_at_once, nodes)) + 0.5
@@ -56,7 +56,7 @@ def _invert(m: np.ndarray, a: np.ndarray, b: float, h: float, nodes: int) -> np.
         weights = np.exp(1j * b * u - u * u / 2) / halves
         # A factor's squared modulus is 1 − (1 − m²)·sin² ≤ exp(−(1 − m²)·sin²). So one matrix product finds
         # the terms with |φ| below t, which in a wide, sharp layer is nearly all of them.
-        rows, ks = np.nonzero(doubt @ np.square(sin).T + u * u < _C**2)
+        rows, ks = np.nonzero(variance @ np.square(sin).T + u * u < _C**2)
         terms = np.empty(len(rows))
         for start in range(0, len(rows), terms_at_once):
             part = slice(start, start + terms_at_once)

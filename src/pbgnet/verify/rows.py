@@ -22,11 +22,11 @@ _MOST_ROWS_AT_ONCE = 8192  # larger batches are no faster
 
 
 def check_backbone(model: Model, backbone: BackboneFunction | None) -> None:
-    if model.outside is None:
+    if model.pretrained is None:
         if backbone is not None:
             raise InputError("This model needs no backbone from outside its file. Leave `backbone` out.")
     elif not callable(backbone) or hasattr(backbone, "state_dict"):
-        noun = "your own module" if model.outside.users_own else "a pretrained backbone"
+        noun = "your own module" if model.pretrained.users_own else "a pretrained backbone"
         raise InputError(
             f"This model was fitted on {noun}, which a "
             "model file does not hold. Verify it in Python, with a function from an array of rows to their "
@@ -37,7 +37,7 @@ def check_backbone(model: Model, backbone: BackboneFunction | None) -> None:
 def _embedding(model: Model) -> Embed | None:
     """Text is part of reading a table, which is the same code here as in training."""
     if model.text is not None and model.text.kind == "sentences":
-        from pbgnet.storage.outside import open_sentences
+        from pbgnet.storage.pretrained import open_sentences
 
         return open_sentences(model.text).embed
     return model.text.embed if model.text else None

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pbgnet.claims.risks import Outcomes
+from pbgnet.claims.claim import Claim
 from pbgnet.model.model import Model
 from pbgnet.tables.subgroups import subgroup_masks
 from pbgnet.verify import noise
+from pbgnet.verify.metrics import Results, count
 from pbgnet.verify.verdict import Check, compare
 
 
@@ -32,29 +33,33 @@ class Split:
     def labels(self) -> np.ndarray:
         return self.all_labels[self.rows]
 
-    @property
+    @cached_property
     def groups(self) -> np.ndarray | None:
         return None if self.all_groups is None else noise.bound_groups(self.model.fit, self.all_groups[self.rows])
 
-    @property
+    @cached_property
     def copies(self) -> np.ndarray | None:
         return None if self.all_copies is None else self.all_copies[self.rows]
 
-    def weights(self, *, fresh: bool = False) -> tuple[np.ndarray, int]:
+    def weights(self, *, distinct: bool = False) -> tuple[np.ndarray, int]:
         """Each bound row's weight, which add up to one over each unit, and the number of units.
 
-        Among the `fresh` rows, a copy has no weight.
+        Among the `distinct` rows, a copy has no weight.
         """
-        counts = ~self.copies if fresh and self.copies is not None else np.ones(len(self.rows), bool)
+        counts = ~self.copies if distinct and self.copies is not None else np.ones(len(self.rows), bool)
         units = np.arange(len(self.rows)) if self.groups is None else self.groups
         sizes = np.bincount(units, counts)
         return counts / np.maximum(sizes[units], 1), int(np.count_nonzero(sizes))
 
-    def outcomes(self, predicted: np.ndarray, unsure: np.ndarray) -> Outcomes:
-        return Outcomes(self.labels, predicted, unsure, self.groups, self._subgroups, self.copies)
+    def counts(self, claim: Claim, results: Results) -> list[tuple[float, int]]:
+        """The claim's errors and terms on all the bound rows, and then on the distinct ones if some are copies."""
+        c = None if claim.label is None else self.model.schema.classes.values.index(claim.label)
+        within = True if claim.subgroup is None else self.subgroups[claim.subgroup]
+        ways = [within] if self.copies is None else [within, within & ~self.copies]
+        return [count(claim.risk, c, results, rows, self.groups) for rows in ways]
 
     @cached_property
-    def _subgroups(self) -> Any:
+    def subgroups(self) -> Any:
         return subgroup_masks(self.model.fit.breakdowns, self.X, self.rows)
 
     @property
@@ -72,7 +77,7 @@ class Split:
 
     def check_subgroups(self) -> list[Check]:
         """A model from outside has no prior rows of ours. Its own rows name the subgroups, unless they are grouped."""
-        given, grouped = self.model.given is not None, self.all_groups is not None
+        given, grouped = self.model.prediction_columns is not None, self.all_groups is not None
         rows = np.arange(0 if grouped else len(self.all_labels)) if given else self.prior
         people = None if self.all_groups is None or self.model.fit.clock else self.all_groups[rows]
         note, checks = "Subgroups must be declared, or be the values that the prior rows hold.", []

@@ -1,7 +1,6 @@
 """Whether each claim's ledger and bound follow from its recorded figures. There is one checker for each theorem."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -33,11 +32,13 @@ from pbgnet.claims.ledger import (
     SAMPLING,
     THEOREM,
 )
-from pbgnet.claims.predictors import GIVEN, NETWORK, PRIOR
-from pbgnet.claims.questions import OVERALL, WALKED, Question, list_questions
+from pbgnet.claims.plan import OVERALL, SEARCHED, Question
+from pbgnet.claims.predictors import GIVEN, NETWORK
 from pbgnet.claims.wording import subgroup_name
 from pbgnet.model.model import Model
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, compression, kl_inverse, seeger
+from pbgnet.verify.metrics import TWINS
+from pbgnet.verify.plan import check_plan, place
 from pbgnet.verify.verdict import Check, compare, no_less
 
 BOUND_TOLERANCE = 1e-10  # above the margin that training's root finding adds
@@ -74,18 +75,16 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
     priors = {row.prior for row in search} or {0}
     # The learned priors choose one network among themselves, inside the prior rows.
     networks = {"learned" if row.source == "learned" else row.prior for row in search} or {0}
-    questions, delta = {_place(each): each for each in _questions(model, c)}, c.delta
-    further = [_place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall]
-    places = questions.keys() - {_place(OVERALL)}
-    note = "A table's claims are fixed beforehand, and none may be added or left out."
-    checks.append(Check("further claims", len(further), len(places), Counter(further) == Counter(places), note=note))
+    questions, delta = _questions(model), c.delta
+    note = "The subgroups are those that were asked for."
+    checks += check_plan(model, c)
     asked = model.parameters.get("report_by") or ()
     columns = (
         len({str(name).strip().casefold() for name in asked}) if isinstance(asked, list | dict) else int(bool(asked))
     )
     checks.append(compare("columns of subgroups", len(model.fit.breakdowns), columns, note=note))
     for claim in c.claims:
-        question = questions.get(_place(claim)) if claim.predictor == c.rule else None
+        question = questions.get(place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
         checks += [
             compare(name, claim.priors, len(due) * model.fit.searched, note="The search lists another number."),
@@ -98,8 +97,12 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
 
 def cases_in(section: str, c: Certificate, model: Model) -> list[Case]:
     """For a section of claims about the deployed predictor."""
-    questions = {_place(each): each for each in _questions(model, c)}
-    return [Case(claim, c, model, questions.get(_place(claim))) for claim in c.section(section)]
+    questions = _questions(model)
+    return [Case(claim, c, model, questions.get(place(claim))) for claim in c.section(section)]
+
+
+def _questions(model: Model) -> dict[tuple[Any, ...], Question]:
+    return {place(each): each for each in (model.plan.questions if model.plan else ())}
 
 
 def _allows_for_copies(claim: Claim, model: Model) -> Check:
@@ -108,25 +111,44 @@ def _allows_for_copies(claim: Claim, model: Model) -> Check:
     return compare("bound without copies", "made" if claim.fresh else None, "made" if due else None, note=note)
 
 
-def _larger(name: str, claim: Claim, bound: float, of_fresh: Callable[[float, int], float]) -> list[Check]:
-    """The claim's bound is that on all the rows, or if it is larger, what `of_fresh` gives for the fresh ones."""
+def _larger(name: str, claim: Claim, bound: float, of_distinct: Callable[[float, int], float]) -> list[Check]:
+    """The claim's bound is that on all the rows, or if it is larger, what `of_distinct` gives for the distinct ones."""
     checks = []
     if claim.fresh is not None:
-        fresh = of_fresh(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else 1.0
-        bound, checks = max(bound, fresh), [_follows(f"fresh {name}", claim.fresh.bound, fresh)]
-    # A target's or a coverage's bound is its level, which `thresholds.py` sees to.
-    return checks if claim.section in WALKED else [_follows(name, claim.bound, bound), *checks]
+        distinct = of_distinct(claim.fresh.empirical or 0.0, claim.fresh.n) if claim.fresh.n else _in_range(claim, 1.0)
+        bound, checks = max(bound, distinct), [_follows(f"distinct {name}", claim.fresh.bound, distinct)]
+    # A requirement's or a coverage's bound is its level, which `thresholds.py` sees to.
+    return checks if claim.section in SEARCHED else [_follows(name, claim.bound, bound), *checks]
 
 
-def fresh_errors(claim: Claim) -> float:
+def distinct_errors(claim: Claim) -> float:
     assert claim.fresh is not None
-    errors = (claim.fresh.empirical or 0.0) * claim.fresh.n
-    return errors if claim.grouped else round(errors)
+    twin = TWINS[claim.risk]
+    errors = (
+        0.0
+        if claim.fresh.empirical is None
+        else (claim.fresh.empirical - twin.low) / (twin.high - twin.low) * claim.fresh.n
+    )
+    return round(errors) if _is_binomial(claim) else errors
+
+
+def _is_binomial(claim: Claim) -> bool:
+    return TWINS[claim.risk].binary and not claim.grouped
+
+
+def rounding_allowance(claim: Claim) -> float:
+    """A count is exact, and a sum of fractions is not."""
+    return 0.0 if _is_binomial(claim) else ROUNDING
+
+
+def _in_range(claim: Claim, share: float) -> float:
+    twin = TWINS[claim.risk]
+    return twin.low + share * (twin.high - twin.low)
 
 
 def _gibbs(case: Case) -> list[Check]:
     c, shares = case.c, _pac_bayes_shares(case.c)
-    informed = case.model.prior_source != "random" and case.model.fit.noise != "seed"  # release 0.1 had no grid
+    informed = case.model.prior_source != "random" and not case.model.legacy.always_seeger
     return [
         *_check_ledger(case.claim, shares),
         compare("theorem", case.claim.theorem, "catoni-grid" if informed else "seeger", note=_BY_KIND),
@@ -136,8 +158,8 @@ def _gibbs(case: Case) -> list[Check]:
 
 
 def _multiple_of_gibbs(case: Case, factor: float) -> list[Check]:
-    c, shares, fresh = case.c, _pac_bayes_shares(case.c), case.c.gibbs_claim.fresh
-    gibbs = max(_gibbs_bound(c, c.empirical_risk, c.n), fresh.bound if fresh else 0.0)
+    c, shares, distinct = case.c, _pac_bayes_shares(case.c), case.c.gibbs_claim.fresh
+    gibbs = max(_gibbs_bound(c, c.empirical_risk, c.n), distinct.bound if distinct else 0.0)
     bound = _for_predictions(factor * gibbs, c.output_error, 1)
     return [
         *_check_ledger(case.claim, shares),
@@ -160,27 +182,6 @@ def _tandem(case: Case) -> list[Check]:
     ]
 
 
-def _questions(model: Model, c: Certificate) -> list[Question]:
-    """The claims that the deployed predictor is due, if it has any but that on its error."""
-    deployed = model.predictor
-    breakdowns, labels = model.fit.breakdowns, model.schema.classes.values
-    subgroups = [subgroup for each in breakdowns for subgroup in each.subgroups]
-    # Release 0.1 made no tables, and deployed no network.
-    if model.picks or not (deployed or (c.rule == PRIOR and model.fit.noise == "posterior") or subgroups):
-        return [OVERALL]
-    drawn, grouped = deployed is not None and deployed.draw is not None, bool(model.fit.groups)
-    by_column = all(each.careful for each in breakdowns)  # release 0.2 gave every subgroup the same share
-    questions = list_questions(labels, subgroups, model.target, drawn=drawn, grouped=grouped, by_column=by_column)
-    if deployed is None or deployed.coverage is None:
-        return questions
-    of_sets = [test for tests in deployed.coverage.tests(labels, subgroups) for test in tests]
-    return [*(questions if labels or deployed.tolerance else ()), *of_sets]
-
-
-def _place(each: Claim | Question) -> tuple[Any, ...]:
-    return each.risk, each.label, each.subgroup, each.section
-
-
 def _counted_shares(case: Case) -> Shares:
     """δ is divided among the priors, a grid's scales, the draws, the claims of a table and the thresholds, in turn."""
     claim, drawn = case.claim, isinstance(case.evidence, Drawn)
@@ -196,16 +197,22 @@ def _counted_shares(case: Case) -> Shares:
 
 def counted_bound(case: Case, errors: float, n: int) -> float:
     """What the claim's theorem gives for these errors, at the claim's due share of δ."""
+    return _in_range(case.claim, _scaled_bound(case, errors, n))
+
+
+def _scaled_bound(case: Case, errors: float, n: int) -> float:
     evidence, delta = case.evidence, _counted_shares(case)[case.evidence.purpose]
     if n == 0:
         return 1.0
-    rate = min(1.0, errors / n + ROUNDING * case.claim.grouped)
+    rate = min(1.0, errors / n + rounding_allowance(case.claim))
     if isinstance(evidence, Compression):
         return compression(int(errors), n, delta)
     if isinstance(evidence, Drawn):
         theorem = catoni_grid if isinstance(evidence, CatoniDraw) else seeger
         return theorem(rate, _log_ratio_ceiling(evidence), n, delta)
-    return kl_inverse(rate, -math.log(delta) / n) if case.claim.grouped else clopper_pearson(int(errors), n, delta)
+    return (
+        clopper_pearson(int(errors), n, delta) if _is_binomial(case.claim) else kl_inverse(rate, -math.log(delta) / n)
+    )
 
 
 def _log_ratio_ceiling(draw: Drawn) -> float:
@@ -213,7 +220,7 @@ def _log_ratio_ceiling(draw: Drawn) -> float:
 
 
 def _held_out(case: Case) -> list[Check]:
-    theorem = "hoeffding" if case.claim.grouped else "clopper-pearson"
+    theorem = "clopper-pearson" if _is_binomial(case.claim) else "hoeffding"
     return [compare("theorem for its units", case.claim.theorem, theorem, note=_BY_KIND), *_counted(case)]
 
 
@@ -227,22 +234,28 @@ def _drawn(case: Case, source: str) -> list[Check]:
 
 
 def _counted(case: Case) -> list[Check]:
-    claim, name, fresh = case.claim, claim_name(case.claim), case.claim.fresh
-    names = dict.fromkeys([f"{name} bound", *["prediction bound"] * (claim is case.prediction_claim)])
+    claim, name, distinct = case.claim, claim_name(case.claim), case.claim.fresh
+    names = dict.fromkeys([f"{name} bound", "prediction bound" if claim is case.prediction_claim else f"{name} bound"])
     bound = counted_bound(case, case.evidence.errors, claim.n)
 
-    def of_fresh(_: float, n: int) -> float:
-        return counted_bound(case, fresh_errors(claim), n)
+    def of_distinct(_: float, n: int) -> float:
+        return counted_bound(case, distinct_errors(claim), n)
 
     return [
         *_check_ledger(claim, _counted_shares(case), f"{name} "),
-        _follows(f"{name} rate", claim.empirical, case.evidence.errors / claim.n if claim.n else None),
+        _follows(
+            f"{name} rate", claim.empirical, _in_range(claim, case.evidence.errors / claim.n) if claim.n else None
+        ),
         *(
-            [_follows(f"{name} fresh rate", fresh.empirical, fresh_errors(claim) / fresh.n)]
-            if fresh and fresh.n
+            [
+                _follows(
+                    f"{name} distinct rate", distinct.empirical, _in_range(claim, distinct_errors(claim) / distinct.n)
+                )
+            ]
+            if distinct and distinct.n
             else []
         ),
-        *(check for each in names for check in _larger(each, claim, bound, of_fresh)),
+        *(check for each in names for check in _larger(each, claim, bound, of_distinct)),
     ]
 
 
@@ -266,7 +279,7 @@ def claim_name(claim: Claim) -> str:
     name = "prediction" if claim.predictor in (NETWORK, GIVEN) else "hold-out"
     if claim.is_overall:
         return name
-    of = f" of {claim.label!a}" * (claim.label is not None)
+    of = "" if claim.label is None else f" of {claim.label!a}"
     within = f" where {subgroup_name(claim.subgroup)}" if claim.subgroup else ""
     return f"{claim.section}: {claim.risk}{of}{within}"
 

@@ -92,7 +92,7 @@ class Verdict:
         return "\n".join([*lines, "", "It cannot check that:", *(f"  - {claim}" for claim in self.unchecked)])
 
     def _outcome(self, most_failures: int) -> list[str]:
-        lines = [f"The claim: {self.claim}"] * bool(self.claim)
+        lines = [f"The claim: {self.claim}"] if self.claim else []
         if failures := self.failures:
             more = [f"And {len(failures) - most_failures:,} more."] * (len(failures) > most_failures)
             listed = [f"  - {each}" for each in (*failures[:most_failures], *more)]

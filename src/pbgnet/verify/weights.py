@@ -92,7 +92,7 @@ class Layer:
 
 def read_layers(stored: dict[str, np.ndarray], count: int, *, prior: bool = False) -> list[Layer]:
     """The posterior's layers, or the prior's."""
-    prefix = "prior_" * prior
+    prefix = "prior_" if prior else ""
 
     def gaussian(k: int, part: str) -> Gaussian:
         name = f"layers.{k}.{part}.{prefix}"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from pbgnet.learners.noise import fill_normal, quantile_table
-from pbgnet.learners.runtime import compiled, compiled_parallel, run_parts, thread_count
 from pbgnet.pacbayes.kernels.simd import aligned_zeros, fma, lane_count, load, splat, store
+from pbgnet.training.noise import fill_normal, quantile_table
+from pbgnet.training.runtime import compiled, compiled_parallel, run_parts, thread_count
 
 Array = np.ndarray
 

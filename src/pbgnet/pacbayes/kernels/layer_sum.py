@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pbgnet.errors import InputError
-from pbgnet.learners.runtime import as_arrays
 from pbgnet.pacbayes.kernels import numba_kernel, torch_kernel
 from pbgnet.pacbayes.kernels.plan import MAX_NODES, Plan, error_bound, make_plan
+from pbgnet.training.runtime import as_arrays
 
 METHODS = ("exact", "enumerate", "sample")
 MAX_ENUMERATED_WIDTH = 20

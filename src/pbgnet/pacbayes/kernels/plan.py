@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pbgnet.learners.runtime import as_arrays, compiled
+from pbgnet.training.runtime import as_arrays, compiled
 
 MAX_NODES = 1 << 22
 

@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pbgnet.predictors.outside import Pretrained
 from pbgnet.predictors.pins import is_pinned, joint_digest, pretrained_weights
-from pbgnet.predictors.readers import Outside, Sentences
+from pbgnet.predictors.pretrained import Pretrained
+from pbgnet.predictors.readers import PretrainedBackbone, Sentences
 from pbgnet.predictors.sentences import SentenceEncoder
 
 
@@ -32,7 +32,7 @@ class SquarePretrained(Pretrained):
         return (x - x.new_tensor(self.pixel_mean).view(-1, 1, 1)) / x.new_tensor(self.pixel_std).view(-1, 1, 1)
 
 
-def has_weights_in_order(module: nn.Module, record: Outside | Sentences) -> bool:
+def has_weights_in_order(module: nn.Module, record: PretrainedBackbone | Sentences) -> bool:
     """The digest is of the weights in the order that transformers then gave them."""
     weights = pretrained_weights(module)
     orders = (weights, sorted(weights, key=partial(_place_in_transformers_4, list(weights))))

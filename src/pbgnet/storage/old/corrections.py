@@ -7,7 +7,7 @@ from pbgnet.certify.theorems import ROUNDING
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import ClopperPearson
-from pbgnet.claims.questions import TARGET
+from pbgnet.claims.plan import REQUIRED
 
 
 def corrected(certificate: Certificate) -> Certificate:
@@ -27,7 +27,7 @@ def _with_sound_bounds(certificate: Certificate) -> Certificate:
     """Releases 0.1 and 0.2 could give too low a bound for exactly 999 errors."""
 
     def right(claim: Claim) -> Claim:
-        if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == TARGET:
+        if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == REQUIRED:
             return claim
         bound = clopper_pearson(999, claim.n, claim.delta)
         return claim if claim.bound > bound - ROUNDING else replace(claim, bound=bound)

@@ -10,8 +10,8 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim, Shares
 from pbgnet.claims.evidence import ClopperPearson, OutputError, Seeger, Tandem, Terms, TwiceGibbs
 from pbgnet.claims.ledger import HOLDOUT, OTHER_PRIORS, one_share
+from pbgnet.claims.metrics import ERROR
 from pbgnet.claims.predictors import AVERAGE, GIBBS, PRIOR
-from pbgnet.claims.risks import ERROR
 from pbgnet.model.record import Checkpoint, PriorOrigin, SearchRow, Seed
 from pbgnet.predictors.architectures import AnyArchitecture
 from pbgnet.records import (

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field
 from scipy.special import bdtrc
 
 from pbgnet.model.model import Model
-from pbgnet.records import Arrays, Record, parse
+from pbgnet.records import Record, parse
 from pbgnet.tables.dialect import mark_of
 from pbgnet.tables.keys import row_digests, words
 from pbgnet.tables.rows import row_slices
@@ -47,7 +47,8 @@ class _Header(Record):
     text: Fields | None = None
 
 
-def model(header: Any, tensors: Arrays) -> Model:
+def as_format3(header: Any) -> tuple[Fields, tuple["SeenSample", ...]]:
+    """The header, and what recognises its training rows."""
     old = parse(_Header, copy.deepcopy(header), "header")
     digests = parse(_Digests, old.fit, "header.fit")
     for key in ("row_sample", "earlier_samples"):
@@ -63,8 +64,7 @@ def model(header: Any, tensors: Arrays) -> Model:
         "predictor": old.deployed and _predictor(old.deployed, below),
         "outside": outside,
     }
-    seen = tuple(map(SeenSample, (digests.row_sample, *digests.earlier_samples)))
-    return _without_quoted_cells(replace(parse(Model, fields, "header", tensors), seen_by_old_file=seen))
+    return fields, tuple(map(SeenSample, (digests.row_sample, *digests.earlier_samples)))
 
 
 def _backbone(old: _Header) -> tuple[list[Fields], Fields | None]:
@@ -85,7 +85,7 @@ def _predictor(deployed: Fields, below: list[Fields]) -> Fields:
     return deployed | {"layers": [*below, encoder, network]}
 
 
-def _without_quoted_cells(model: Model) -> Model:
+def without_quoted_cells(model: Model) -> Model:
     def unquoted(text: str) -> str:
         return re.sub(r"'[^']*' may have the day first", "its dates may have the day first", text)
 

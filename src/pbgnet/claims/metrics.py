@@ -1,0 +1,230 @@
+"""What a claim can be about. A new metric is one small class here, its twin in `verify/metrics.py`, and a test."""
+
+from dataclasses import dataclass, fields, replace
+from decimal import ROUND_CEILING
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from pbgnet.claims.wording import number, percent
+
+M = TypeVar("M", bound="Metric")
+
+Label = bool | int | float | str
+Subgroup = tuple[str, str | None]
+"""A column, and one of its values. None stands for all the values that have no subgroup of their own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """What a deterministic predictor did on some rows. Each array has one entry for each row.
+
+    Attributes:
+        true: The index of a class, a number, or the digest of an open answer. `predicted` is likewise.
+        unsure: The rows that another runtime's rounding could turn from right to wrong, or to any other class.
+        tolerance: For numbers, how far off a prediction may be and still count as right.
+        abstains: The rows that get no answer. For those that `may_abstain`, rounding could change that.
+        covered: The rows whose set or interval holds the truth, and those where it `surely_covered` it.
+        probabilities: (rows, classes), if a metric `reads_scores`.
+    """
+
+    true: np.ndarray
+    predicted: np.ndarray
+    unsure: np.ndarray
+    tolerance: np.ndarray | None = None
+    abstains: Any = None
+    may_abstain: Any = None
+    covered: Any = None
+    surely_covered: Any = None
+    probabilities: Any = None
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+
+class Losses(NamedTuple):
+    """Each row's loss, which rows count in the mean, and which rows got their worst loss because of rounding."""
+
+    values: np.ndarray
+    counted: np.ndarray | bool = True
+    near_ties: np.ndarray | bool = False
+
+
+class Metric:
+    """The mean of a loss, over the rows that meet a condition.
+
+    Attributes:
+        name: Its key in `METRICS`, in claims and in model files.
+        words: What a reader is told that it is. "{label}" stands for the class.
+        title: The same, or its complement if it has one, in two or three words for a line of the summary.
+        complement: The usual name of one minus it, if that is what people report. It is then printed as "at least".
+        by_class: Whether it is about one class, or None if it may be.
+        heading: If it has one, it is a column of the table of classes that every deployed predictor gets.
+        range: The least and the largest loss.
+        binary: Whether each loss is one end of that range, so that the binomial bound applies.
+        selects_by_prediction: Whether the predictor decides which rows count. No theorem covers that for a network
+            that was drawn from a posterior.
+        reads_scores: Whether it needs the classes' probabilities.
+    """
+
+    name: ClassVar[str]
+    words: ClassVar[str]
+    title: ClassVar[str]
+    complement: ClassVar[str] = ""
+    by_class: ClassVar[bool | None] = False
+    heading: ClassVar[str] = ""
+    range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    binary: ClassVar[bool] = False
+    selects_by_prediction: ClassVar[bool] = False
+    reads_scores: ClassVar[bool] = False
+
+    def losses(self, rows: Outcomes, c: int | None) -> Losses:
+        """`c` is the index of the class in question."""
+        raise NotImplementedError
+
+    def spell(self, loss: float) -> str:
+        """Rounded up. A rate is a percentage."""
+        return percent(loss) if self.binary else number(loss, ROUND_CEILING)
+
+    def scaled(self, loss: Any) -> Any:
+        """From its range to [0, 1], where the theorems work."""
+        low, high = self.range
+        return loss if self.range == (0, 1) else (loss - low) / (high - low)
+
+    def unscaled(self, share: float) -> float:
+        low, high = self.range
+        return low + (high - low) * share
+
+
+class Risk(Metric):
+    """A rate: a metric whose loss is 0 or 1. A row that rounding could turn is a loss wherever it could count.
+
+    >>> rows = Outcomes(np.array([0, 1, 1]), np.array([0, 0, 1]), unsure=np.zeros(3, bool))
+    >>> losses = MISS.losses(rows, c=1)
+    >>> losses.values[losses.counted].tolist()
+    [True, False]
+    """
+
+    binary = True
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        raise NotImplementedError
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray | bool:
+        return True
+
+    def unsure(self, rows: Outcomes) -> np.ndarray:
+        return rows.unsure
+
+    def losses(self, rows: Outcomes, c: int | None) -> Losses:
+        unsure, counted = self.unsure(rows), self.among(rows, c)
+        return Losses(self.loss(rows, c) | unsure, counted | unsure if self.selects_by_prediction else counted, unsure)
+
+
+class Error(Risk):
+    name, words, title = "error", "error", "Wrong overall"
+
+    def loss(self, rows: Outcomes, c: int | None = None) -> np.ndarray:
+        if rows.tolerance is None:
+            return rows.predicted != rows.true
+        return ~(np.abs(rows.predicted - rows.true) <= rows.tolerance)  # written so that NaN is wrong
+
+
+class Miss(Risk):
+    name, words, title = "miss", "share of class {label!r} that is missed", "Recall for {label!r}"
+    complement, heading = "recall (sensitivity) for class {label!r}", "Recall (sensitivity)"
+    by_class = True
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.predicted != c
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.true == c
+
+
+class FalseDiscovery(Risk):
+    name, words = "false_discovery", "share of the predictions {label!r} that are wrong"
+    title, complement, heading = "Precision for {label!r}", "precision (PPV) for class {label!r}", "Precision (PPV)"
+    by_class = selects_by_prediction = True
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.true != c
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.predicted == c
+
+
+class FalseAlarm(Risk):
+    name, words = "false_alarm", "share of the other rows that get a false alarm of {label!r}"
+    title, complement = "Specificity for {label!r}", "specificity for class {label!r}"
+    by_class = True
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.predicted == c
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.true != c
+
+
+class OfAnswers(Risk):
+    """These count an abstention as one. The others are about `predict`, which gives every row a class."""
+
+    def unsure(self, rows: Outcomes) -> np.ndarray:
+        return rows.may_abstain | (rows.unsure & ~rows.abstains)
+
+
+class AnsweredError(OfAnswers):
+    name, words, title = "answered_error", "error on the rows that are answered", "Answered wrongly"
+    selects_by_prediction = True
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.predicted != rows.true
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return ~rows.abstains
+
+
+class Abstention(OfAnswers):
+    name, words, title = "abstention", "share of the rows that get no answer", "Not answered"
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return rows.abstains
+
+
+class Uncovered(Risk):
+    name, words, title = "uncovered", "share of the rows whose truth is not covered", "Not covered"
+    by_class = None
+
+    def loss(self, rows: Outcomes, c: int | None) -> np.ndarray:
+        return ~rows.covered
+
+    def among(self, rows: Outcomes, c: int | None) -> np.ndarray | bool:
+        return True if c is None else rows.true == c
+
+    def unsure(self, rows: Outcomes) -> np.ndarray:
+        return rows.covered & ~rows.surely_covered
+
+
+METRICS: dict[str, Metric] = {}
+
+
+def register(metric: M) -> M:
+    METRICS[metric.name] = metric
+    return metric
+
+
+ERROR = register(Error())
+MISS = register(Miss())
+FALSE_DISCOVERY = register(FalseDiscovery())
+FALSE_ALARM = register(FalseAlarm())
+ANSWERED_ERROR = register(AnsweredError())
+ABSTENTION = register(Abstention())
+UNCOVERED = register(Uncovered())
+
+
+def confusion(true: np.ndarray, predicted: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """(true class, predicted class, rows), for each pair that occurs."""
+    width = int(predicted.max()) + 1
+    pairs, rows = np.unique(true * width + predicted, return_counts=True)
+    return tuple(zip((pairs // width).tolist(), (pairs % width).tolist(), rows.tolist(), strict=True))

@@ -1,0 +1,190 @@
+"""The ensemble for classes: which members train, and how they are blended. It sees only training rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from pbgnet.certify.decisions import Outputs
+from pbgnet.ensemble import networks, trees
+from pbgnet.ensemble.folds import FittedMember, FoldedRows, class_scores
+from pbgnet.ensemble.networks import NetworkPlan
+from pbgnet.predictors.architectures import GaussianArchitecture
+from pbgnet.predictors.encoding import MOST_DENSE_COLUMNS, Encoder
+from pbgnet.predictors.ensemble import Ensemble
+from pbgnet.predictors.layers import PlainNetwork
+from pbgnet.tables.keys import derive_key
+from pbgnet.tables.rows import cells_per_row, flat
+from pbgnet.tables.sample import PriorSample
+from pbgnet.training.encoders import Style
+from pbgnet.training.loop import Length
+
+# Each member is the mean of its folds' copies, so more folds make a better ensemble, at a price in time.
+_FOLDS = 5
+_FEWER_FOLDS = 3
+_ROWS_FOR_FEWER_FOLDS = 50_000
+# The members train on at most so many cells, which is 120 MB in float32.
+_MOST_CELLS = 30_000_000
+# A member's features may be up to this many, since some encodings widen a row.
+_MOST_FEATURES = 100_000_000
+# Boosting grows a tree for each class in each round. With more classes it took long and added nothing.
+_MOST_BOOSTED_CLASSES = 10
+# A member with a smaller share of the blend's spread changes few predictions, and is not worth running.
+_LEAST_SHARE = 0.03
+# Wider rows are tried on their leading principal axes.
+_MOST_UNROTATED_COLUMNS = 192
+# Many categories make many inputs, and then a network's first layer narrows, to keep its time and its file small.
+_MOST_FIRST_WEIGHTS = 200_000
+_NARROWEST_LAYER = 16
+_QUICK_WIDTH = 32
+# So many cross-validated rows are enough to choose where the search for a threshold begins.
+_MOST_RETURNED_ROWS = 12_000
+# Wide sparse rows with a smaller share of non-zeros are like counts of words, and are treated as text is.
+_SPARSE_SHARE = 0.05
+# Rows of well-separated classes are pushed towards the boundary by up to this part of their length,
+_MOST_PUSH = 0.12
+# and not at all where the best member so far errs this often.
+_MOST_PUSHED_ERROR = 0.15
+
+_NETWORK = NetworkPlan("networks", (128, 128), Length(60, 300, 2500), rate=0.02, decay=0.05, smoothing=0.05)
+_LINEAR = NetworkPlan("linear model", (), Length(15, 200, 1000), rate=0.1, penalty=1.0)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """What an ensemble for classes and one for numbers share."""
+
+    seed: int
+    device: str
+    quick: bool
+
+    def _affordable(self, prior: PriorSample) -> tuple[PriorSample, bool]:
+        """The rows to train on, and whether they are too sparse for any member but a linear one."""
+        head = flat(prior.take(slice(256)))
+        only_sparse = prior.categories is None and self._is_mostly_zeros(head)
+        # Other sparse cells are made dense, but for a text's.
+        width = cells_per_row(head) if only_sparse or prior.categories else head.shape[1]
+        return prior[: max(1, _MOST_CELLS // max(1, width))], only_sparse
+
+    def _is_mostly_zeros(self, rows: Any) -> bool:
+        if not sparse.issparse(rows):
+            return False
+        like_words = rows.shape[1] > _MOST_UNROTATED_COLUMNS and cells_per_row(rows) < _SPARSE_SHARE * rows.shape[1]
+        return bool(rows.shape[1] > MOST_DENSE_COLUMNS or like_words)
+
+    def _folded(self, prior: PriorSample, encoder: Encoder, purpose: str, *, few_folds: bool = False) -> FoldedRows:
+        folds = _FEWER_FOLDS if few_folds or len(prior) >= _ROWS_FOR_FEWER_FOLDS else _FOLDS
+        return FoldedRows(prior, encoder, folds, derive_key(self.seed, purpose), self.quick)
+
+    def _train(self, prior: PriorSample, encoder: Encoder, plan: NetworkPlan) -> FittedMember:
+        plan = replace(plan, device=self.device)
+        if self.quick:
+            plan = replace(plan, hidden=tuple(min(width, _QUICK_WIDTH) for width in plan.hidden), quick=True)
+        return networks.networks(self._folded(prior, encoder, plan.name), plan)
+
+    def _on_columns(self, table: PriorSample, network: NetworkPlan, linear: NetworkPlan) -> Iterator[FittedMember]:
+        """A network on scaled columns, and a linear model on binned ones."""
+        robust, columns = Style("robust").fit(table), flat(table.take(slice(1))).shape[1]
+        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, network.hidden[0]))
+        yield self._train(table, robust, replace(network, hidden=(first, *network.hidden[1:])))
+        binned = Style("robust", bins=True, codes=True).fit(table)
+        yield self._train(table, binned if binned.width(columns) * len(table) <= _MOST_FEATURES else robust, linear)
+
+
+def without_text(prior: PriorSample) -> PriorSample:
+    """The cells of a table's columns alone. The very same sample, if it has no text."""
+    if prior.categories is None or len(prior.categories) == prior.take(slice(1)).shape[1]:
+        return prior
+    return replace(prior.with_rows(prior.take()[:, : len(prior.categories)]), categories=prior.categories)
+
+
+class TrainClassifiers(Trainer):
+    def fit(self, prior: PriorSample) -> tuple[Ensemble, PlainNetwork, np.ndarray]:
+        """The members, the layer that blends their scores, and its cross-validated outputs for the first rows."""
+        prior, only_sparse = self._affordable(prior)
+        trained = list(self._members(prior, only_sparse=only_sparse))
+        weights, _ = blend([each.held_out for each in trained], prior.labels)
+        shares = weights * [class_scores(each.held_out).std(1).mean() for each in trained]
+        kept = [each for each, share in zip(trained, shares, strict=True) if share >= _LEAST_SHARE * shares.sum()]
+        held_out = np.hstack([each.held_out for each in kept], dtype=np.float64)
+        weight, bias = _blending_layer(held_out, [each.held_out.shape[1] for each in kept], prior.labels)
+        layer = PlainNetwork.of(GaussianArchitecture(weight.shape[::-1]), [np.ascontiguousarray(weight), bias])
+        outputs = Outputs.of(held_out[:_MOST_RETURNED_ROWS] @ weight.T + bias, None).values
+        return Ensemble.of([each.member for each in kept]), layer, outputs
+
+    def _members(self, prior: PriorSample, *, only_sparse: bool) -> Iterator[FittedMember]:
+        row = flat(prior.take(slice(1)))
+        columns = row.shape[1] if prior.categories is None else len(prior.categories)
+        table = without_text(prior)
+        if only_sparse or table is not prior:
+            yield from self._for_text(prior, is_sparse=sparse.issparse(row))
+        if only_sparse:
+            return
+
+        ordered = Style("order").fit(table)
+        forest = trees.extra_trees(self._folded(table, ordered, "extra trees"))
+        yield forest
+        like_pixels = columns > _MOST_UNROTATED_COLUMNS and ordered.width(columns) <= 3 * columns
+        rotated = Style(rotate=True).fit(table) if like_pixels else None
+        if rotated is not None and rotated.basis is not None:
+            # Such columns are like pixels: each says little, which suits neither splits nor a scale for each.
+            error = float(np.mean(forest.held_out.argmax(1) != table.labels))
+            push = _MOST_PUSH * max(0.0, 1 - error / _MOST_PUSHED_ERROR)
+            yield self._train(table, replace(rotated, scale=rotated.scale * 2), replace(_NETWORK, push=push))
+            yield self._train(table, rotated, _LINEAR)
+            return
+        if len(prior.classes) <= _MOST_BOOSTED_CLASSES:
+            yield trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True))
+        yield from self._on_columns(table, _NETWORK, _LINEAR)
+
+    def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[FittedMember]:
+        """Members that read the columns and the texts' features together."""
+        encoder = Style("robust" if prior.categories else "overall").fit(prior)
+        yield networks.linear_svm(self._folded(prior, encoder, "linear model"))
+        if not is_sparse:
+            yield self._train(prior, replace(encoder, scale=encoder.scale * 2), _NETWORK)
+
+
+# The penalty on a weight, for scores of spread one. It shares weight among members that agree.
+_RIDGE = 2.0
+# And that on a bias, which matters only for a class with few rows.
+_BIAS_RIDGE = 0.2
+# So many scores settle a few weights.
+_MOST_SCORES = 2_000_000
+
+
+def blend(members: Sequence[np.ndarray], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights, of zero or more, and the biases with the least log loss (stacking; Wolpert 1992, Breiman 1996)."""
+    rows = max(1, _MOST_SCORES // max(each.shape[1] for each in members))
+    scores, labels = np.stack([class_scores(each[:rows]) for each in members]).astype(np.float64), labels[:rows]
+    scores -= scores.mean(2, keepdims=True)
+    spreads = np.maximum(scores.std((1, 2)), 1e-6)
+    scores /= spreads[:, None, None]
+    count, _, classes = scores.shape
+    truth = labels[:, None] == np.arange(classes)
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = parameters[:count], parameters[count:]
+        logs = log_softmax(np.einsum("m,mnc->nc", weights, scores) + biases, axis=1)
+        residuals = np.exp(logs) - truth
+        penalties = np.append(_RIDGE * weights, _BIAS_RIDGE * biases)
+        gradient = np.append(np.einsum("mnc,nc->m", scores, residuals), residuals.sum(0)) + 2 * penalties
+        return float(penalties @ parameters - logs[truth].sum()) / len(labels), gradient / len(labels)
+
+    start, limits = (
+        np.append(np.full(count, 1 / count), np.zeros(classes)),
+        [(0, None)] * count + [(None, None)] * classes,
+    )
+    found = minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", options={"gtol": 1e-7}).x
+    return found[:count] / spreads, found[count:]
+
+
+def _blending_layer(scores: np.ndarray, widths: Sequence[int], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The blend as a linear layer above the members' `scores`, which lie side by side with these `widths`."""
+    weights, biases = blend(np.split(scores, np.cumsum(widths)[:-1], axis=1), labels)
+    matrix = np.vstack([weight * class_scores(np.eye(width)) for weight, width in zip(weights, widths, strict=True)]).T
+    return (matrix[1:] - matrix[:1], biases[1:] - biases[:1]) if len(biases) == 2 else (matrix, biases)

@@ -1,0 +1,228 @@
+"""Forests, grown by scikit-learn and kept as arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from threadpoolctl import threadpool_limits
+
+from pbgnet import progress
+from pbgnet.ensemble.folds import FittedMember, FoldedRows, class_scores
+from pbgnet.limits import FEWEST_TO_KEEP
+from pbgnet.predictors import operations
+from pbgnet.predictors.ensemble import MAX_DEPTH, MAX_TREES, Forest, Member
+from pbgnet.tables.keys import derive_key
+from pbgnet.tables.rows import slices
+from pbgnet.training.runtime import thread_count
+
+# Over all the folds. More gain little, and each costs time at prediction.
+_EXTRA_TREES = 120
+_QUICK_EXTRA_TREES = 15
+# Grown whole, a forest has about as many leaves in each tree as rows.
+_MOST_ROWS_FOR_EXTRA_TREES = 20_000
+_FEWEST_ROWS_FOR_THREADS = 5000
+# The share of the features among which a tree of numbers picks each split.
+_SPLIT_AMONG = 0.7
+
+# Boosting goes on to the next of these numbers of rounds while the held-out loss still falls.
+_ROUNDS = (40, 100, 200, 400)
+_QUICK_ROUNDS = (6, 12)
+# It must fall by this share over the last quarter of the rounds.
+_WORTHWHILE_GAIN = 0.005
+# Each round grows a tree for each class, so beyond the first 100 rounds, many classes get fewer.
+_MOST_BOOSTED_TREES = 600
+_BOOSTING = {"learning_rate": 0.1, "max_features": 0.5, "max_depth": 12, "l2_regularization": 0.1}
+# Boosting reads every feature at every split, so of more it gets the most telling.
+_MOST_BOOSTED_FEATURES = 1000
+_MOST_ROWS_FOR_BOOSTING = 100_000
+# With more rows, the folds' forests agree, and one predicts as well as their mean.
+_MOST_ROWS_FOR_AVERAGING = 50_000
+# With fewer cells, threads wait for each other longer than they work.
+_FEWEST_CELLS_FOR_THREADS = 500_000
+
+
+class _Tree(NamedTuple):
+    """As in `WalkTrees`, with nodes that count from 0."""
+
+    feature: np.ndarray
+    right: np.ndarray
+    value: np.ndarray
+
+
+def _tree(is_leaf: np.ndarray, feature: Any, threshold: Any, right: Any, output: Any, value: Any) -> _Tree:
+    """Features are float32, so a threshold that is rounded down to float32 parts them as before."""
+    rounded = threshold.astype(np.float32)
+    rounded = np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+    feature = np.where(is_leaf, -1 - output, feature.astype(np.int64))
+    return _Tree(feature, np.where(is_leaf, 0, right.astype(np.int64)), np.where(is_leaf, value, rounded))
+
+
+def _leaf(output: int, value: float) -> _Tree:
+    return _Tree(np.array([-1 - output]), np.zeros(1, np.int64), np.array([value]))
+
+
+def _member(name: str, data: FoldedRows, folds: list[list[_Tree]], outputs: int, *, votes: bool) -> Member:
+    """The mean of the folds' forests."""
+    trees = [tree for forest in folds for tree in forest]
+    sizes = [len(tree.feature) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    feature, right, value = map(np.concatenate, zip(*trees, strict=True))
+    arrays = {
+        "roots": roots.astype(np.int32),
+        "feature": feature.astype(np.int32),
+        "right": np.where(feature < 0, 0, right + np.repeat(roots, sizes)).astype(np.int32),
+        "value": np.where(feature < 0, value / len(folds), value).astype(np.float32),
+    }
+    return Member(Forest(name, data.inputs, outputs, len(trees), len(feature), votes), data.encoder, arrays)
+
+
+def _trained(
+    name: str, data: FoldedRows, X: np.ndarray, folds: list[list[_Tree]], outputs: int, *, votes: bool
+) -> FittedMember:
+    held_out = np.empty((len(X), outputs))
+    for forest, (_, held) in zip(folds, data.splits(), strict=True):
+        learner, _, arrays = _member(name, data, [forest], outputs, votes=votes)
+        own = learner.operations(arrays)
+        for part in slices(len(held), 1024):
+            held_out[held[part]] = operations.run(own, X[held[part]])[0]
+    kept = folds if len(X) <= _MOST_ROWS_FOR_AVERAGING else folds[:1]
+    return FittedMember(_member(name, data, kept, outputs, votes=votes), held_out)
+
+
+def _seed(data: FoldedRows, fold: int) -> int:
+    return derive_key(data.seed, f"fold {fold}") % 2**32
+
+
+def extra_trees(data: FoldedRows) -> FittedMember:
+    """Geurts, Ernst and Wehenkel (2006). Each leaf votes for its commonest class."""
+    X, splits, folds = data.features(), data.splits(), []
+    count = (_QUICK_EXTRA_TREES if data.quick else _EXTRA_TREES) // len(splits)
+    for fold, (rows, _) in enumerate(splits):
+        rows = rows[:_MOST_ROWS_FOR_EXTRA_TREES]
+        forest = ExtraTreesClassifier(count, max_depth=MAX_DEPTH, random_state=_seed(data, fold), n_jobs=1)
+        forest.fit(X[rows], data.labels[rows])
+        folds.append([_voting(tree.tree_, forest.classes_, 1 / count) for tree in forest.estimators_])
+    return _trained("extra trees", data, X, folds, data.classes, votes=True)
+
+
+def _voting(tree: Any, classes: np.ndarray, vote: float) -> _Tree:
+    winners = classes[tree.value[:, 0].argmax(1)]
+    return _tree(tree.children_left < 0, tree.feature, tree.threshold, tree.children_right, winners, vote)
+
+
+def averaging_trees(
+    data: FoldedRows, name: str, numbers: np.ndarray, fewest_rows: int, share: float = 1.0
+) -> FittedMember:
+    """Extra trees whose leaves hold the means of (rows, outputs) `numbers`. There are a `share` of the usual count."""
+    X, splits, folds = data.features(), data.splits(), []
+    count = max(1, int(share * (_QUICK_EXTRA_TREES if data.quick else _EXTRA_TREES)) // len(splits))
+    options = {"max_depth": MAX_DEPTH, "min_samples_leaf": fewest_rows, "max_features": _SPLIT_AMONG}
+    for fold, (rows, _) in enumerate(progress.track(splits, f"Growing the {name}")):
+        rows, threads = rows[:_MOST_ROWS_FOR_EXTRA_TREES], thread_count() if len(rows) > _FEWEST_ROWS_FOR_THREADS else 1
+        forest = ExtraTreesRegressor(count, **options, random_state=_seed(data, fold), n_jobs=threads)
+        forest.fit(X[rows], numbers[rows] if numbers.shape[1] > 1 else numbers[rows, 0])
+        folds.append([_averaging(tree.tree_, k, count) for tree in forest.estimators_ for k in range(numbers.shape[1])])
+    return _trained(name, data, X, folds, numbers.shape[1], votes=False)
+
+
+def _averaging(tree: Any, output: int, count: int) -> _Tree:
+    means = tree.value[:, output, 0] / count
+    return _tree(tree.children_left < 0, tree.feature, tree.threshold, tree.children_right, output, means)
+
+
+def boosted_trees(data: FoldedRows) -> FittedMember:
+    """Gradient boosting (Friedman 2001), for as many rounds as lower the loss on the held-out folds."""
+    X, labels = data.features(), data.labels
+    splits = [(rows[:_MOST_ROWS_FOR_BOOSTING], held) for rows, held in data.splits()]
+    fewest = int(np.clip(len(X) // 50, 2 if data.classes else FEWEST_TO_KEEP, 20))
+    options = _BOOSTING | {"min_samples_leaf": fewest, "early_stopping": False, "warm_start": True}
+    kind = HistGradientBoostingClassifier if data.classes else HistGradientBoostingRegressor
+    models = [kind(**options, random_state=_seed(data, k)) for k in range(len(splits))]
+    chosen = [
+        _telling_features(X[rows], labels[rows]) if X.shape[1] > _MOST_BOOSTED_FEATURES else None for rows, _ in splits
+    ]
+    usable = [
+        (model, X if columns is None else X[:, columns], *split)
+        for model, columns, split in zip(models, chosen, splits, strict=True)
+        if np.ptp(labels[split[0]])
+    ]
+    most = min(max(_ROUNDS[1], _MOST_BOOSTED_TREES // data.outputs), MAX_TREES // (len(splits) * data.outputs) - 2)
+    best, stages = 0, sorted({min(each, most) for each in (_QUICK_ROUNDS if data.quick else _ROUNDS) if usable})
+    threads = thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
+    with threadpool_limits(threads, "openmp"):
+        for rounds in progress.track(stages, "Boosting trees"):
+            losses = np.zeros(rounds)
+            for model, features, rows, held in usable:
+                model.set_params(max_iter=rounds).fit(features[rows], labels[rows])
+                losses += _staged_losses(model, features[held[:10_000]], labels[held[:10_000]])
+            best = int(losses.argmin()) + 1
+            if losses[-1] > (1 - _WORTHWHILE_GAIN) * losses[rounds * 3 // 4]:
+                break
+    folds = [
+        _boosted(model, best, labels[rows], data.classes, columns)
+        for model, columns, (rows, _) in zip(models, chosen, splits, strict=True)
+    ]
+    folds = [_between_rows(forest, X[rows]) for forest, (rows, _) in zip(folds, splits, strict=True)]
+    return _trained("boosted trees", data, X, folds, data.outputs, votes=False)
+
+
+def _between_rows(forest: list[_Tree], X: np.ndarray) -> list[_Tree]:
+    """Move each threshold to a round number in its gap between these rows, which it then parts as before.
+
+    Boosting splits at quantiles, and a quantile is some row's own value.
+    """
+    features, values = (np.concatenate([getattr(tree, part) for tree in forest]) for part in ("feature", "value"))
+    for j in np.unique(features[features >= 0]):
+        nodes, distinct = np.flatnonzero(features == j), np.unique(X[:, j]).astype(np.float64)
+        above = np.searchsorted(distinct, values[nodes], side="right").clip(1, len(distinct) - 1)
+        low, high = distinct[above - 1], distinct[above]
+        step = 2 ** np.floor(np.log2((high - low) / 2))
+        moved = (np.round((low + high) / 2 / step) * step).astype(np.float32)
+        values[nodes] = np.where(moved < high, moved, low)  # no float32 may lie between the two
+    ends = np.cumsum([len(tree.value) for tree in forest])
+    return [tree._replace(value=each) for tree, each in zip(forest, np.split(values, ends[:-1]), strict=True)]
+
+
+def _telling_features(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Those whose means differ most between the classes. Each fold picks its own, so held-out scores stay honest."""
+    labels = labels > np.median(labels) if labels.dtype.kind == "f" else labels
+    centered, present = X - X.mean(0), np.unique(labels)
+    between = sum(np.square(centered[labels == c].sum(0)) / np.sum(labels == c) for c in present)
+    return np.sort(np.argsort(-between / (np.square(centered).sum(0) + 1e-12), kind="stable")[:_MOST_BOOSTED_FEATURES])
+
+
+def _staged_losses(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """After each round, the Brier score, which a few sure mistakes cannot ruin; or a number's squared error."""
+    if labels.dtype.kind == "f":
+        return np.array([np.square(each - labels).sum() for each in model.staged_predict(X)])
+    truth = labels[:, None] == model.classes_
+    stages = (class_scores(scores.reshape(len(X), -1)) for scores in model.staged_decision_function(X))
+    return np.array([np.square(softmax(scores, axis=1) - truth).sum() for scores in stages])
+
+
+def _boosted(
+    model: Any, rounds: int, labels: np.ndarray, classes: int, columns: np.ndarray | None = None
+) -> list[_Tree]:
+    """A class that the fold lacks gets the score of one row in all of them. The model read these `columns`."""
+    present, rare = np.unique(labels), np.log(len(labels) + 1.0)
+    if len(present) == 1 and classes == 0:
+        return [_leaf(0, present[0])]
+    if len(present) == 1:
+        return [_leaf(0, rare * (2 * present[0] - 1))] if classes == 2 else [_leaf(present[0], rare)]
+    outputs = [0] if classes in (0, 2) else present[1:] if len(present) == 2 else present
+    # scikit-learn has no public way to its trees. A test compares these arrays with its own scores.
+    baseline, stages = np.ravel(model._baseline_prediction), model._predictors[:rounds]
+    trees = [_leaf(output, value) for output, value in zip(outputs, baseline, strict=True)]
+    trees += [_leaf(absent, -2 * rare) for absent in np.setdiff1d(np.arange(classes), present)]
+    for stage in stages:
+        for output, nodes in zip(outputs, (predictor.nodes for predictor in stage), strict=True):
+            feature, threshold = nodes["feature_idx"], nodes["num_threshold"]
+            feature = feature if columns is None else columns[feature]
+            trees.append(_tree(nodes["is_leaf"] > 0, feature, threshold, nodes["right"], output, nodes["value"]))
+    return trees
