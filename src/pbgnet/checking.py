@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from inspect import isroutine
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,9 @@ def check(
     if own:
         certificate = own.describe(certificate, units.group_column)
     else:
-        certificate = certificate.described(units.group_column, description=f"the user's own {name}")
+        certificate = certificate.described(
+            units.group_column, description=f"the user's own {'function' if isroutine(model) else name}"
+        )
     trials = _trials(own.certificate, rule, measured, delta) if own and own.certificate else ()
     return Checkup(certificate, trials, labels, certified.confusion, len(y), digest, tuple(warnings), name)
 

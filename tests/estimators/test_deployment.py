@@ -257,3 +257,9 @@ def test_a_sampled_risk_above_a_float32_backbone_pays_for_one_turned_term():
     model = GaussianNetClassifier((), prior="random", backbone="hog", epochs=1, passes=2, random_state=0)
     evidence = model.fit(images, np.arange(60) % 2).certificate_.gibbs_claim.evidence
     assert evidence.feature_error > 1 / evidence.terms
+
+
+def test_a_linear_classifier_that_bends_says_how():
+    X = np.random.default_rng(0).uniform(-1, 1, (240, 2))
+    c = PBGNetClassifier(prior="random", deploy="network", random_state=0).fit(X, np.abs(X[:, 0]) < 0.5).certificate_
+    assert c.prediction_bound < 0.4 and ("piecewise-linear" in c.description or "hidden layer" in c.description)

@@ -173,7 +173,7 @@ def test_a_prior_that_memorised_the_bound_rows_is_caught_by_refit(tmp_path, caps
     refit = json.loads(out)["refit"]
     assert code == 1 and not refit["same"] and refit["disagreement"] > 0.2 and refit["refitted_bound"] > 0.5
     code, out, _ = command(capsys, "verify", tmp_path / "honest.pbg", tmp_path / "coins.npz", "--refit", "--details")
-    assert code == 0 and "has the same prior" in out and "prior saw the prior rows alone" not in out
+    assert code == 0 and "the model is the same" in out and "prior saw the prior rows alone" not in out
 
 
 def test_refit_is_not_disarmed_by_an_edited_file(tmp_path):
@@ -275,7 +275,7 @@ def test_a_built_network_cannot_count_its_own_rows(monkeypatch):
         return replace(predictor, prior_rows=0), certified
 
     monkeypatch.setattr(Run, "certify_best", on_all_rows)
-    assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"network's prior rows"}
+    assert failed(PBGNetClassifier((), **QUICK).fit(*blobs()), *blobs()) == {"training rows"}
 
 
 @pytest.mark.parametrize("prior", ["learned", "random"])

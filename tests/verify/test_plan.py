@@ -11,7 +11,9 @@ from storage import test_released_format3 as format3
 
 import pbgnet
 from pbgnet import bounds
+from pbgnet.certify.theorems import holdout_claim
 from pbgnet.claims.metrics import METRICS, Losses, Metric, Risk
+from pbgnet.claims.plan import OVERALL, Tally
 from pbgnet.report import write_report
 from pbgnet.storage import read_model_file
 from pbgnet.verify import verify
@@ -122,3 +124,32 @@ def test_a_forged_plan_fails(name, tmp_path):
     file = read_model_file(saved(tmp_path, max_miss_rate={"a": 0.3}))
     FORGERIES[name](file.header)
     assert any(failure.startswith(name) for failure in verify(file, X, Y).failures)
+
+
+def at_whole_delta(question, errors, n):
+    """The claim at the whole of delta, with every sum right."""
+    claim = holdout_claim("network", Tally(question, errors, n), 0.05, 1).to_dict()
+    return {key: value for key, value in claim.items() if key not in ("theorem", "delta")}
+
+
+def test_the_error_cannot_leave_the_plan_to_escape_paying_for_the_threshold(tmp_path):
+    file = read_model_file(saved(tmp_path, max_miss_rate={"a": 0.3}))
+    honest, claims = file.parsed().certificate.claim(), file.header["certificate"]["claims"]
+    del file.header["plan"]["questions"][0]
+    claims[0] = at_whole_delta(OVERALL, honest.evidence.errors, honest.n)
+    assert claims[0]["bound"] < honest.bound and not verify(file, X, Y).ok
+
+
+def test_the_luckiest_class_cannot_leave_its_table(tmp_path):
+    file = read_model_file(saved(tmp_path))
+    honest = file.parsed().certificate.claim("miss", label="a")
+    file.header["plan"]["questions"].append({"risk": "miss", "label": "a"})
+    file.header["certificate"]["claims"].append(at_whole_delta(honest.question, honest.evidence.errors, honest.n))
+    assert [failure.split(":")[0] for failure in verify(file, X, Y).failures] == ["claims outside their table"]
+
+
+def test_a_poor_column_cannot_be_dropped_from_a_table(tmp_path):
+    file = read_model_file(saved(tmp_path))
+    for listed in (file.header["plan"]["questions"], file.header["certificate"]["claims"]):
+        listed[:] = [each for each in listed if each["risk"] != "false_discovery"]
+    assert [failure.split(":")[0] for failure in verify(file, X, Y).failures] == ["planned tables"]

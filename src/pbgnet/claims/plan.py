@@ -19,6 +19,7 @@ TRADE_OFF: Section = "price"
 COVERAGE: Section = "coverage"
 CLASSES: Section = "classes"
 SUBGROUPS: Section = "subgroups"
+SECTION_NAMES = {REQUIRED: "requirement", TRADE_OFF: "trade-off"}
 TABLES = (CLASSES, SUBGROUPS)
 SEARCHED = (REQUIRED, COVERAGE)
 """A threshold or a cutoff was searched for to meet these claims, so each bound is the level that was asked for."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression
 from pbgnet.claims.metrics import FALSE_ALARM, MISS, UNCOVERED
-from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SEARCHED, SUBGROUPS, TABLES, TRADE_OFF
+from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SEARCHED, SECTION_NAMES, SUBGROUPS, TABLES, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
 from pbgnet.claims.wording import (
     DAYS,
@@ -26,7 +26,6 @@ from pbgnet.claims.wording import (
 if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
-SECTION_NAMES = {REQUIRED: "requirement", TRADE_OFF: "trade-off"}
 _MOST_CLASS_LINES = 12
 _HIGH_TRADE_OFF = 0.5
 

@@ -7,10 +7,9 @@ from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression, Counted, Drawn
 from pbgnet.claims.metrics import ERROR, MISS
-from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SUBGROUPS, TRADE_OFF
+from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SECTION_NAMES, SUBGROUPS, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
 from pbgnet.claims.sentences import (
-    SECTION_NAMES,
     findings,
     measured,
     new_rows,

@@ -264,7 +264,7 @@ def _describe(schema: "Schema", details: bool) -> str:
 
 def _as_json(model: Any) -> dict[str, Any]:
     return common.certificate_json(model.certificate_) | {
-        "network": str(model.model_.architecture),
+        "network": None if model.model_.deploys_ensemble else str(model.model_.architecture),
         "seed": model.seed_,
     }
 

@@ -80,7 +80,8 @@ def certify(
         basis, sampling = prepared.guarded(independent=independent), Sampling(prepared, terms)
         with progress.announced(f"Measuring {sampling.terms:,} terms", sampling.seconds(), verbose):
             measured = sampling.measure()
-    return replace(gibbs_certificate(measured, delta, priors), basis=basis, run=prepared.run(warnings))
+    run = prepared.run(warnings)
+    return replace(gibbs_certificate(measured, delta, priors), basis=basis, run=run, description=run.description)
 
 
 def gibbs_certificate(measured: bounds.Measurement, delta: float, priors: int) -> bounds.Certificate:

@@ -74,7 +74,9 @@ def certify_network(
     fresh = Runner(model, device)  # the one that was run may have kept something of the rows
     fresh.load(best.key)
     run = prepared.run(warnings, KeptDraw(best.number, best.key), certified.confusion)
-    return fresh.network, bounds.Certificate(certified.claims, NETWORK, prepared.baseline_risk, basis, run=run)
+    return fresh.network, bounds.Certificate(
+        certified.claims, NETWORK, prepared.baseline_risk, basis, run=run, description=run.description
+    )
 
 
 class Draw(NamedTuple):

@@ -49,7 +49,7 @@ class Refit:
 
     def __str__(self) -> str:
         if self.same:
-            found = "has the same prior and preprocessing, so they saw the prior rows alone"
+            found = "is the same, so the rows that test it played no part in building it"
         elif self.weight_gap is None:
             found = "has another shape"
         else:
@@ -112,6 +112,11 @@ def refit(
             "has no certificate" if model.certificate is None else "has a transferred prior, whose source no file holds"
         )
         raise InputError(f"This model {kind}, so training it again would check nothing. Verify it without --refit.")
+    if model.is_ensemble and not model.deploys_ensemble:
+        raise InputError(
+            "This model has a network above an ensemble, which only releases before 0.4 can train. Verify it without "
+            "--refit, or refit it with the release that made it."
+        )
     X, y = model.schema.align(X, training=True), model.schema.named(model.schema.read_labels(y))
     if isinstance(X, pd.DataFrame) and model.schema.columns is None:  # a table that stands for an array
         X = model.read(X)
@@ -199,8 +204,8 @@ def _plan(model: Model) -> str:
 def _checks(model: Model, again: Model) -> tuple[Check, ...]:
     assert model.certificate is not None and again.certificate is not None
     measured = {(k.predictor, k.risk, k.label, k.subgroup): k.empirical for k in again.certificate.claims}
-    note = "Honest training errs more often than the file's bound allows, so its prior probably saw the bound rows."
-    checks = [compare("priors and splits", _plan(model), _plan(again), note="The file's parameters give others.")]
+    note = "Honest training errs more often than the bound allows, so the model probably saw the rows that test it."
+    checks = [compare("delta and splits", _plan(model), _plan(again), note="The file's parameters give others.")]
     # A table's few rows, and a threshold, make a refitted rate too noisy to judge by.
     for claim in (claim for claim in model.certificate.claims if claim.is_overall):
         # A predictor that the new model lacks is held to the Gibbs predictor's risk.

@@ -31,6 +31,7 @@ class DrawCertificate:
         weights: How many weights and biases h has.
         baseline_risk: The error of always guessing the commonest class.
         basis: What the user said about the rows, as in the model's certificate.
+        description: What h is, in a few words.
         claims: The claim that the other fields repeat, and then any requirement, its trade-off and any coverage.
     """
 
@@ -49,9 +50,10 @@ class DrawCertificate:
     claims: tuple[Claim, ...] = field(repr=False)
     theorem: str = "single-draw"
     basis: Basis = field(default_factory=Basis)
+    description: str = "one network"
 
     @classmethod
-    def of(cls, claim: Claim, weights: int, of_model: Certificate) -> "DrawCertificate":
+    def of(cls, claim: Claim, weights: int, of_model: Certificate, description: str) -> "DrawCertificate":
         counted = claim.evidence
         assert isinstance(counted, Counted) and claim.empirical is not None
         draw = counted if isinstance(counted, Drawn) else Drawn(counted.errors)
@@ -71,6 +73,7 @@ class DrawCertificate:
             claims=(claim, *of_model.section(REQUIRED), *of_model.section(TRADE_OFF), *of_model.section(COVERAGE)),
             theorem=claim.theorem,
             basis=of_model.basis,
+            description=description,
         )
 
     @property
@@ -101,15 +104,15 @@ class DrawCertificate:
     def _headline(self) -> list[str]:
         sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit
         lines = [f"{sure}, {promise(claim, 'this model')}." for claim in self.claims[1:]]
-        lines.append(f"{sure}, {promise(self.claims[0], 'the exported network')}.")
-        lines += self.basis.remarks()
+        lines.append(f"{sure}, {promise(self.claims[0], 'the exported model')}.")
+        lines += [f"It is {self.description}.", *self.basis.remarks()]
         if isinstance(run := self.claims[0].evidence, Compression):
             lines.append(run.rows_held)
         if self.weak:
             lines.append(weakness(self.baseline_risk, unit))
         return [
             *lines,
-            "This is the network that the model's `predict` runs."
+            "This is what the fitted model's `predict` runs."
             if self.deployed
             else "The model's own bounds cover other predictors, and do not apply to this network.",
         ]

@@ -22,6 +22,7 @@ from pbgnet.estimators.base import ModelEstimator
 from pbgnet.estimators.inputs import check_labels, check_rows
 from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
+from pbgnet.model.description import describe_model
 from pbgnet.model.model import Model
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.predictors.predictor import Predictor
@@ -124,7 +125,9 @@ def export_model(
             "the file would not know them, so its bound counts those rows as errors. To avoid that, export without "
             "text categories, or tidy the column's spellings."
         )
-    certificate = DrawCertificate.of(claim, predictor.network.size, c)
+    certificate = DrawCertificate.of(
+        claim, predictor.network.size, c, describe_model(replace(model, predictor=predictor))
+    )
     _write(model, predictor, certificate, seen_spellings(model, sample.X) if text_categories else [], path)
     return ExportedNetwork(certificate, model, text_categories)
 

@@ -11,7 +11,12 @@ from pbgnet.predictors.layers import Encode
 if TYPE_CHECKING:
     from pbgnet.model.model import Model
 
-_MEMBERS = {"networks": "ReLU networks", "linear model": "a linear model", "trees of spreads": None}
+_MEMBERS = {
+    "fixed hidden units": "fixed ReLU units",
+    "networks": "ReLU networks",
+    "linear model": "a linear model",
+    "trees of spreads": None,
+}
 _UNITS = {"relu": "ReLU"}
 
 
@@ -29,7 +34,7 @@ def describe_model(model: "Model") -> str:
         return f"an ensemble of {_members(model.backbone)}"
     network = model.predictor.network.architecture if model.predictor else model.architecture
     described = f"{_network(network)} on {_inputs(model, network.sizes[0])}"
-    if model.posterior and model.rule in POSTERIOR_RULES:
+    if model.predictor is None and model.rule in POSTERIOR_RULES:
         return f"a majority vote over random weights of {described}"
     return described
 
@@ -53,6 +58,8 @@ def _inputs(model: "Model", count: int) -> str:
     encoder = next(layer for layer in reversed(model.layers) if isinstance(layer, Encode)).encoder
     noun = "feature" if encoder.basis is None else "principal component"
     inputs = f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    if encoder.is_piecewise:
+        inputs += " of a piecewise-linear encoding"
     if model.backbone is None:
         return inputs
     return f"{inputs} of {_members(model.backbone) if isinstance(model.backbone, Ensemble) else model.backbone.title}"

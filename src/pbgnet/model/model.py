@@ -47,6 +47,7 @@ class Legacy:
         noise_seed: The seed of the noise that its claims rest on, if the posterior has no say in it.
         unpaid_rounding: How far its risks may be too low, since it paid nothing for float32's rounding.
         always_seeger: Whether a learned prior has Seeger's bound too.
+        without_tables: Whether it has no claims by class.
         caveats: What a reader must know about all that.
         seen: What recognises its training rows, in place of `Fit.seen`.
     """
@@ -54,6 +55,7 @@ class Legacy:
     noise_seed: int | None = None
     unpaid_rounding: float = 0.0
     always_seeger: bool = False
+    without_tables: bool = False
     caveats: tuple[str, ...] = ()
     seen: tuple[Any, ...] = ()
 

@@ -48,6 +48,15 @@ class Encoder:
         mine, theirs = self.arrays(), other.arrays()
         return mine.keys() == theirs.keys() and all(np.array_equal(mine[k], theirs[k], equal_nan=True) for k in mine)
 
+    @property
+    def is_piecewise(self) -> bool:
+        """Whether it cuts some column into pieces. A column that is not cut has a feature that can be negative."""
+        if self.source is None:
+            return False
+        of = self.arrays()
+        pieces = self.source[np.isnan(of["match"]) & (of["high"] > 0)]
+        return not np.isin(pieces, self.source[of["low"] < 0]).all()
+
     def width(self, columns: int) -> int:
         if self.source is None:
             return columns

@@ -102,6 +102,10 @@ class ModuleRun(Record):
     draw: KeptDraw | None
     confusion: tuple[tuple[Count, Count, Count], ...]
 
+    @property
+    def description(self) -> str:
+        return f"the user's own torch module {self.module}, with Gaussian noise on its weights"
+
 
 @dataclass(frozen=True)
 class ModuleHeader(Record):
@@ -117,7 +121,9 @@ class ModuleHeader(Record):
     @property
     def certificate(self) -> Certificate:
         rule = VOTE if self.run.draw is None else NETWORK
-        return Certificate(self.claims, rule, self.baseline_risk, self.basis, run=self.run)
+        return Certificate(
+            self.claims, rule, self.baseline_risk, self.basis, run=self.run, description=self.run.description
+        )
 
     def check(self) -> None:
         c, first = self.certificate, self.claims[0]

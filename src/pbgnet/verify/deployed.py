@@ -30,8 +30,8 @@ def check_set_aside(model: Model) -> list[Check]:
         return []
     learned = [row.prior_rows for row in model.fit.search if row.source == "learned"]
     due = (max(learned, default=0) or None) if model.posterior else model.fit.prior_rows
-    note = "No row that a learned prior saw may count in the deployed network's bound."
-    return [compare("network's prior rows", deployed.prior_rows, due, note=note)]
+    note = "No row that it was built from may count in the deployed model's bound."
+    return [compare("training rows", deployed.prior_rows, due, note=note)]
 
 
 def check_draw(model: Model, c: Certificate, posterior: Network, prior: Network, n: int) -> list[Check]:

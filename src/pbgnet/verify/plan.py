@@ -1,6 +1,6 @@
 """Whether the saved plan of claims is sound: its shares fit within δ, and it pays for all that the bound rows chose.
 
-It does not say which metrics a plan must have, so a later release may add some.
+A plan may have any further metrics, so a file still verifies when a later release adds some.
 """
 
 from collections import Counter, defaultdict
@@ -23,8 +23,10 @@ def place(each: Claim | Question) -> tuple[Any, ...]:
 
 def check_plan(model: Model, c: Certificate) -> list[Check]:
     questions = model.plan.questions if model.plan else ()
-    planned = Counter(place(each) for each in questions if each.section or each.subgroup or each.risk != "error")
-    made = Counter(place(claim) if claim.predictor == c.rule else None for claim in c.claims if not claim.is_overall)
+    # Another predictor has its overall error alone, and so has a posterior's own rule.
+    own = [claim for claim in c.claims if not claim.is_overall or (questions and claim.predictor == c.rule)]
+    planned = Counter(map(place, questions))
+    made = Counter(place(claim) if claim.predictor == c.rule else None for claim in own)
     checks = [Check("further claims", made.total(), planned.total(), made == planned, note=_FIXED)]
     if model.plan is None:
         return checks
@@ -32,12 +34,14 @@ def check_plan(model: Model, c: Certificate) -> list[Check]:
     for question in questions:
         sections[question.section].append(question)
     unpaid = [place(each) for each in questions if each.thresholds < _thresholds_due(each, model)]
+    strays = [each for each in sections[""] if each.subgroup or each.label is not None]
     return [
         *checks,
         compare("the plan's delta", model.plan.delta, c.delta, note="Every claim must have the plan's delta."),
         *(_fits_within_delta(name, sections[name]) for name in (CLASSES, SUBGROUPS, TRADE_OFF)),
         _fits_within_delta(COVERAGE, [each for each in sections[COVERAGE] if each.label is not None]),
         compare("claims that do not pay for the threshold", len(unpaid), 0, note="The bound rows chose it."),
+        compare("claims outside their table", len(strays), 0, note="The best of several must pay for the others."),
         *_check_tables(model, sections),
         *_check_searches(model, sections),
     ]
@@ -67,8 +71,12 @@ def _check_tables(model: Model, sections: dict[Any, list[Question]]) -> list[Che
     """A table has each of its metrics for every class or subgroup, at equal shares, so no row's results shaped it."""
     labels, by_class, by_subgroup = model.schema.classes.values, sections[CLASSES], sections[SUBGROUPS]
     subgroups = [subgroup for each in model.fit.breakdowns for subgroup in each.subgroups]
-    of_classes = {(each.risk, label, None, CLASSES) for each in by_class for label in labels}
+    wanted, drawn = model.requirement, model.predictor is not None and model.predictor.draw is not None
+    # Every release since 0.2 plans these, so none of them can have been dropped for a poor result.
+    least = set() if model.picks or model.legacy.without_tables else {"miss"} if drawn else {"miss", "false_discovery"}
+    of_classes = {(risk, label, None, CLASSES) for risk in least | {k.risk for k in by_class} for label in labels}
     kinds = {(each.risk, each.label) for each in by_subgroup}
+    kinds |= {("miss", label) for label in labels if not (wanted and wanted.in_subgroups and label == wanted.label)}
     if subgroups and (labels or not model.predictor or model.predictor.tolerance or not model.schema.number):
         kinds.add(("error", None))
     of_subgroups = {(*kind, subgroup, SUBGROUPS) for kind in kinds for subgroup in subgroups}

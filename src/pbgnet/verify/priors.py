@@ -25,7 +25,7 @@ def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
         source == "learned" or has_fitted_preprocessing(model, model.require_posterior().layers)
     )
     note = "A learned prior and fitted preprocessing need rows of their own, outside the bound."
-    checks = [Check("prior rows", rows, "1 or more", rows > 0, note=note)] * needed
+    checks = [Check("prior rows", rows, "1 or more", rows > 0, note=note)] if needed else []
     if (index is None) == (recipe in _GRIDS):
         note = "A prior pays for its place in a grid of scales if, and only if, it was chosen from one."
         return [*checks, Check("scale index", index, "1 or more" if index is None else None, False, note=note)]

@@ -32,7 +32,7 @@ from pbgnet.claims.ledger import (
     SAMPLING,
     THEOREM,
 )
-from pbgnet.claims.plan import OVERALL, SEARCHED, Question
+from pbgnet.claims.plan import OVERALL, SEARCHED, SECTION_NAMES, Question
 from pbgnet.claims.predictors import GIVEN, NETWORK
 from pbgnet.claims.wording import subgroup_name
 from pbgnet.model.model import Model
@@ -71,7 +71,9 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
     search = model.fit.search
     winners = "; ".join(f"{row.source}, {row.prior_rows} rows" for row in search if row.outcome == "chosen")
     own = f"{model.prior_source}, {model.fit.prior_rows} rows" if model.posterior else ""
-    checks = [compare("winning prior", winners, own, note="The search's winner is not this model.")]
+    checks = (
+        [compare("winning prior", winners, own, note="The search's winner is not this model.")] if own or search else []
+    )
     priors = {row.prior for row in search} or {0}
     # The learned priors choose one network among themselves, inside the prior rows.
     networks = {"learned" if row.source == "learned" else row.prior for row in search} or {0}
@@ -87,7 +89,12 @@ def check_claims(model: Model, c: Certificate) -> list[Check]:
         question = questions.get(place(claim)) if claim.predictor == c.rule else None
         name, due = ("networks", networks) if claim.predictor == NETWORK else ("priors", priors)
         checks += [
-            compare(name, claim.priors, len(due) * model.fit.searched, note="The search lists another number."),
+            compare(
+                "models that competed" if c.held_out else name,
+                claim.priors,
+                len(due) * model.fit.searched,
+                note="The search lists another number.",
+            ),
             _allows_for_copies(claim, model),
             compare("confidence", claim.total_delta, delta, note="Every claim must have the certificate's delta."),
             *_CHECKERS[type(claim.evidence)](Case(claim, c, model, question)),
@@ -281,7 +288,7 @@ def claim_name(claim: Claim) -> str:
         return name
     of = "" if claim.label is None else f" of {claim.label!a}"
     within = f" where {subgroup_name(claim.subgroup)}" if claim.subgroup else ""
-    return f"{claim.section}: {claim.risk}{of}{within}"
+    return f"{SECTION_NAMES.get(claim.section, claim.section) or name}: {claim.risk}{of}{within}"
 
 
 def feature_error(c: Certificate) -> float:

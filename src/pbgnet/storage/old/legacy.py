@@ -24,7 +24,12 @@ def with_legacy(model: Model) -> Model:
     require(model.predictor is None or model.predictor.draw is None, "its deployed network does not fit its posterior")
     unpaid = _UNPAID_BACKBONE_ERROR if model.uses_float32 else 0.0
     legacy = replace(
-        model.legacy, noise_seed=model.fit.seed, unpaid_rounding=unpaid, always_seeger=True, caveats=_caveats(model)
+        model.legacy,
+        noise_seed=model.fit.seed,
+        unpaid_rounding=unpaid,
+        always_seeger=True,
+        without_tables=True,
+        caveats=_caveats(model),
     )
     return replace(model, legacy=legacy)
 
