@@ -25,6 +25,7 @@ def test_demo_certifies_real_data(run):
     code, out, _ = run("demo", "--json")
     assert code == 0 and json.loads(out)["test_error"] < json.loads(out)["prediction_bound"] < 0.15
     assert json.loads(out)["rule"] == "network" and json.loads(out)["prediction_bound"] < 0.1
+    assert "sign units" in json.loads(out)["self_certified"]["description"]
 
 
 def test_fit_predict_and_verify_a_table(run):

@@ -1,4 +1,4 @@
-"""A random prior's automatic search gives its linear models correlated weights."""
+"""A random prior's automatic search correlates each unit's weights and bias."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from pbgnet.pacbayes.layers import GaussianLayer
 from pbgnet.storage.model_file import VERSION
 from pbgnet.verify import verify
 
-AXES = "network.layers.0.weight.axes"
+AXES = "network.layers.0.axes"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RANDOM = QUICK | {"prior": "random"}
 KINDS = [(PBGNetClassifier, 2), (PBGNetClassifier, 3), (GaussianNetClassifier, 2)]
@@ -46,7 +46,7 @@ def test_swapped_axes_keep_the_kl_but_not_the_risk(kind, classes):
     X, y = moving_together(classes)
     file = editable(to_model_file(kind(preprocessor=None, **RANDOM | {"epochs": 60}).fit(X, y)))
     assert verify(file, X, y).ok
-    file.tensors[AXES] = file.tensors[AXES][:, ::-1].copy()
+    file.tensors[AXES] = file.tensors[AXES][..., ::-1].copy()
     checks = {check.name: check for check in verify(file, X, y).checks}
     kl, risk = checks["KL"], checks["empirical risk"]
     # Rounded axes differ a little in length, so the KL's last digits move, and its own check may go either way.
@@ -75,7 +75,8 @@ def test_noise_that_only_rounding_makes_certifies_nothing(monkeypatch, kind):
     def crafted(*arguments):
         posterior = train(*arguments)
         (layer,) = posterior.network.stack
-        layer.weight.axes = torch.tensor([[c, s, -c, -s], [-s, c, s, -c], [c, s, c, s], [-s, c, -s, c]]).float().T
+        axes = torch.tensor([[c, s, -c, -s], [-s, c, s, -c], [c, s, c, s], [-s, c, -s, c]]).float().T
+        layer.axes = torch.block_diag(axes, torch.ones(1, 1))[None]
         layer.weight.log_std.data = torch.tensor([[0.0, 0, -59, -59]])
         layer.weight.mean.data = torch.tensor([[-1e-23, 0, -1e-23, 0]])
         layer.bias.mean.data.zero_(), layer.bias.log_std.data.fill_(-59)
@@ -109,14 +110,13 @@ def test_they_tighten_the_bound_where_columns_move_together():
     ("settings", "stretch", "message"),
     [
         ({}, 1.01, "not orthogonal"),
-        ({"hidden_layer_sizes": (3,)}, 1, "unknown"),
         ({"learn_variance": False}, 1, "unknown"),
     ],
 )
 def test_a_file_is_refused_if_the_checks_do_not_cover_its_axes(tmp_path, settings, stretch, message):
     model = PBGNetClassifier(**RANDOM | settings).fit(*blobs())
     file = editable(to_model_file(model))
-    file.tensors[AXES] = stretch * np.eye(model.model_.posterior.architecture.sizes[0], dtype=np.float32)
+    file.tensors[AXES] = stretch * np.eye(model.model_.posterior.architecture.sizes[0] + 1, dtype=np.float32)[None]
     with pytest.raises(ModelFileError, match=message):
         load(write_unchecked(file, tmp_path / "m.pbg", VERSION))
 

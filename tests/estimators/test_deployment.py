@@ -60,7 +60,7 @@ def test_a_learned_priors_network_has_the_binomial_bound_at_the_whole_delta(kind
     X, y = blobs(400, classes=classes)
     model = kind(**QUICK).fit(X, y)
     c = model.certificate_
-    assert stats.binom.cdf(errors_on_bound_rows(model, X, y), 240, c.prediction_bound) == pytest.approx(0.05)
+    assert stats.binom.cdf(errors_on_bound_rows(model, X, y), c.n, c.prediction_bound) == pytest.approx(0.05)
     assert c.tandem_bound is None
 
 
@@ -77,6 +77,7 @@ def test_every_score_agrees_with_predict(deploy, classes):
 def test_the_network_is_chosen_on_the_prior_rows_even_where_the_bound_rows_favour_another():
     X = np.random.default_rng(0).normal(size=(1000, 2))
     model, y = PBGNetClassifier(preprocessor="standard", epochs=5, random_state=0), X[:, 0] * X[:, 1] > 0
+    model.set_params(candidates=[{"hidden_layer_sizes": (64,)}, {"hidden_layer_sizes": ()}])
     before, rows = model.fit(X, y).predict_proba(X), model.bound_rows_
     assert len(model.model_.predictor.network.architecture.sizes) == 3
     y[rows] = X[rows, 0] > 0

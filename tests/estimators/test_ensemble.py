@@ -14,8 +14,6 @@ from storage.model_files import editable, write_unchecked
 from pbgnet import CertifiedClassifier, PBGNetClassifier, load, refit, save
 from pbgnet.ensemble import classes as recipe
 from pbgnet.ensemble import trees
-from pbgnet.ensemble.classes import blend
-from pbgnet.ensemble.folds import FoldedRows
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
@@ -24,6 +22,8 @@ from pbgnet.predictors.layers import run_layers
 from pbgnet.report import write_report
 from pbgnet.storage.model_file import VERSION
 from pbgnet.tables.sample import Sample
+from pbgnet.training.blending import blend
+from pbgnet.training.folds import FoldedRows
 from pbgnet.verify import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -65,8 +65,8 @@ def test_the_blend_finds_the_weights_that_made_the_labels():
 
 @pytest.mark.full_size
 def test_the_blend_learns_from_scores_on_rows_that_the_members_did_not_see(monkeypatch, every_member):
-    seen, blending_layer = [], recipe._blending_layer
-    monkeypatch.setattr(recipe, "_blending_layer", lambda *given: seen.append(given) or blending_layer(*given))
+    seen, blending_layer = [], recipe.blending_layer
+    monkeypatch.setattr(recipe, "blending_layer", lambda *given: seen.append(given) or blending_layer(*given))
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(500, 20)), rng.integers(2, size=500)
     model = CertifiedClassifier(random_state=0).fit(X, y)
@@ -117,7 +117,7 @@ def test_it_is_no_backbone_and_no_prior():
 def test_a_pbgnet_is_sign_units_alone(hidden):
     model = PBGNetClassifier(hidden, **QUICK).fit(*crossed())
     assert re.fullmatch(
-        r"a network with .* of .* sign units on \d+ (features|principal components)", model.certificate_.description
+        r"a network with .* of .* sign units on \d+ (features|principal components).*", model.certificate_.description
     )
 
 

@@ -24,7 +24,7 @@ def crossed(n, seed=0):
 
 @pytest.mark.parametrize("deploy", ["posterior", "network"])
 def test_it_wins_saves_verifies_refits_and_exports(tmp_path, deploy):
-    (X, y), (new, truth) = crossed(1200), crossed(4000, seed=1)
+    (X, y), (new, truth) = crossed(950), crossed(4000, seed=1)
     model = PBGNetClassifier(deploy=deploy, **SETTINGS).fit(X, y)
     assert model.model_.backbone.title == "fixed hidden units"
     assert model.gibbs_risk(new, truth) < model.certificate_.gibbs_bound < 0.3

@@ -20,8 +20,7 @@ from pbgnet.ensemble import fit as ensemble
 from pbgnet.errors import VoidCertificateError
 from pbgnet.estimators import networks as classifiers
 from pbgnet.pacbayes import fit as posteriors
-from pbgnet.pacbayes import search
-from pbgnet.pacbayes.objectives import Bound
+from pbgnet.pacbayes import objectives, restarts, search
 from pbgnet.predictors.readers import Transformer
 from pbgnet.records import stored_arrays
 
@@ -120,7 +119,7 @@ def test_a_users_preprocessor_never_sees_a_bound_row_but_does_see_the_others(mon
 
 @pytest.mark.parametrize("settings", [{}, {"prior": "random"}, {"hidden_layer_sizes": (4,)}])
 def test_text_features_never_see_a_bound_row(monkeypatch, settings):
-    model, (X, y) = PBGNetClassifier(**QUICK | settings), notes()
+    model, (X, y) = PBGNetClassifier(**QUICK | {"quick": True} | settings), notes()
     before = everything_but_posteriors(monkeypatch, model, X, y)
     X.loc[model.bound_rows_, "note"] = "words that no prior row has"
     assert everything_but_posteriors(monkeypatch, model, X, y) == before
@@ -188,13 +187,8 @@ SMALL = ("langford-caruana", "sign, learned")
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family not in SMALL])
 def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(monkeypatch, family):
     """The theorem covers any posterior. An honest one hardly fits coins, and so would pass with no KL at all."""
-    reweight = Bound._reweight
-
-    def without_pull_to_the_prior(objective):
-        reweight(objective)
-        objective.kl_weight = 0.0
-
-    monkeypatch.setattr(Bound, "_reweight", without_pull_to_the_prior)
+    for module in (objectives, restarts):
+        monkeypatch.setattr(module, "kl_weight", lambda *_: 0.0)
     # The search would keep a learned prior over such a posterior, so here it ranks by the fit alone.
     monkeypatch.setattr(search, "_ranking_bound", lambda measured, *_: measured.risk)
     model = FAMILIES[family]().set_params(**QUICK | {"epochs": 300, "learning_rate": 2.0})
@@ -202,6 +196,8 @@ def test_coin_flips_that_were_learned_by_heart_are_not_certified_below_a_half(mo
         model.set_params(passes=50)
     if family == "sign convolutions":
         model.set_params(prior="random", learning_rate=0.3)  # a learned prior's signs are too steep to move
+    if family == "gaussian, random":
+        model.set_params(learning_rate=None)
     if family == "dziugaite-roy":
         model.set_params(learning_rate=0.1)  # at the higher rate, the processor's rounding decides what it learns
     rng = np.random.default_rng(0)

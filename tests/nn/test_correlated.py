@@ -9,101 +9,119 @@ from scipy import stats
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from pbgnet.nn import SignNetwork
-from pbgnet.verify.weights import Gaussian
+from pbgnet.verify.weights import read_layers, total_kl
 
 WIDTH = 4
 X = np.random.default_rng(0).normal(size=(6, WIDTH))
+X1 = np.c_[X, np.ones(6)]
 
 
-def correlated(outputs, skew=0.3):
+def correlated(*widths, skew=0.3):
     """The axes are far from orthogonal, so that the terms that correct for rounding are tested too."""
-    rng, network = np.random.default_rng(1), SignNetwork([WIDTH, outputs], learn_variance=True, seed=0).double()
-    weight = network.stack[0].weight
-    weight.axes = torch.tensor(stats.ortho_group.rvs(WIDTH, random_state=rng) + skew * rng.normal(size=(WIDTH, WIDTH)))
-    weight.mean.data = torch.tensor(rng.normal(size=(outputs, WIDTH)))
-    weight.log_std.data = torch.tensor(rng.normal(-0.5, 1, size=(outputs, WIDTH)))
-    return network, weight
+    rng, network = np.random.default_rng(1), SignNetwork([WIDTH, *widths], learn_variance=True, seed=0).double()
+    layer, shape = network.stack[0], (widths[0], WIDTH + 1, WIDTH + 1)
+    axes = stats.ortho_group.rvs(WIDTH + 1, widths[0], random_state=rng).reshape(shape)
+    layer.axes = torch.tensor(axes + skew * rng.normal(size=shape))
+    for part in (layer.weight, layer.bias):
+        part.mean.data = torch.tensor(rng.normal(size=part.mean.shape))
+        part.log_std.data = torch.tensor(rng.normal(-0.5, 1, size=part.mean.shape))
+    layer.weight.prior_log_std = torch.tensor(rng.normal(size=WIDTH)).expand(widths[0], -1).clone()
+    return network, layer
 
 
-def posterior_and_prior(weight):
-    covariance = weight.axes @ torch.diag_embed(weight.variance()) @ weight.axes.T
-    prior = MultivariateNormal(weight.prior_mean, torch.eye(WIDTH, dtype=torch.float64))
-    return MultivariateNormal(weight.mean.detach(), covariance.detach()), prior
+@torch.no_grad()
+def posterior_and_prior(layer):
+    covariance = layer.axes @ torch.diag_embed((2 * layer.joined("log_std")).exp()) @ layer.axes.mT
+    prior = MultivariateNormal(layer.joined("prior_mean"), torch.diag_embed((2 * layer.joined("prior_log_std")).exp()))
+    return MultivariateNormal(layer.joined("mean"), covariance), prior
 
 
-@pytest.mark.parametrize("outputs", [1, 3])
-def test_training_and_the_checker_have_the_kl_of_the_full_covariance(outputs):
-    network, weight = correlated(outputs)
-    expected = pytest.approx(kl_divergence(*posterior_and_prior(weight)).sum().item(), rel=1e-10)
-    mean, log_std, axes = (each.detach().numpy() for each in (weight.mean, weight.log_std, weight.axes))
-    assert network.kl().item() == expected
-    assert Gaussian(mean, log_std, axes).kl_to(Gaussian(0 * mean, np.zeros(()))) == expected
+@pytest.mark.parametrize(("widths", "copies"), [((1,), 1), ((3,), 1), ((3, 2, 1), 2)])
+def test_training_and_the_checker_have_the_kl_of_the_full_covariance(widths, copies):
+    network, layer = correlated(*widths)
+    expected = pytest.approx(copies * kl_divergence(*posterior_and_prior(layer)).sum().item(), rel=1e-10)
+    stored = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    layers = (read_layers(stored, len(widths), prior=prior) for prior in (False, True))
+    assert network.kl().item() == expected and total_kl(*layers, tree=True) == expected
 
 
 def test_the_average_output_is_that_of_real_draws():
-    (network, weight), rng = correlated(1), np.random.default_rng(2)
-    q = posterior_and_prior(weight)[0]
-    drawn = rng.multivariate_normal(q.mean[0].numpy(), q.covariance_matrix[0].numpy(), 40_000)
-    scores = drawn @ X.T + rng.normal(size=(40_000, 1))
+    (network, layer), rng = correlated(1), np.random.default_rng(2)
+    q = posterior_and_prior(layer)[0]
+    scores = rng.multivariate_normal(q.mean[0].numpy(), q.covariance_matrix[0].numpy(), 40_000) @ X1.T
     assert np.abs(network(torch.tensor(X)).detach().numpy()[:, 0] - np.sign(scores).mean(0)).max() < 4 / 200
 
 
+def test_a_trees_average_output_is_that_of_its_draws():
+    (network, _), x, generator = correlated(3, 2, 1), torch.tensor(X), torch.Generator().manual_seed(0)
+    for layer in network.stack[1:]:
+        layer.weight.mean.data *= 40
+    drawn = torch.stack([network.draw(generator)(x) for _ in range(1600)]).mean(0)
+    assert (network(x) - drawn).abs().max() < 4 / 40 < drawn.abs().max()
+
+
 def by_torch(network, count):
-    generator = torch.Generator().manual_seed(0)
-    return [(draw.weights[0][0], draw.log_ratio) for draw in (network.draw(generator) for _ in range(count))]
+    draws = (network.draw(generator) for generator in [torch.Generator().manual_seed(0)] for _ in range(count))
+    return [(torch.column_stack([draw.weights[0][0], draw.biases[0][0]]), draw.log_ratio) for draw in draws]
 
 
 def for_deployment(network, count):
-    return [(torch.tensor(drawn.network.weights[0][0]), log_ratio) for drawn, log_ratio in keyed_draws(network, count)]
+    return [(torch.tensor(np.column_stack(k.network.weights[0])), ratio) for k, ratio in keyed_draws(network, count)]
 
 
 @pytest.mark.parametrize("draw", [by_torch, for_deployment])
 def test_draws_have_the_full_covariance_and_its_density_ratio(draw):
-    network, weight = correlated(3)
-    (q, p), (drawn, log_ratios) = posterior_and_prior(weight), zip(*draw(network, 1500), strict=True)
+    network, layer = correlated(3)
+    (q, p), (drawn, log_ratios) = posterior_and_prior(layer), zip(*draw(network, 1500), strict=True)
     drawn = torch.stack(drawn)
     np.testing.assert_allclose(log_ratios, (q.log_prob(drawn) - p.log_prob(drawn)).sum(1), rtol=0, atol=1e-8)
     whitened = torch.linalg.solve(q.scale_tril, (drawn - q.mean)[..., None]).flatten(1)
-    assert np.abs(whitened.T.cov().numpy() - np.eye(3 * WIDTH)).max() < 0.15
+    assert np.abs(whitened.T.cov().numpy() - np.eye(3 * (WIDTH + 1))).max() < 0.15
 
 
-def test_the_gradients_derived_by_hand_are_autograds():
-    (network, _), x, labels = correlated(1), torch.tensor(X), torch.arange(6) % 2
+def test_the_density_ratio_of_a_tree_counts_every_copy():
+    network, layer = correlated(3, 2, 1)
+    draw, (q, p) = network.draw(torch.Generator().manual_seed(0)), posterior_and_prior(layer)
+    copies = torch.dstack([draw.weights[0], draw.biases[0]])
+    assert len(copies) == 2 and draw.log_ratio == pytest.approx((q.log_prob(copies) - p.log_prob(copies)).sum().item())
+
+
+@pytest.mark.parametrize("widths", [(1,), (3, 1)])
+def test_the_gradients_derived_by_hand_are_autograds(widths):
+    (network, _), x, labels = correlated(*widths), torch.tensor(X), torch.arange(6) % 2
     expected = torch.autograd.grad(network.training_risk(x, labels, None).mean(), network.trained_parameters())
     torch.testing.assert_close(tuple(network.risk_and_gradients(x, labels, None)[1]), expected)
 
 
 def test_the_allowance_covers_rounding_on_a_row_along_a_very_narrow_axis():
-    network, weight = correlated(1, skew=0.0)
-    weight.log_std.data = torch.tensor([[-25.0, 5.0, 5.0, 5.0]], dtype=torch.float64)
-    network.stack[0].bias.log_std.data.fill_(-25)
-    weight.mean.data = 1e-11 * weight.axes[:, :1].T
-    x = weight.axes[:, :1].T
+    network, layer = correlated(1, skew=0.0)
+    layer.weight.log_std.data = torch.tensor([[-25.0, 5.0, 5.0, 5.0]], dtype=torch.float64)
+    narrow = layer.axes[0, :, 0]
+    layer.weight.mean.data, layer.bias.mean.data = 1e-11 * narrow[None, :-1], 1e-11 * narrow[-1:]
+    x = narrow[None] / narrow[-1]
     with mpmath.workdps(60):
-        row, mean, axes = (mpmath.matrix(each.tolist()) for each in (x, weight.mean, weight.axes))
-        turned, log_stds = row * axes, weight.log_std[0].tolist()
-        variance = mpmath.exp(-50) + sum((z * mpmath.exp(s)) ** 2 for z, s in zip(turned, log_stds, strict=True))
-        exact = float(mpmath.erf((row * mean.T)[0] / mpmath.sqrt(2 * variance)))
-    assert 1e-12 < abs(network(x).item() - exact) <= network.output_error() < 0.5
+        row, mean, axes = (mpmath.matrix(each.tolist()) for each in (x, layer.joined("mean"), layer.axes[0]))
+        along = zip(row * axes, layer.joined("log_std")[0].tolist(), strict=True)
+        exact = float(mpmath.erf((row * mean.T)[0] / mpmath.sqrt(2 * sum((z * mpmath.exp(s)) ** 2 for z, s in along))))
+    assert 1e-12 < abs(network(x[:, :-1]).item() - exact) <= network.output_error() < 0.5
 
 
 def test_a_layers_own_draws_have_the_full_covariance():
-    _, weight = correlated(3)
-    units = torch.eye(WIDTH, dtype=torch.float64)[:, None].expand(-1, 3, -1)
-    roots = (weight.draw(units) - weight.mean).permute(1, 2, 0).detach()
-    torch.testing.assert_close(roots @ roots.mT, posterior_and_prior(weight)[0].covariance_matrix)
+    _, layer = correlated(1)
+    roots = (torch.dstack(layer.draw(torch.eye(WIDTH + 1, dtype=torch.float64))) - layer.joined("mean"))[:, 0].detach()
+    torch.testing.assert_close(roots.T @ roots, posterior_and_prior(layer)[0].covariance_matrix[0])
 
 
 def test_a_state_dict_brings_its_axes_or_takes_them_away():
-    (network, _), x = correlated(1), torch.tensor(X)
+    (network, layer), x = correlated(1), torch.tensor(X)
     twin = SignNetwork([WIDTH, 1], learn_variance=True, seed=0).double()
     plain = {name: tensor.clone() for name, tensor in twin.state_dict().items()}
+    layer.weight.prior_log_std = twin.stack[0].weight.prior_log_std
     twin.load_state_dict(network.state_dict())
     assert torch.equal(twin(x), network(x))
     twin.load_state_dict(plain)
-    assert twin.stack[0].weight.axes is None
+    assert twin.stack[0].axes is None
 
 
 def test_the_prior_has_no_axes():
-    network, _ = correlated(1)
-    assert network.at_prior(learn_variance=True).stack[0].weight.axes is None
+    assert correlated(1)[0].at_prior(learn_variance=True).stack[0].axes is None

@@ -270,14 +270,14 @@ def _as_json(model: Any) -> dict[str, Any]:
 
 
 def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson = False) -> None:
-    """Certify a classifier of breast tumours in two ways, on real data that needs no download."""
+    """Certify a classifier of handwritten digits in two ways, on real data that needs no download."""
     common.note("Fitting two models. The first run also compiles some code, once.")
     from pbgnet.claims.wording import percent
     from pbgnet.data.datasets import load_task
     from pbgnet.estimators.certified import CertifiedClassifier
     from pbgnet.estimators.networks import PBGNetClassifier
 
-    X, y, X_test, y_test = load_task("breast_cancer", seed=seed or 0)
+    X, y, X_test, y_test = load_task("digitsLH", seed=seed or 0)
     models = [
         CertifiedClassifier(random_state=seed, verbose=True).fit(X, y),
         PBGNetClassifier(prior="random", deploy="network", random_state=seed, verbose=True).fit(X, y),
@@ -290,13 +290,13 @@ def demo(seed: Seed = 0, details: common.Details = False, as_json: common.AsJson
     table = [
         ("", "tightest", "self-certified"),
         ("Model", "an ensemble", "PBGNet"),
-        ("Rows that train it", len(y) - tightest["n"], f"all {len(y)}"),
-        ("Rows that certify it", f"the other {tightest['n']}", f"{own['n']} of them"),
+        ("Rows that train it", len(y) - tightest["n"], f"all {len(y):,}"),
+        ("Rows that certify it", f"the other {tightest['n']}", f"{own['n']:,} of them"),
         ("Kind of bound", "hold-out", "PAC-Bayes"),
         ("Wrong on at most", *(percent(each["prediction_bound"]) for each in (tightest, own))),
         (f"Wrong on {len(y_test)} unseen rows", *(f"{each['test_error']:.2%}" for each in (tightest, own))),
     ]
-    print(f"Two guarantees on the error of a classifier of breast tumours, from {len(y)} rows, with 95% confidence:\n")
+    print(f"Two guarantees for telling the digits 0 to 4 from 5 to 9, from {len(y):,} images, with 95% confidence:\n")
     print("\n".join(f"{name:26}{first:>14}{second:>17}" for name, first, second in table))
     print(f"\nThe first is {tightest['description']}.\nThe second is {own['description']}.")
     print("\nBoth assume independent rows, and new rows like these. On your own file, run `pbgnet fit` for the first,")

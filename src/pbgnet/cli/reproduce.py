@@ -20,7 +20,8 @@ def reproduce(
         list[str] | None,
         typer.Argument(
             metavar="[TASK]...",
-            help="Tasks, or the groups paper (the default), records, others, gaussian, cnn, transfer, tables, text.",
+            help="Tasks, or the groups paper (the default), hidden, sweeps, records, others, gaussian, cnn, transfer, "
+            "tables and text.",
         ),
     ] = None,
     data_dir: Annotated[
@@ -76,6 +77,8 @@ def reproduce(
     display.save_plot(rows, out / "results.png")
     if display.rival_pairs(rows):
         display.save_ratio_plot(rows, out / "by-hand.png")
+    if any(row["task"] in catalog.GROUPS["sweeps"] for row in rows):
+        display.save_sweep_plot(rows, out / "sweeps.png")
     common.note(f"Wrote {out / 'results.json'}, and the plots beside it.")
     if as_json:
         common.print_json({"results": rows, "skipped": skipped})

@@ -130,13 +130,14 @@ def _task_rows(name: str, data_dir: DataDir) -> tuple[Any, np.ndarray]:
     if name in ("ads", "ads-subset"):
         X, y = (load_ads if name == "ads" else load_ads_subset)(data_dir)
         return X, np.where(y == "ad", -1, 1)
-    if name in _SKLEARN:
+    if name in (*_SKLEARN, "digitsLH"):
         from sklearn import datasets
 
-        return getattr(datasets, f"load_{name}")(return_X_y=True)
+        X, y = getattr(datasets, f"load_{name.removesuffix('LH')}")(return_X_y=True)
+        return X, np.where(y >= 5, "5 to 9", "0 to 4") if name == "digitsLH" else y
     raise InputError(
         f"There is no task {name!r}. The tasks are mnistAB and fashionAB for two different digits A and B, "
-        f"mnistLH, fashionLH, adult, ads, ads-subset, {', '.join(_SKLEARN)}."
+        f"mnistLH, fashionLH, adult, ads, ads-subset, digitsLH, {', '.join(_SKLEARN)}."
     )
 
 

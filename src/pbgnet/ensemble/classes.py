@@ -1,18 +1,14 @@
 """The ensemble for classes: which members train, and how they are blended. It sees only training rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from pbgnet.certify.decisions import Outputs
-from pbgnet.ensemble import networks, trees
-from pbgnet.ensemble.folds import FittedMember, FoldedRows, class_scores
-from pbgnet.ensemble.networks import NetworkPlan
+from pbgnet.ensemble import sparse_members, trees
 from pbgnet.predictors.architectures import GaussianArchitecture
 from pbgnet.predictors.encoding import MOST_DENSE_COLUMNS, Encoder
 from pbgnet.predictors.ensemble import Ensemble
@@ -20,8 +16,12 @@ from pbgnet.predictors.layers import PlainNetwork
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.rows import cells_per_row, flat
 from pbgnet.tables.sample import PriorSample
+from pbgnet.training import networks
+from pbgnet.training.blending import blend, blending_layer
 from pbgnet.training.encoders import Style
+from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.loop import Length
+from pbgnet.training.networks import NetworkPlan
 
 # Each member is the mean of its folds' copies, so more folds make a better ensemble, at a price in time.
 _FOLDS = 5
@@ -111,7 +111,7 @@ class TrainClassifiers(Trainer):
         shares = weights * [class_scores(each.held_out).std(1).mean() for each in trained]
         kept = [each for each, share in zip(trained, shares, strict=True) if share >= _LEAST_SHARE * shares.sum()]
         held_out = np.hstack([each.held_out for each in kept], dtype=np.float64)
-        weight, bias = _blending_layer(held_out, [each.held_out.shape[1] for each in kept], prior.labels)
+        weight, bias = blending_layer(held_out, [each.held_out.shape[1] for each in kept], prior.labels)
         layer = PlainNetwork.of(GaussianArchitecture(weight.shape[::-1]), [np.ascontiguousarray(weight), bias])
         outputs = Outputs.of(held_out[:_MOST_RETURNED_ROWS] @ weight.T + bias, None).values
         return Ensemble.of([each.member for each in kept]), layer, outputs
@@ -144,47 +144,6 @@ class TrainClassifiers(Trainer):
     def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[FittedMember]:
         """Members that read the columns and the texts' features together."""
         encoder = Style("robust" if prior.categories else "overall").fit(prior)
-        yield networks.linear_svm(self._folded(prior, encoder, "linear model"))
+        yield sparse_members.linear_svm(self._folded(prior, encoder, "linear model"))
         if not is_sparse:
             yield self._train(prior, replace(encoder, scale=encoder.scale * 2), _NETWORK)
-
-
-# The penalty on a weight, for scores of spread one. It shares weight among members that agree.
-_RIDGE = 2.0
-# And that on a bias, which matters only for a class with few rows.
-_BIAS_RIDGE = 0.2
-# So many scores settle a few weights.
-_MOST_SCORES = 2_000_000
-
-
-def blend(members: Sequence[np.ndarray], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, of zero or more, and the biases with the least log loss (stacking; Wolpert 1992, Breiman 1996)."""
-    rows = max(1, _MOST_SCORES // max(each.shape[1] for each in members))
-    scores, labels = np.stack([class_scores(each[:rows]) for each in members]).astype(np.float64), labels[:rows]
-    scores -= scores.mean(2, keepdims=True)
-    spreads = np.maximum(scores.std((1, 2)), 1e-6)
-    scores /= spreads[:, None, None]
-    count, _, classes = scores.shape
-    truth = labels[:, None] == np.arange(classes)
-
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, biases = parameters[:count], parameters[count:]
-        logs = log_softmax(np.einsum("m,mnc->nc", weights, scores) + biases, axis=1)
-        residuals = np.exp(logs) - truth
-        penalties = np.append(_RIDGE * weights, _BIAS_RIDGE * biases)
-        gradient = np.append(np.einsum("mnc,nc->m", scores, residuals), residuals.sum(0)) + 2 * penalties
-        return float(penalties @ parameters - logs[truth].sum()) / len(labels), gradient / len(labels)
-
-    start, limits = (
-        np.append(np.full(count, 1 / count), np.zeros(classes)),
-        [(0, None)] * count + [(None, None)] * classes,
-    )
-    found = minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", options={"gtol": 1e-7}).x
-    return found[:count] / spreads, found[count:]
-
-
-def _blending_layer(scores: np.ndarray, widths: Sequence[int], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The blend as a linear layer above the members' `scores`, which lie side by side with these `widths`."""
-    weights, biases = blend(np.split(scores, np.cumsum(widths)[:-1], axis=1), labels)
-    matrix = np.vstack([weight * class_scores(np.eye(width)) for weight, width in zip(weights, widths, strict=True)]).T
-    return (matrix[1:] - matrix[:1], biases[1:] - biases[:1]) if len(biases) == 2 else (matrix, biases)

@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import nnls
 
-from pbgnet.ensemble import networks, trees
+from pbgnet.ensemble import sparse_members, trees
 from pbgnet.ensemble.classes import Trainer, without_text
-from pbgnet.ensemble.folds import FittedMember
-from pbgnet.ensemble.networks import NetworkPlan
 from pbgnet.fitting.spreads import SPREAD_LEAF, USUAL_COVERAGE, error_sizes, usual_error, weigh_clues
 from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors.architectures import GaussianArchitecture
@@ -16,7 +14,9 @@ from pbgnet.predictors.ensemble import Ensemble
 from pbgnet.predictors.layers import PlainNetwork
 from pbgnet.tables.sample import PriorSample
 from pbgnet.training.encoders import Style, coarse
+from pbgnet.training.folds import FittedMember
 from pbgnet.training.loop import Length
+from pbgnet.training.networks import NetworkPlan
 
 _NETWORK = NetworkPlan("networks", (64, 64), Length(60, 400, 2500), rate=0.03, decay=0.05)
 _LINEAR = NetworkPlan("linear model", (), Length(15, 250, 1000), rate=0.05, penalty=0.1)
@@ -45,7 +45,7 @@ class TrainRegressors(Trainer):
 
         if only_sparse or table is not prior:
             encoder = Style("robust" if prior.categories else "overall").fit(prior)
-            members.append(networks.ridge(self._folded(prior, encoder, "linear model")))
+            members.append(sparse_members.ridge(self._folded(prior, encoder, "linear model")))
         if not only_sparse:
             ordered = Style("order").fit(table)
             # A leaf is a mean of several rows, since a model file must hold no row's own number.

@@ -13,12 +13,12 @@ from sklearn.ensemble import (
 from threadpoolctl import threadpool_limits
 
 from pbgnet import progress
-from pbgnet.ensemble.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors import operations
 from pbgnet.predictors.ensemble import MAX_DEPTH, MAX_TREES, Forest, Member
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.rows import slices
+from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.runtime import thread_count
 
 # Over all the folds. More gain little, and each costs time at prediction.

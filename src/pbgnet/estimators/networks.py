@@ -70,14 +70,16 @@ class PBGNetClassifier(_WithPosterior):
     For the tightest bound on a table, use `CertifiedClassifier()`.
 
     Args:
-        hidden_layer_sizes: The hidden widths; () is the linear classifier. "auto" tries a few shapes. A learned
-            prior chooses among them by cross-validation, and with another prior each is paid for in δ.
+        hidden_layer_sizes: The hidden widths; () is the linear classifier. With a random prior, training leaves out the
+            units that are not worth their KL. "auto" is one wide layer for a learned prior. For a random one it tries
+            a few shapes, and each is paid for in δ.
         prior: "learned" on a share of the rows, "random", a `pbgnet.nn.Prior`, or a model fitted on another task.
         objective: What the posterior trains on: "bound"; "linear", the linear loss with L2, chosen on a validation
             fifth; or a torch function of the empirical risk, the KL and n. The certificate's theorem stays the same.
-        callback: It is given the `history_` so far after each epoch of a posterior, and may return True to stop it.
-        learn_variance: Train each weight's variance, and in a random prior's automatic search their
-            correlations too. False is the paper's N(θ, I).
+        callback: After each epoch of a posterior it is given the `history_` so far, and as a second argument, if it
+            takes one, a copy of the network. It may return True to stop the training.
+        learn_variance: Train each weight's variance. With a random prior and hidden units, or in its automatic
+            search, train their correlations too. False is the paper's N(θ, I).
         method: How training computes the layer sum: "exact", "enumerate", or "sample" as in the paper.
         draws: The number T of draws for method="sample".
         backbone: Frozen features under the network: "cnn" (trained on the prior rows), "hog" (fixed
@@ -86,8 +88,10 @@ class PBGNetClassifier(_WithPosterior):
         deploy: What `predict` runs. "network" is one ordinary, deterministic network; "posterior" is the papers'
             average or vote; "prior" is a learned prior's own predictor. "auto" is "network", but "posterior"
             for a random prior with no requirement and no `report_by`.
-        prior_fraction: The share of the rows kept from the bound, for the prior and preprocessing.
-        prior_scale: The prior's noise: over its initial weights' size if random, in log-odds if learned.
+        prior_fraction: The share of the rows kept from the bound, for the prior and preprocessing. By default
+            it is 0.6 for the automatic learned prior, 0.4 for a named one, and a few rows for a random one.
+        prior_scale: The prior's noise. For a learned prior it is in log-odds of the output. For a random one it is
+            a multiple of the initial weights' size, and setting it stops training from choosing the prior's variances.
         pretraining: "auto", or "linear" for the paper's pretraining on the linear loss.
         prior_epochs: Epochs for a learned prior, and for backbone="cnn".
         prior_learning_rate: Adam's rate for a learned prior.
@@ -140,7 +144,7 @@ class PBGNetClassifier(_WithPosterior):
         *,
         prior: Any = "learned",
         objective: str | Callable[..., Any] = "bound",
-        callback: Callable[[pd.DataFrame], Any] | None = None,
+        callback: Callable[..., Any] | None = None,
         learn_variance: bool = True,
         method: str = "exact",
         draws: int = 100,
@@ -199,7 +203,7 @@ class GaussianNetClassifier(_WithPosterior):
         conv_channels: Sequence[int] = (),
         prior: Any = "learned",
         objective: str | Callable[..., Any] = "bound",
-        callback: Callable[[pd.DataFrame], Any] | None = None,
+        callback: Callable[..., Any] | None = None,
         learn_variance: bool = True,
         backbone: Any = None,
         delta: float = 0.05,

@@ -173,11 +173,14 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     arrays = {
         name: array for name, array in tensors if name.startswith("backbone.") or not name.endswith(of_bound_rows)
     }
+    posterior = model.posterior and model.posterior.architecture
+    if model.posterior and model.posterior.prior.recipe == "ard":  # they chose it, and `verify` checks the cost
+        arrays, posterior = {name: each for name, each in arrays.items() if not name.startswith("network.")}, None
     shapes = {name: array.shape for name, array in arrays.items()}
     kinds = [part and part.kind for part in (model.text, model.backbone)]
     splits: Any = (model.fit.prior_rows, built and built.prior_rows)
     splits += (built.tolerance, built.coverage and built.coverage.whole) if built else ()
-    networks = model.posterior and model.posterior.architecture, built and built.network.architecture
+    networks = posterior, built and built.network.architecture
     return (shapes, kinds, splits, model.schema.columns, networks), arrays
 
 

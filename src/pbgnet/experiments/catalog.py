@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pbgnet.data import synthetic
 from pbgnet.data.datasets import Task, load_fashion_mnist, load_mnist, load_table, load_task
 from pbgnet.errors import InputError
 from pbgnet.estimators.certified import CertifiedClassifier
@@ -34,10 +35,23 @@ GROUPS = {
         *("australian", "banana", "german", "hypothyroid", "ionosphere", "letter", "magic"),
         *("phoneme", "pima", "satimage", "segment", "spambase", "splice", "vehicle"),
     ),
+    "hidden": (*synthetic.TASKS, "banana-named", "magic-named"),
+    "sweeps": ("width", "depth", "samples"),
     "text": ("sms", "banking77"),
 }
 _PAIR = re.compile(r"(mnist|fashion)(\d\d|LH)(-cnn)?")
 _TARGET_ROWS = 500
+_SYNTHETIC_ROWS = 4000
+# The widths that a user might name. Training leaves out the units that it does not need.
+_NAMED_WIDTHS = {
+    **{"checkerboard": (16, 8), "parity4": (12, 6), "parity3of20": (12, 6), "rule": (16,), "spirals": (16,)},
+    **{"ball": (16,), "oblique-xor": (12, 6), "stripes": (16,), "banana-named": (8,), "magic-named": (8, 4)},
+}
+_SWEEPS: dict[str, dict[int, dict[str, Any]]] = {
+    "width": {width: {"hidden_layer_sizes": (width,)} for width in (2, 4, 8, 16, 32, 64)},
+    "depth": {len(widths): {"hidden_layer_sizes": widths} for widths in ((), (32,), (16, 8), (12, 8, 4))},
+    "samples": {T: {"hidden_layer_sizes": (16, 8), "method": "sample", "draws": T} for T in (1, 10, 100, 1000)},
+}
 
 Loader = Callable[[Path | None, int], Task]
 
@@ -90,6 +104,26 @@ def _whole(group: str, name: str) -> Loader:
     return load
 
 
+def _synthetic(name: str) -> Loader:
+    def load(folder: Path | None, split: int) -> Task:
+        X, y = synthetic.TASKS[name](np.random.default_rng(split), 2 * _SYNTHETIC_ROWS)
+        return Task(X[:_SYNTHETIC_ROWS], y[:_SYNTHETIC_ROWS], X[_SYNTHETIC_ROWS:], y[_SYNTHETIC_ROWS:])
+
+    return load
+
+
+def _hidden_rows(task: str) -> list[Experiment]:
+    widths, random = _NAMED_WIDTHS[task], partial(_fixed, PBGNetClassifier, prior="random")
+    if task not in synthetic.TASKS:
+        return [
+            Experiment(
+                task, str(widths), _whole("tables", task.removesuffix("-named")), random(hidden_layer_sizes=widths), 3
+            )
+        ]
+    models = {str(widths): random(hidden_layer_sizes=widths), "automatic search": random()}
+    return [Experiment(task, name, _synthetic(task), model, 3) for name, model in models.items()]
+
+
 def _few_rows(name: str, test_rows: int) -> Loader:
     def load(folder: Path | None, split: int) -> Task:
         X, y, X_test, y_test = _named(name, images=True)(folder, split)
@@ -114,7 +148,8 @@ def _defaults(task: str, load: Loader, splits: int) -> list[Experiment]:
         "random prior, one network": {"prior": "random", "deploy": "network"},
         "learned prior": {"prior": "learned"},
     }
-    return [Experiment(task, name, load, _fixed(PBGNetClassifier, **each), splits) for name, each in models.items()]
+    rows = [Experiment(task, name, load, _fixed(PBGNetClassifier, **each), splits) for name, each in models.items()]
+    return [*rows, Experiment(task, DEFAULT, load, _fixed(CertifiedClassifier), splits)]
 
 
 def _paper_rows(task: str, full_grid: bool) -> list[Experiment]:
@@ -220,6 +255,11 @@ def experiments(task: str, full_grid: bool = False) -> list[Experiment]:
         rivals["random prior"] = _fixed(PBGNetClassifier, prior="random")
         rivals[PICKING] = _fixed(PickToLearnClassifier)
         return [Experiment(task, name, _whole("tables", task), model, 3) for name, model in rivals.items()]
+    if task in GROUPS["hidden"]:
+        return _hidden_rows(task)
+    if task in _SWEEPS:
+        models = {size: _fixed(PBGNetClassifier, prior="random", **each) for size, each in _SWEEPS[task].items()}
+        return [Experiment(task, str(size), _synthetic("checkerboard"), model, 3) for size, model in models.items()]
     if task in GROUPS["text"]:
         readers = {
             DEFAULT: _fixed(CertifiedClassifier),

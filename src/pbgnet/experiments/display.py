@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from pbgnet.atomic import atomic_write
 from pbgnet.experiments.catalog import BY_HAND, DEFAULT, PICKING
 
+_SWEPT = {"width": "Most units of one hidden layer", "depth": "Hidden layers", "samples": "Samples T in training"}
 _HEADINGS = {
     "prediction_bound": "Prediction bound",
     "train_error": "Train error",
@@ -103,5 +104,24 @@ def save_ratio_plot(rows: list[dict[str, Any]], path: Path) -> None:
     ax.axvline(1, color="black", linewidth=0.8)
     ax.invert_yaxis()
     ax.set_xlabel("the default's bound over the one made by hand")
+    with atomic_write(path) as stream:
+        figure.savefig(stream, format="png", dpi=110)
+
+
+def save_sweep_plot(rows: list[dict[str, Any]], path: Path) -> None:
+    """The Gibbs bound and its two parts, in one panel for each sweep among the rows."""
+    swept = [task for task in _SWEPT if any(row["task"] == task for row in rows)]
+    figure = Figure(figsize=(3.2 * len(swept), 3), layout="constrained")
+    axes = figure.subplots(1, len(swept), sharey=True, squeeze=False)[0]
+    for ax, task in zip(axes, swept, strict=True):
+        own = [row for row in rows if row["task"] == task]
+        sizes, risks = [row["model"] for row in own], [row["empirical_risk"] for row in own]
+        complexities = [row["gibbs_bound"] - row["empirical_risk"] for row in own]
+        ax.bar(sizes, risks, color="#1f5fa8", label="Empirical risk")
+        tops = ax.bar(sizes, complexities, bottom=risks, color="#d9822b", label="Complexity")
+        ax.bar_label(tops, [f"{row['gibbs_bound']:.2f}" for row in own], fontsize=8)
+        ax.set_xlabel(_SWEPT[task])
+    axes[0].set_ylabel("Gibbs bound on the checkerboard")
+    axes[-1].legend(frameon=False)
     with atomic_write(path) as stream:
         figure.savefig(stream, format="png", dpi=110)

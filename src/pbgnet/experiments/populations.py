@@ -38,6 +38,9 @@ def array(name: str, version: int = 0) -> tuple[np.ndarray, np.ndarray]:
         words = rng.choice(list("abcdefgh"), (_ROWS // 2, 6, 4))
         texts = [[" ".join(map("".join, sentence))] for sentence in words]
         return np.array(2 * texts, object), np.arange(_ROWS) * 2 // _ROWS
+    if name == "coin, many columns":
+        X = rng.choice(np.array([-1, 1], np.float32), (_ROWS // 2, 2000))
+        return np.tile(X, (2, 1)), np.arange(_ROWS) * 2 // _ROWS
     if name.startswith("coin"):
         X = np.tile(rng.normal(size=(_ROWS // 2, 144)), (2, 1))
         return X.reshape(-1, 1, 12, 12) if "images" in name else X, np.arange(_ROWS) * 2 // _ROWS

@@ -23,6 +23,7 @@ FIGURES = (
     "gibbs_bound",
     "prediction_bound",
     "holdout_bound",
+    "empirical_risk",
     "seconds",
 )
 
@@ -67,6 +68,7 @@ def run_split(experiment: Experiment, split: int, data_dir: Path | None, out: Pa
         if tested and hasattr(model, "gibbs_risk")
         else None,
         **{key: certificate and getattr(certificate, key) for key in FIGURES if key.endswith("bound")},
+        "empirical_risk": certificate and certificate.empirical_risk,
         "certificate": certificate and certificate.to_dict(),
     }
     if hasattr(model, "prediction_bound_"):

@@ -35,11 +35,15 @@ from pbgnet.experiments import outputs
 from pbgnet.experiments.populations import Population, Said, array, population, true_risk
 from pbgnet.experiments.validity import DELTA, Trial
 from pbgnet.model.model import Model
+from pbgnet.pacbayes import relevance
 from pbgnet.pacbayes.candidates import list_candidates
 from pbgnet.pacbayes.given_prior import Prior
+from pbgnet.pacbayes.layers import gaussian_tensors
 from pbgnet.pacbayes.measurement import measure
 from pbgnet.pacbayes.preparation import Preparer
+from pbgnet.pacbayes.priors import build_prior
 from pbgnet.pacbayes.search import Candidate
+from pbgnet.pacbayes.training import PosteriorPlan
 from pbgnet.tables.rows import take_rows
 from pbgnet.tables.sample import Sample
 from pbgnet.training.rows import Rows
@@ -70,6 +74,27 @@ def _source() -> Any:
 
 def _transfer(**parameters: Any) -> Any:
     return _SIGN(prior=_source(), prior_epochs=40, **parameters)
+
+
+def _picking_columns(**parameters: Any) -> Any:
+    """It votes with the columns that fit its rows best. Ordinary training does not exploit a prior's choice so hard."""
+    model = _SIGN(**parameters | {"epochs": 1})
+
+    def with_posterior(*arguments: Any) -> list[Candidate]:
+        (candidate,) = list_candidates(*arguments)
+        x, labels = candidate.data.bound_rows.take(slice(None))
+        agreement = (2.0 * labels - 1).to(x) @ x
+        chosen = agreement.abs() >= agreement.abs().topk(20).values[-1]
+        network = build_prior(candidate.plan, candidate.data.prior_rows, 0).at_prior(learn_variance=True)
+        first, last = network.stack
+        first.weight.mean.data[0], first.weight.log_std.data[0] = agreement.sign() * chosen, chosen * 5.5 - 6.2
+        last.weight.mean.data.fill_(1.0)
+        for part in gaussian_tensors(last):
+            part.log_std.data.fill_(-1.3)
+        return [replace(candidate, posteriors=(PosteriorPlan(trained=network),))]
+
+    model._list_priors = with_posterior
+    return model
 
 
 @dataclass(frozen=True)
@@ -168,6 +193,13 @@ SCENARIOS = {
     "intervals, own model": Scenario("rare numbers", 400, _OWN_NUMBERS, {"tolerance": 1.0}),
     "intervals, ratings, each subgroup": Scenario("rare ratings", 600, _OWN_NUMBERS, _EACH_SEX),
     "intervals, groups": Scenario("groups of numbers", 200, _OWN_NUMBERS),
+    # Among so many columns, a few fit so few rows by chance.
+    "coins: chosen columns": Scenario(
+        "coin, many columns", 120, _picking_columns, _hidden(1, **_RANDOM, preprocessor=None)
+    ),
+    "pruned units, two layers, best draw": Scenario("ring", 400, _SIGN, _hidden(8, 4, **_DRAWN)),
+    "pruned units, three classes": Scenario("three blobs", 250, _SIGN, _hidden(6, **_RANDOM)),
+    "pruned ReLU units": Scenario("ring", 400, _GAUSSIAN, _hidden(8, **_RANDOM)),
 }
 
 
@@ -182,7 +214,7 @@ def trial(name: str, seed: int, fault: str | None = None) -> dict[str, bool]:
     if fault == "seen-rows":
         estimator.estimator = FrozenEstimator(clone(estimator.estimator).fit(sample, y[rows]))
         estimator.pretrained_on = "other data"
-    with patch.object(Preparer, "prepare", _prepare_leaking) if fault == "unpicked-rows" else nullcontext():
+    with _PATCHES[fault]() if fault in _PATCHES else nullcontext():
         estimator.fit(sample, y[rows], groups if grouped else None)
     c, coins = estimator.certificate_, scenario.distribution.startswith("coin")
     if fault in _THRESHOLD_FAULTS:
@@ -262,6 +294,10 @@ def _stated_bound(claim: Claim, c: Certificate, fault: str | None) -> float:
     return claim.bound
 
 
+_PATCHES: dict[str | None, Callable[[], Any]] = {
+    "unpicked-rows": lambda: patch.object(Preparer, "prepare", _prepare_leaking),
+    "free-prior": lambda: patch.object(relevance, "_urn_cost", lambda counts: 0.0),
+}
 _THRESHOLD_FAULTS = {
     "measured-threshold": "miss rate, rare class",
     "measured-sets": "sets",
@@ -273,6 +309,7 @@ _FAULTS = {
     "leak": "coins: Gaussian, learned",
     "no-kl": "coins: linear loss",
     "free-draws": "coins: best draw",
+    "free-prior": "coins: chosen columns",
     **_THRESHOLD_FAULTS,
     "unpicked-rows": "coins: Pick-to-Learn",
     "seen-rows": "intervals, own model",

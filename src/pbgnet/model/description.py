@@ -58,7 +58,7 @@ def _inputs(model: "Model", count: int) -> str:
     encoder = next(layer for layer in reversed(model.layers) if isinstance(layer, Encode)).encoder
     noun = "feature" if encoder.basis is None else "principal component"
     inputs = f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-    if encoder.is_piecewise:
+    if encoder.pieces.any():
         inputs += " of a piecewise-linear encoding"
     if model.backbone is None:
         return inputs

@@ -21,7 +21,8 @@ _MAX_LOG_STD = 60.0  # so that ratios of variances stay well within float64
 # A checker's allowance for rounding holds only for axes that are nearly orthogonal.
 _MOST_SKEW = 1e-3
 
-_AXES = "layers.0.weight.axes"
+_AXES = "layers.0.axes"
+_SHARED_AXES = "layers.0.weight.axes"  # up to format 3, for the weights of a linear model
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,14 @@ class Posterior(Stored):
     def network(self) -> "Network":
         from pbgnet.pacbayes.building import rebuild
 
-        return rebuild(self.architecture, self.arrays)
+        return rebuild(self.architecture, self._state(), learns_prior=self.prior.recipe == "ard")
+
+    def _state(self) -> dict[str, np.ndarray]:
+        state = dict(self.arrays)
+        if (shared := state.pop(_SHARED_AXES, None)) is not None:
+            state[_AXES] = np.eye(len(shared) + 1, dtype=np.float32)[None]
+            state[_AXES][0, :-1, :-1] = shared
+        return state
 
     @property
     def encoder(self) -> Encoder:
@@ -53,10 +61,10 @@ class Posterior(Stored):
 
     @property
     def correlated(self) -> bool:
-        return _AXES in self.arrays
+        return _AXES in self.arrays or _SHARED_AXES in self.arrays
 
     def layout(self) -> Layout:
-        """The arrays settle whether a variance is one number, and whether a linear model's weights are correlated."""
+        """The arrays settle whether a variance is one number, and whether the first layer's weights are correlated."""
         layout: Layout = {}
         shapes, inputs = self.architecture.weight_shapes(), self.architecture.sizes[0]
         for k, weight in enumerate(shapes):
@@ -64,24 +72,32 @@ class Posterior(Stored):
                 learned = np.ndim(self.arrays.get(f"{name}.log_std", 0)) > 0
                 layout[f"{name}.mean"] = layout[f"{name}.prior_mean"] = ("float32", shape)
                 layout[f"{name}.log_std"] = ("float32", shape if learned else ())
-                by_weight = learned and not self.correlated and np.ndim(self.arrays.get(f"{name}.prior_log_std", 0)) > 0
-                layout[f"{name}.prior_log_std"] = (
-                    "float32",
-                    shape if by_weight and self.prior.source == "transfer" else (),
+                by_weight = (
+                    learned
+                    and _SHARED_AXES not in self.arrays
+                    and np.ndim(self.arrays.get(f"{name}.prior_log_std", 0)) > 0
                 )
-        small = len(shapes) == 1 and inputs <= MAX_CORRELATED_INPUTS
-        if self.correlated and small and layout["layers.0.weight.log_std"][1]:
-            layout[_AXES] = ("float32", (inputs, inputs))
+                by_weight &= self.prior.source == "transfer" or (self.prior.recipe, name) == ("ard", "layers.0.weight")
+                layout[f"{name}.prior_log_std"] = ("float32", shape if by_weight else ())
+        small = len(shapes[0]) == 2 and inputs <= MAX_CORRELATED_INPUTS and layout["layers.0.weight.log_std"][1]
+        if small and _AXES in self.arrays and layout["layers.0.bias.log_std"][1]:
+            layout[_AXES] = ("float32", (shapes[0][0], inputs + 1, inputs + 1))
+        elif small and _SHARED_AXES in self.arrays and len(shapes) == 1:
+            layout[_SHARED_AXES] = ("float32", (inputs, inputs))
         return layout
 
     def check(self) -> None:
         for name, array in self.arrays.items():
             if name.endswith("log_std"):
                 require(np.abs(array).max() <= _MAX_LOG_STD, f"the array {name} holds a value beyond ±{_MAX_LOG_STD:g}")
-        if (axes := self.arrays.get(_AXES)) is not None:
-            skew = np.linalg.norm(axes.T.astype(np.float64) @ axes - np.eye(len(axes)))
-            require(skew <= _MOST_SKEW, f"the array {_AXES} is not orthogonal")
-        if self.prior.recipe != "bound":
+        if (axes := self._state().get(_AXES)) is not None:
+            skew = np.linalg.norm(axes.mT.astype(np.float64) @ axes - np.eye(axes.shape[1]), axis=(1, 2))
+            require(skew.max() <= _MOST_SKEW, "its axes are not orthogonal")
+        if self.prior.recipe == "ard":
+            require(
+                self.prior.source == "random" and self.architecture.ignores_scale, "its prior does not fit the model"
+            )
+        elif self.prior.recipe != "bound":
             fits = self.prior.recipe in self.architecture.recipes and self.prior.source == "random"
             require(fits, "its prior's recipe does not fit the model")
         elif self.prior.source == "random":

@@ -19,13 +19,13 @@ from pbgnet.tables.subgroups import Breakdown
 from pbgnet.tables.units import Clock, Units, read_units
 
 Source = Literal["random", "learned", "transfer"]
-PriorRecipe = Literal["bound", "dziugaite-roy", "langford-caruana"]
+PriorRecipe = Literal["bound", "ard", "dziugaite-roy", "langford-caruana"]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**64)]
 
 
 @dataclass(frozen=True)
 class PriorOrigin(Record):
-    """Where the prior came from. `scale` is a random prior's, unless its `recipe` took one from a grid."""
+    """Where the prior came from. `scale` is a random prior's, unless its `recipe` chose its variances."""
 
     source: Source
     recipe: PriorRecipe

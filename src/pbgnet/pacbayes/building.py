@@ -33,9 +33,10 @@ def build(architecture: Architecture) -> Network:
     return _BUILDERS[type(architecture)](architecture)
 
 
-def rebuild(architecture: Architecture, arrays: dict[str, np.ndarray]) -> Network:
+def rebuild(architecture: Architecture, arrays: dict[str, np.ndarray], *, learns_prior: bool) -> Network:
     """The network whose state these `arrays` are."""
     network = build(architecture)
+    network.learns_prior = learns_prior
     for name, part in network.named_modules():
         if isinstance(part, GaussianTensor):
             part.prior_log_std = torch.zeros(arrays[f"{name}.prior_log_std"].shape).to(part.mean)
@@ -62,4 +63,7 @@ def frozen(module: Module, device: torch.device | str) -> Module:
 
 def working_breadth(network: Network) -> int:
     """About how many working numbers a row takes."""
+    first = network.stack[0]
+    if first.axes is not None:
+        return 2 * first.weight_count
     return 2 * (weights_drawn_by_row(network.stack) + sum(len(layer.weight.mean) for layer in network.stack))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from scipy import sparse
 
 from pbgnet.errors import InputError
-from pbgnet.limits import MAX_CORRELATED_INPUTS
 from pbgnet.pacbayes.fixed_layers import ROWS_FOR_GAUSSIAN_UNITS, FixedGaussianLayer, FixedHiddenLayer
 from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.preparation import Preparer
@@ -28,6 +27,11 @@ from pbgnet.training.encoders import Style
 _COLUMNS = Style()
 _COMPONENTS = Style(rotate=True)
 _LEADING_COMPONENTS = Style(rotate=True, least_variance_kept=0.0)
+# Where the columns do not move together, their components would only hide which of them matter.
+_FOR_HIDDEN_UNITS = Style(rotate=True, only_if_correlated=True)
+# A column's pieces let one hidden layer learn its thresholds, as trees do. Pixels each say too little for that.
+_WITH_PIECES, _FOR_PIXELS = Style("robust", pieces=0.7), Style(rotate=True, row_norm=8.0)
+_MOST_COLUMNS_WITH_PIECES = 192
 _SCALED = Style("overall")
 _BINNED = Style(bins=True, rotate=True)
 # Fixed hidden units are nearly linear, and their bends lie in faint components.
@@ -39,6 +43,8 @@ _TWO_CLASS_ROW_NORM = 2.5
 
 # A learned prior's hidden width, by the number of prior rows that it needs. Width costs it no KL, only time.
 _LEARNED_WIDTHS = {0: 64, 1000: 256, 15_000: 512}
+# Likewise for one that imitates a ReLU network, each of whose units takes a few sign units.
+_DISTILLED_WIDTHS, _QUICK_DISTILLED_WIDTH, _MOST_DISTILLED_WEIGHTS = {0: 512, 1000: 1024, 5000: 2048}, 128, 600_000
 # A random prior's hidden width, by the number of rows. Every unit costs KL.
 _RANDOM_WIDTHS = {0: 8, 5000: 12}
 # With many classes, the hidden layer must still be able to tell them apart.
@@ -51,12 +57,17 @@ _FEWEST_ROWS_TO_SEARCH = 100
 _MOST_NARROW_COLUMNS = 100
 # A fixed layer's outputs are held for all the rows, which at this many takes up to 200 MB.
 _MOST_ROWS_FOR_FIXED_LAYERS = 65_000
-# Broad units suit classes that lie well apart, and more and sharper ones those that are tangled.
 _GAUSSIAN_LAYERS = FixedGaussianLayer(0.5, 40), FixedGaussianLayer(1.0, 256)
-# They sit among the prior rows, so they need so many of those, and get this share of the rows.
+# Many classes pay for each component many times, so they get few, of very broad units.
+_BROADEST, _COMPONENTS_PER_CLASS, _FEWEST_COMPONENTS, _MOST_COMPONENTS = 0.2, 4, 32, 100
+# Gaussian units sit among the prior rows, so they need so many of those, and get this share of the rows.
 _FEWEST_ROWS_FOR_GAUSSIAN_UNITS, _GAUSSIAN_FRACTION = 120, 1 / 16
 # With fewer, a bend costs more KL than it saves, and the candidate only costs δ.
 _FEWEST_ROWS_FOR_FIXED_HIDDEN = 250
+# Trained hidden units need this many rows, times the outputs for each layer, before they can repay their KL.
+_FEWEST_ROWS_FOR_TRAINED_HIDDEN = 1000
+# Training prunes the units that it does not need, so these are upper limits.
+_TRAINED_HIDDEN = (16,), (12, 6)
 # Beyond these, an automatic hidden layer costs much time, and under a random prior too much KL to win.
 _MOST_AUTOMATIC_WEIGHTS = {"learned": 2_000_000, "random": 100_000}
 
@@ -71,6 +82,7 @@ class Shape(NamedTuple):
     style: Style = _COMPONENTS
     fixed_layer: Any = None
     prior_units: int | None = None
+    sparse: bool = False
 
 
 def list_candidates(sample: Sample, units: Units, candidates: list[NetworkSettings], seed: int) -> list[Candidate]:
@@ -100,29 +112,50 @@ def _own_priors(
     n = preparer.sample.unit_count
     units = s.prior_units(n)
     count = preparer.sample.rows_in(preparer.seed, units)
+    if s.distils and (distilled := _distilled_prior(s, preparer, count, outputs)):
+        yield distilled
+        return
     shapes = _shapes(s, count, n, outputs)
+    if s.distils and not may_prune:  # the prior rows decided that it is not distilled, so that must not add a prior
+        shapes = shapes[:1]
     # With groups, the total of the rows depends on the bound groups, so it is estimated from the prior rows.
     rows: float = n
     if preparer.sample.groups is not None:
         rows = n * count / max(1, units) if may_prune else math.inf
     X = preparer.sample.X
     if len(shapes) > 1 and s.prior == "random" and _is_dense(s, X) and rows <= _MOST_ROWS_FOR_FIXED_LAYERS:
-        if X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS:
+        if narrow := X.ndim == 2 and X.shape[1] <= _MOST_NARROW_COLUMNS:
             shapes = _table_shapes(n, outputs, preparer.seed)
         more = units if s.prior_fraction else max(units, min(round(_GAUSSIAN_FRACTION * n), ROWS_FOR_GAUSSIAN_UNITS))
         if more >= _FEWEST_ROWS_FOR_GAUSSIAN_UNITS:
-            shapes += [Shape((), _SCALED, each, more) for each in _GAUSSIAN_LAYERS]
-    for hidden, style, fixed_layer, own_units in shapes:
+            shapes += _gaussian_shapes(outputs, more, narrow=narrow)
+    for hidden, style, fixed_layer, own_units, sparse_inputs in shapes:
         data = preparer.prepare(s, preparer.sample.rows_in(preparer.seed, own_units or units), style, fixed_layer)
         width = data.bound_rows.width
         if may_prune and len(shapes) > 1 and hidden and width * hidden[0] > _MOST_AUTOMATIC_WEIGHTS[s.prior]:
             continue
         activation = s.activation or (METHODS[s.recipe].activation if s.recipe else "relu")
         images = image_shape(preparer.sample.X.shape[1:]) if s.conv_channels else ()
-        plan = _prior_plan(s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images))
+        plan = _prior_plan(
+            s, s.family.of((width, *hidden, outputs), activation, s.conv_channels, images), sparse_inputs
+        )
         if plan.given is not None:
             plan.given.check_origin(data.bound_rows, build_prior(plan, data.prior_rows, preparer.seed))
         yield plan, data
+
+
+def _distilled_prior(
+    s: NetworkSettings, preparer: Preparer, prior_rows: int, outputs: int
+) -> tuple[PriorPlan, PreparedRows] | None:
+    """None if the features stay sparse, as those of text do."""
+    like_pixels = math.prod(preparer.sample.X.shape[1:]) > _MOST_COLUMNS_WITH_PIECES
+    data = preparer.prepare(s, prior_rows, _FOR_PIXELS if like_pixels else _WITH_PIECES)
+    if sparse.issparse(data.prior_rows.features(slice(1))):
+        return None
+    inputs, wanted = data.prior_rows.width, _QUICK_DISTILLED_WIDTH if s.quick else _width(_DISTILLED_WIDTHS, prior_rows)
+    width = max(min(wanted, _MOST_DISTILLED_WEIGHTS // inputs), _QUICK_DISTILLED_WIDTH)
+    plan = _prior_plan(s, s.family((inputs, width, outputs)), sparse_inputs=False)
+    return replace(plan, distilled=True, pushes=like_pixels and data.encoder.basis is not None), data
 
 
 def _shapes(s: NetworkSettings, prior_rows: int, n: int, outputs: int) -> list[Shape]:
@@ -131,7 +164,7 @@ def _shapes(s: NetworkSettings, prior_rows: int, n: int, outputs: int) -> list[S
     if isinstance(s.prior, Prior):
         return [Shape(s.prior.sizes[1:-1])]
     if s.hidden_layer_sizes != "auto":
-        return [Shape(s.hidden_layer_sizes)]
+        return [Shape(s.hidden_layer_sizes, _COMPONENTS if learned or not s.hidden_layer_sizes else _FOR_HIDDEN_UNITS)]
     if s.recipe:
         return [Shape((METHODS[s.recipe].width,))]
     if s.conv_channels or (s.trains_cnn and learned):
@@ -150,20 +183,33 @@ def _is_dense(s: NetworkSettings, X: Any) -> bool:
 
 
 def _table_shapes(n: int, outputs: int, seed: int) -> list[Shape]:
-    """On a narrow table, a fixed hidden layer takes the place of a trained one, whose every unit costs KL."""
-    shapes = [Shape((), style) for style in (_EVENED_COMPONENTS, _BINNED._replace(least_variance_kept=0.0), _COLUMNS)]
-    if n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN:
+    """For a narrow table, a few hidden units are cheap. Fixed ones cost no KL at all, and trained ones can be sharp."""
+    binary = outputs == 1
+    # Only several classes together repay the cost of naming the columns that they need.
+    shapes = [Shape((), _BINNED._replace(least_variance_kept=0.0)), Shape((), _COLUMNS, sparse=not binary)]
+    if n < _FEWEST_ROWS_FOR_GAUSSIAN_UNITS / _GAUSSIAN_FRACTION:
+        shapes.append(Shape((), _EVENED_COMPONENTS))
+    if n >= _FEWEST_ROWS_FOR_FIXED_HIDDEN and (binary or n < _FEWEST_ROWS_FOR_GAUSSIAN_UNITS / _GAUSSIAN_FRACTION):
         shapes.append(Shape((), _BENDS, FixedHiddenLayer(seed)))
-    return (
-        [k._replace(style=k.style._replace(row_norm=_TWO_CLASS_ROW_NORM)) for k in shapes] if outputs == 1 else shapes
-    )
+    if binary:
+        shapes = [each._replace(style=each.style._replace(row_norm=_TWO_CLASS_ROW_NORM)) for each in shapes]
+    trained = [each for each in _TRAINED_HIDDEN if n >= _FEWEST_ROWS_FOR_TRAINED_HIDDEN * outputs ** len(each)]
+    return shapes + [Shape(hidden, _FOR_HIDDEN_UNITS) for hidden in trained]
+
+
+def _gaussian_shapes(outputs: int, prior_units: int, *, narrow: bool) -> list[Shape]:
+    """Broad units suit classes that lie well apart, and more and sharper ones those that are tangled."""
+    if outputs > 1 and narrow:
+        components = min(max(_COMPONENTS_PER_CLASS * outputs, _FEWEST_COMPONENTS), _MOST_COMPONENTS)
+        return [Shape((), _SCALED, FixedGaussianLayer(_BROADEST, components), prior_units, sparse=True)]
+    return [Shape((), _SCALED, each, prior_units) for each in (_GAUSSIAN_LAYERS[-1:] if narrow else _GAUSSIAN_LAYERS)]
 
 
 def _width(widths: dict[int, int], rows: int) -> int:
     return max(width for fewest, width in widths.items() if rows >= fewest)
 
 
-def _prior_plan(s: NetworkSettings, architecture: Architecture) -> PriorPlan:
+def _prior_plan(s: NetworkSettings, architecture: Architecture, sparse_inputs: bool) -> PriorPlan:
     if isinstance(s.prior, Prior):
         if s.prior.sizes != architecture.sizes:
             raise InputError(
@@ -173,7 +219,9 @@ def _prior_plan(s: NetworkSettings, architecture: Architecture) -> PriorPlan:
     if s.recipe:
         return PriorPlan(architecture, "random", recipe=s.recipe)
     if s.prior == "random":
-        return PriorPlan(architecture, "random", s.prior_scale)
+        free = s.prior_scale is None and s.learn_variance and s.objective != "linear" and architecture.ignores_scale
+        learned = free and (sparse_inputs or len(architecture.sizes) > 2)
+        return PriorPlan(architecture, "random", s.prior_scale, "ard" if learned else "bound")
     return PriorPlan(
         architecture,
         "learned",
@@ -188,10 +236,9 @@ def _prior_plan(s: NetworkSettings, architecture: Architecture) -> PriorPlan:
 
 def _posterior_plan(s: NetworkSettings, prior: PriorPlan) -> PosteriorPlan:
     given = {name: getattr(s, name) for name in PosteriorPlan.parameter_names()}
-    # A network that the user names keeps the independent weights that the papers give it.
-    ours = s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
-    shapes = prior.architecture.weight_shapes()
-    small = len(shapes) == 1 and shapes[0][1] <= MAX_CORRELATED_INPUTS
-    return PosteriorPlan(
-        **given, correlated=ours and small and bool(s.learn_variance) and s.objective != "linear", callback=s.callback
+    # A linear model that the user names keeps the independent weights that the papers give it.
+    ours = prior.recipe == "ard" or (
+        s.hidden_layer_sizes == "auto" and prior.source == "random" and prior.recipe == "bound"
     )
+    correlated = ours and prior.architecture.ignores_scale and bool(s.learn_variance) and s.objective != "linear"
+    return PosteriorPlan(**given, correlated=correlated, callback=s.callback)

@@ -13,7 +13,6 @@ from pbgnet.claims.plan import OVERALL, Tally
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.fitting.run import Deployable
 from pbgnet.model.posterior import Posterior
-from pbgnet.pacbayes.layers import draw_networks, gaussian_tensors
 from pbgnet.pacbayes.prepared import PreparedRows
 from pbgnet.predictors import operations
 from pbgnet.predictors.layers import PlainNetwork
@@ -36,9 +35,8 @@ def frozen_seed(seed: int, posterior: Posterior, text: Any, fingerprint: str, pr
 
 def draw_predictors(posterior: Posterior, key: int, count: int, prior_rows: int) -> list[tuple[Predictor, float]]:
     """The first networks h of a key's stream, each with ln(Q(h)/P(h)). A tree's every copy is drawn, and counts."""
-    parts = list(draw_networks(gaussian_tensors(posterior.network), words(key, np.arange(count))))
-    log_ratios, draws = np.sum([ratios.numpy() for _, ratios in parts], 0), []
-    arrays = [values.flatten(1, 2).numpy() for values, _ in parts]
+    values, log_ratios = posterior.network.drawn(words(key, np.arange(count)))
+    arrays, draws = [each.flatten(1, 2).numpy() for each in values], []
     for index in range(count):
         network = PlainNetwork.of(posterior.architecture, [each[index].copy() for each in arrays], drawn=True)
         # Its outputs are in units of the weights' noise, and would all look certain as log-odds.

@@ -64,6 +64,7 @@ def learn_posterior(run: Run, list_priors: Callable[..., list[Candidate]]) -> Le
         eligible = np.eye(len(candidates), dtype=bool)[np.argmin([of_prior(each).bound for each in tallies])].tolist()
     result = search(candidates, priors, eligible, budget, seed, s.n_jobs)
     plan, data, trained = result.candidate.plan, result.candidate.data, result.posterior
+    plan = replace(plan, architecture=trained.architecture or plan.architecture)
     posterior = Posterior.of(data.layers(), plan.architecture, plan.record, trained.network)
     searching = Learned(data, posterior=posterior, search=result.rows, history=tuple(trained.history))
     if not plan.architecture.certified:
@@ -98,7 +99,7 @@ def learn_posterior(run: Run, list_priors: Callable[..., list[Candidate]]) -> Le
 def _by_prior(run: Run, candidate: Candidate, prior: Network) -> Evaluation:
     """What the prior's own predictor says of the bound rows."""
     data, bound = candidate.data, candidate.data.bound_cells
-    rule = Rule(PRIOR, prior, data.encoder, data.uses_float32, data.bound_rows.device, run.seed)
+    rule = Rule(PRIOR, prior, data.encoder, data.uses_float32, data.bound_rows.device, run.seed, scored=False)
     found = joined([rule(bound.take(part)) for part in bound.batches()])
     return run.evaluation(Outputs.of_classes(found.predicted, found.unsure), data)
 

@@ -18,15 +18,13 @@ class GaussianTensor(nn.Module):
     """Q = N(mean, diag exp(log_std)²) and its prior P = N(prior_mean, diag exp(prior_log_std)²).
 
     It starts with Q = P. A variance that is not learned is one number for the whole tensor, and so is a prior's
-    unless the user gave one for each weight.
+    unless it has one for each weight.
     `copies` is how many independent draws of it one network holds; its KL counts that often.
-    With `axes`, an orthogonal matrix, a unit's weights are correlated: its variances lie along the matrix's columns.
     """
 
     prior_mean: Tensor
     prior_log_std: Tensor
     log_std: Tensor
-    axes: Tensor | None
 
     def __init__(self, mean: Tensor, std: float = 1.0, *, learn_variance: bool = False, copies: int = 1) -> None:
         super().__init__()
@@ -34,13 +32,11 @@ class GaussianTensor(nn.Module):
         self.mean = nn.Parameter(mean.detach().clone(memory_format=torch.contiguous_format))
         self.register_buffer("prior_mean", self.mean.detach().clone())
         self.register_buffer("prior_log_std", mean.new_tensor(math.log(std)))
-        self.register_buffer("axes", None)
         self.reset(learn_variance)
 
     def reset(self, learn_variance: bool) -> None:
         """Put Q back at P."""
         self.mean.data.copy_(self.prior_mean)
-        self.axes = None
         if hasattr(self, "log_std"):
             del self.log_std
         if learn_variance:
@@ -68,34 +64,23 @@ class GaussianTensor(nn.Module):
 
     def draw(self, normal: Tensor) -> Tensor:
         """Real weights, from standard normal numbers."""
-        return self.mean + self.deviation(self.log_std.exp() * normal)
+        return self.mean + self.log_std.exp() * normal
 
-    def deviation(self, along_axes: Tensor) -> Tensor:
-        """How far noise along the axes moves each weight."""
-        return along_axes if self.axes is None else along_axes @ self.axes.to(along_axes).T
-
-    def _log_volume(self) -> float:
-        """ln |det| of all the units' axes. It would be 0 if they were not rounded."""
-        return 0.0 if self.axes is None else len(self.mean) * float(self.axes.cpu().double().slogdet().logabsdet)
+    def keyed_noise(self, keys: np.ndarray, position: int) -> tuple[Tensor, Tensor]:
+        """(networks, copies, *shape) standard normal numbers, and σ times those, in float64 on the CPU."""
+        normal = noise.normal(words(keys, position), self.copies * self.mean.numel())
+        normal = normal.view(len(keys), self.copies, *self.mean.shape)
+        return normal, self.log_std.detach().cpu().double().exp() * normal
 
     @torch.no_grad()
-    def drawn(self, normal: Tensor, *, with_ratio: bool = True) -> tuple[Tensor, Tensor]:
-        """Real weights in float64 on the CPU, from (networks, copies, *shape) numbers, and each network's ln(Q/P)."""
+    def drawn(self, normal: Tensor, deviation: Tensor, *, with_ratio: bool = True) -> tuple[Tensor, Tensor]:
+        """Real weights that lie `deviation` from the mean, and each network's ln(Q/P). See `keyed_noise`."""
         mean, log_std, prior_log_std = (each.cpu().double() for each in (self.mean, self.log_std, self.prior_log_std))
-        deviation = self.deviation(log_std.exp() * normal)
         if not with_ratio:
             return deviation.add_(mean), normal.new_zeros(len(normal))
         # Not from the drawn weights themselves, in which a large mean can swallow a small noise.
         under_prior = (mean - self.prior_mean.cpu() + deviation) / prior_log_std.exp()
-        total = ((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).flatten(1).sum(1)
-        return mean + deviation, total - normal.shape[1] * self._log_volume()
-
-    def sharpness(self) -> float:
-        """‖w/σ‖. With axes a row may lie along the narrowest, and turning the row rounds too."""
-        if self.axes is None:
-            return float((self.mean**2 / self.variance()).sum().sqrt())
-        std = self.log_std.exp()
-        return float(2 * (self.mean.norm() + math.sqrt(self.mean.numel()) * std.max()) / std.min())
+        return mean + deviation, ((under_prior**2 - normal**2) / 2 + prior_log_std - log_std).flatten(1).sum(1)
 
     def kl(self) -> Tensor:
         """copies · Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
@@ -103,8 +88,6 @@ class GaussianTensor(nn.Module):
         shift = ((shifts if self.prior_log_std.ndim else shifts.sum()) * (-2 * self.prior_log_std).exp()).sum()
         log_ratio = 2 * (self.log_std - self.prior_log_std)
         spread = (log_ratio.expm1() - log_ratio).sum() * (1 if self.learns_variance else self.mean.numel())
-        if self.axes is not None:  # rounding leaves them not quite orthogonal
-            spread = spread + (log_ratio.exp() * (self.axes.square().sum(0) - 1)).sum() - 2 * self._log_volume()
         return (shift + spread.clamp(min=0)) * (self.copies / 2)
 
 
@@ -115,10 +98,9 @@ def gaussian_tensors(module: nn.Module) -> Iterator[GaussianTensor]:
 def draw_networks(
     parts: Iterable[GaussianTensor], keys: np.ndarray, *, with_ratio: bool = True
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """What `drawn` gives for each part, with one network for each key. Every certified draw is made here."""
+    """What `drawn` gives for each part, with one network for each key."""
     for position, part in enumerate(parts):
-        normal = noise.normal(words(keys, position), part.copies * part.mean.numel())
-        yield part.drawn(normal.view(len(keys), part.copies, *part.mean.shape), with_ratio=with_ratio)
+        yield part.drawn(*part.keyed_noise(keys, position), with_ratio=with_ratio)
 
 
 def total_kl(module: nn.Module) -> Tensor:
@@ -134,17 +116,63 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias
 
 
+def squares_along(x: Tensor, axes: Tensor) -> Tensor:
+    """(units, inputs + 1, rows): the square of each row, with the constant that the bias reads, along each axis."""
+    along = axes.mT @ functional.pad(x.to_dense(), (0, 1), value=1.0).T
+    return along.square() if along.requires_grad else along.square_()
+
+
 class GaussianLayer(nn.Module):
-    """A linear map with Gaussian weights. `position` names its stream of noise."""
+    """A linear map with Gaussian weights. `position` names its stream of noise.
+
+    A dense layer may have `axes`: an orthogonal matrix for each unit, or one for all. A unit's weights and its bias are
+    then correlated. Their variances lie along the matrix's columns, of which the last has the bias's `log_std`.
+    """
+
+    axes: Tensor | None
 
     def __init__(self, weight: Tensor, bias: Tensor | None, position: int, **options: Any) -> None:
         super().__init__()
         self.position = position
         self.weight = GaussianTensor(weight, **options)
         self.bias = None if bias is None else GaussianTensor(bias, **options)
+        self.register_buffer("axes", None)
 
     def apply_weights(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
+
+    def joined(self, name: str) -> Tensor:
+        """(units, inputs + 1): an attribute of a dense layer's weights, with that of its biases as the last column."""
+        weight, bias = (getattr(part, name).expand_as(part.mean) for part in gaussian_tensors(self))
+        return torch.column_stack([weight, bias])
+
+    def marginal_variance(self) -> Tensor:
+        """Of each weight and bias alone, `joined`."""
+        variance = (2 * self.joined("log_std")).exp()
+        return variance if self.axes is None else (self.axes.square() @ variance[..., None])[..., 0]
+
+    def log_volume(self) -> float:
+        """ln |det| of the axes of every unit of every copy. It would be 0 if they were not rounded."""
+        if self.axes is None:
+            return 0.0
+        each = float(self.axes.detach().cpu().double().slogdet().logabsdet.mean())
+        return each * len(self.weight.mean) * self.weight.copies
+
+    def kl(self) -> Tensor:
+        if self.axes is None:
+            return total_kl(self)
+        prior_log_std, shift = self.joined("prior_log_std"), self.joined("mean") - self.joined("prior_mean")
+        moments = (shift.square() + self.marginal_variance()) * (-2 * prior_log_std).exp()
+        terms = (moments - 1) / 2 + prior_log_std - self.joined("log_std")
+        return (terms.sum() * self.weight.copies - self.log_volume()).clamp(min=0)
+
+    def deviations(self, of_weights: Tensor, of_biases: Tensor) -> tuple[Tensor, Tensor]:
+        """How far so much noise along the axes moves the weights and the biases. There may be leading dimensions."""
+        if self.axes is None:
+            return of_weights, of_biases
+        along = torch.cat([of_weights, of_biases[..., None]], -1)
+        moved = torch.einsum("uij,...uj->...ui", self.axes.to(along).expand(along.shape[-2], -1, -1), along)
+        return moved[..., :-1], moved[..., -1]
 
     def at_mean(self, x: Tensor) -> Tensor:
         return self.apply_weights(x, self.weight.mean, None if self.bias is None else self.bias.mean)
@@ -164,8 +192,11 @@ class GaussianLayer(nn.Module):
     @torch.no_grad()
     def rounding_error(self) -> float:
         """Rounding in a dense w·x, relative to the noise, is at most (d + 8) ulps of ‖w/σ‖ by Cauchy–Schwarz."""
-        mean, sharpness = self.weight.mean, math.hypot(*(part.sharpness() for part in gaussian_tensors(self)))
-        return torch.finfo(mean.dtype).eps * (mean.shape[1] + 8) * (1 + sharpness)
+        mean, std = self.joined("mean"), self.joined("log_std").exp()
+        sharpness = (mean / std).norm()
+        if self.axes is not None:  # a row may lie along the narrowest, and rotating the row rounds too
+            sharpness = 2 * (mean.norm() + math.sqrt(mean.numel()) * std.max()) / std.min()
+        return torch.finfo(mean.dtype).eps * (mean.shape[1] + 7) * (1 + float(sharpness))
 
     @property
     def weight_count(self) -> int:
@@ -174,8 +205,11 @@ class GaussianLayer(nn.Module):
     def draw(self, normal: Tensor) -> tuple[Tensor, Tensor | None]:
         """Real weights and biases from (..., weight_count) standard normal numbers."""
         shape = self.weight.mean.shape
-        weight = self.weight.draw(normal[..., : shape.numel()].unflatten(-1, shape))
-        return weight, None if self.bias is None else self.bias.draw(normal[..., shape.numel() :])
+        for_weights, for_biases = normal[..., : shape.numel()].unflatten(-1, shape), normal[..., shape.numel() :]
+        if self.bias is None:
+            return self.weight.draw(for_weights), None
+        weight, bias = self.deviations(self.weight.log_std.exp() * for_weights, self.bias.log_std.exp() * for_biases)
+        return self.weight.mean + weight, self.bias.mean + bias
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...], position: int, **options: Any) -> Self:
@@ -188,8 +222,9 @@ class GaussianLinear(GaussianLayer):
         return dense(x, weight, bias)
 
     def output_variance(self, x: Tensor) -> Tensor:
-        if self.weight.axes is not None:
-            x = dense(x, self.weight.axes.T, None)
+        if self.axes is not None:
+            variance = (2 * self.joined("log_std")).exp()
+            return (variance[:, None] @ squares_along(x, self.axes))[:, 0].T
         if self.weight.learns_variance or x.is_sparse:
             return super().output_variance(x)
         # One variance for all weights: a row's norm serves every unit.

@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pbgnet.pacbayes.layers import GaussianLayer, RowNoise, gaussian_tensors, standard_normal, total_kl
+from pbgnet.pacbayes import relevance
+from pbgnet.pacbayes.layers import GaussianLayer, GaussianTensor, RowNoise, gaussian_tensors, standard_normal
 from pbgnet.tables.keys import derive_key, words
 from pbgnet.training import noise
 
@@ -16,6 +18,7 @@ Sampler = Callable[[RowNoise], Tensor]
 GradientFunction = Callable[[Tensor, Tensor, torch.Generator], tuple[float, Sequence[Tensor]]]
 
 INITIAL_WEIGHTS = "initial weights"
+_FAR = 6.0
 
 
 class Network(nn.Module):
@@ -23,6 +26,8 @@ class Network(nn.Module):
 
     activation = "sign"
     image_shape: tuple[int, ...] = ()
+    learns_prior = False  # whether the bound rows chose the prior from the family in `relevance.py`
+    cross_validated: np.ndarray | None = None  # of a new prior: scores for its first rows, if learning it gave such
     output_unit = 1.0  # what the last layer's weights were divided by when they became the prior
 
     def __init__(self, layers: list[GaussianLayer]) -> None:
@@ -43,8 +48,20 @@ class Network(nn.Module):
         return False
 
     def kl(self) -> Tensor:
-        """KL(Q‖P), differentiable."""
-        return total_kl(self)
+        """KL(Q‖P), differentiable. It includes the cost of choosing the prior, if that was chosen."""
+        return torch.stack([layer.kl() for layer in self.stack]).sum() + self.prior_cost()
+
+    def prior_cost(self) -> float:
+        return relevance.cost(self.stack, votes=self.exact) if self.learns_prior else 0.0
+
+    @torch.no_grad()
+    def drawn(self, keys: np.ndarray) -> tuple[list[Tensor], Tensor]:
+        """One real network for each key: its weights and biases, and its ln(Q/P). Every certified draw is made here."""
+        parts, first = list(gaussian_tensors(self)), self.stack[0]
+        normals, deviations = zip(*(part.keyed_noise(keys, k) for k, part in enumerate(parts)), strict=True)
+        deviations = (*first.deviations(*deviations[:2]), *deviations[2:])
+        values, log_ratios = zip(*map(GaussianTensor.drawn, parts, normals, deviations), strict=True)
+        return list(values), torch.stack(log_ratios).sum(0) - first.log_volume() + self.prior_cost()
 
     def training_risk(self, x: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         """A differentiable estimate of each row's Gibbs risk."""
@@ -78,6 +95,10 @@ class Network(nn.Module):
         """(n, classes) in [0, 1], by a rule that draws nothing. The first largest entry is the prediction."""
         raise NotImplementedError
 
+    def leading_scores(self, x: Tensor) -> Tensor:
+        """The same predictions and ties, perhaps more quickly, but with no true scores for the classes that lose."""
+        return self.deterministic_scores(x)
+
     def use_layer_sum(self, method: str, draws: int | None) -> None:
         """How training computes the layer sum, in a family that has one."""
 
@@ -85,17 +106,18 @@ class Network(nn.Module):
         """A bound on the numerical error of its outputs, at any input."""
         first = self.stack[0]
         # Rounding can leak a wide axis's noise into a row that lies along a narrow one.
-        return 0.0 if first.weight.axes is None else min(first.rounding_error(), 2.0)
+        return 0.0 if first.axes is None else min(first.rounding_error(), 2.0)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         """A state brings its own axes, or has none."""
-        weight, axes = self.stack[0].weight, state_dict.get(f"{prefix}layers.0.weight.axes")
-        weight.axes = None if axes is None else torch.empty_like(axes).to(weight.mean)
+        first, axes = self.stack[0], state_dict.get(f"{prefix}layers.0.axes")
+        first.axes = None if axes is None else torch.empty_like(axes).to(first.weight.mean)
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def at_prior(self, learn_variance: bool = False) -> Self:
         """A copy whose posterior is its prior."""
         twin = copy.deepcopy(self)
+        twin.stack[0].axes = twin.cross_validated = None
         for part in gaussian_tensors(twin):
             part.reset(learn_variance)
         return twin
@@ -104,6 +126,35 @@ class Network(nn.Module):
         assert layer.bias is not None
         layer.weight.set_prior(weight, std)
         layer.bias.set_prior(bias, std)
+
+    def set_standard_prior(self) -> None:
+        """N(0, 1) for every weight, from which `relevance.py` goes on."""
+        self.learns_prior = True
+        for part in gaussian_tensors(self):
+            part.set_prior(torch.zeros_like(part.mean), 1.0)
+
+    def choose_prior(self, *, rescale: bool = False) -> None:
+        if self.learns_prior:
+            relevance.choose_prior(self.stack, votes=self.exact, rescale=rescale)
+
+    @torch.no_grad()
+    def scale_to_prior(self) -> None:
+        """Give each layer the size that its prior expects, and choose that prior. No prediction changes."""
+        growth = 1.0
+        for layer in self.stack:
+            assert layer.bias is not None
+            if self.activation == "relu":  # its inputs have grown, so its biases must
+                layer.bias.mean.mul_(growth)
+                layer.bias.log_std.add_(math.log(growth))
+            size = (layer.joined("mean").square() + layer.marginal_variance()).mean().sqrt() / layer.weight.prior_std
+            if self.learns_prior and self.exact and layer is self.stack[-1] and layer is not self.stack[0]:
+                size = layer.weight.mean.mean().clamp(min=1e-6)
+            before = layer.weight.mean.norm()
+            relevance.scale(layer, 1 / float(size))
+            if layer is self.stack[0]:
+                self.choose_prior(rescale=True)
+            growth *= float(layer.weight.mean.norm() / before.clamp(min=1e-30)) or 1.0
+        self.choose_prior()
 
     def set_random_prior(self, seed: int, scale: float, *, centered: bool = False) -> None:
         """Means drawn from N(0, 1/fan-in), which only break symmetry, and noise `scale` times as wide."""
@@ -132,11 +183,15 @@ def two_columns(output: Tensor) -> Tensor:
 
 
 def error_probability(mean: Tensor, std: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
-    """The chance of an error under independent Gaussian scores, given all noise but the true class's."""
-    std, column = std.expand_as(mean), labels[:, None]
-    if mean.shape[1] == 1:
-        margin = signed(column) * mean / std
-    else:
-        rivals = torch.addcmul(mean, std, standard_normal(mean, generator)).scatter(1, column, -math.inf)
-        margin = (mean.gather(1, column) - rivals.amax(1, keepdim=True)) / std.gather(1, column)
-    return torch.erfc(margin[:, 0] / math.sqrt(2)) / 2
+    """The chance of an error under independent Gaussian scores, whose last two dimensions are rows and classes.
+
+    Of several classes, the true one's score is drawn. The chance that every rival stays below it is then exact.
+    """
+    std, column = std.expand_as(mean), labels[:, None].expand(*mean.shape[:-1], 1)
+    if mean.shape[-1] == 1:
+        return torch.erfc((signed(column) * mean / std)[..., 0] / math.sqrt(2)) / 2
+    own = mean.gather(-1, column)
+    own = torch.addcmul(own, std.gather(-1, column), standard_normal(own, generator))
+    # The limit keeps each factor above zero.
+    stays_below = torch.erfc(((mean - own) / (std * math.sqrt(2))).clamp(-_FAR, _FAR)) / 2
+    return 1 - stays_below.scatter(-1, column, 1.0).log().sum(-1).exp()

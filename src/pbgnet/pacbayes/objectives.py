@@ -1,7 +1,7 @@
 """What a posterior's training minimises: the bound, or the paper's linear loss."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -62,11 +62,11 @@ class Bound:
         *,
         ramp: float = RAMP,
         variance_rate: float = _VARIANCE_RATE,
-        update_prior_scale: Callable[[], None] | None = None,
+        update_prior: Callable[[], None] | None = None,
         own: Callable[..., Tensor] | None = None,
     ) -> None:
         self.network, self.n, self.delta, self.generator, self.own = network, n, delta, generator, own
-        self.ramp, self.variance_rate, self.update_prior_scale = ramp, variance_rate, update_prior_scale
+        self.ramp, self.variance_rate, self.update_prior = ramp, variance_rate, update_prior
         self.parts = list(gaussian_tensors(network))
         self.spread_parts = [part for part in self.parts if part.learns_variance]
         self.means = [AdamState(part.mean, part.prior_mean) for part in self.parts]
@@ -74,19 +74,23 @@ class Bound:
         self.risk_and_gradients = network.gradient_function()
         self.steps, self.risk = 0, 0.0
 
+    def follow_prior(self) -> None:
+        """Note what the KL's gradient takes from the prior and the axes, which seldom change."""
+        self.prior_stds = [
+            part.prior_log_std.exp() if part.prior_log_std.ndim else part.prior_std for part in self.parts
+        ]
+        self.prior_precisions = [(-2 * part.prior_log_std).exp() for part in self.spread_parts]
+        first = self.network.stack[0]
+        if first.axes is not None:
+            along = ((-2 * first.joined("prior_log_std")).exp()[:, None] @ first.axes.square())[:, 0]
+            self.prior_precisions[:2] = along[:, :-1], along[:, -1]
+
     def _reweight(self) -> None:
-        if self.update_prior_scale is not None:
-            self.update_prior_scale()
+        if self.update_prior is not None:
+            self.update_prior()
+        self.follow_prior()
         with torch.no_grad():
-            kl = float(self.network.kl())
-        self.prior_stds = [(part.prior_std, part.prior_log_std.ndim > 0) for part in self.parts]
-        # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
-        risk = min(max(self.risk, 1 / self.n), 0.5)
-        if self.own is not None and math.isfinite(kl + risk):
-            self.kl_weight = _ratio_of_slopes(self.own, risk, kl, self.n)
-            return
-        c = best_catoni_c(risk, kl, self.n, self.delta) if math.isfinite(kl + risk) else 1.0
-        self.kl_weight = 1 / (min(c, MOST_CATONI_C) * self.n)
+            self.kl_weight = kl_weight(self.risk, float(self.network.kl()), self.n, self.delta, self.own)
 
     def step(self, x: Tensor, labels: Tensor, rate: float, done: float) -> float:
         risk, grads = self.risk_and_gradients(x, labels, self.generator)
@@ -96,16 +100,32 @@ class Bound:
         self.steps += 1
 
         weight = self.kl_weight * (done / self.ramp if done < self.ramp else 1.0)
-        for part, state, grad, (std, by_weight) in zip(self.parts, self.means, grads, self.prior_stds, strict=False):
-            pull = weight * part.copies / std**2
-            if by_weight:
-                shift = (part.mean.detach() - part.prior_mean) * (-2 * part.prior_log_std).exp()
-                grad, pull = grad + weight * part.copies * shift, 0.0
-            state.update(grad, rate * std, pull)
-        for part, state, grad in zip(self.spread_parts, self.spreads, grads[len(self.parts) :], strict=True):
-            by_kl = (part.log_std.detach() - part.prior_log_std).mul_(2).exp_().sub_(1)
+        self._move_means(grads, rate, weight)
+        for_spreads = self.spread_parts, self.spreads, grads[len(self.parts) :], self.prior_precisions
+        for part, state, grad, precision in zip(*for_spreads, strict=True):
+            by_kl = part.log_std.detach().mul(2).exp_().mul_(precision).sub_(1)
             state.update(grad.add(by_kl, alpha=weight * part.copies), rate * self.variance_rate, 0.0)
         return risk
+
+    def _move_means(self, grads: Sequence[Tensor], rate: float, weight: float, first: int = 0) -> None:
+        """Of the parts from the `first` on. `weight` is the KL's."""
+        for part, state, grad, std in list(zip(self.parts, self.means, grads, self.prior_stds, strict=False))[first:]:
+            if isinstance(std, Tensor):
+                by_kl = (part.mean.detach() - part.prior_mean).div_(std.square())
+                state.update_in_units(grad.add(by_kl, alpha=weight * part.copies), rate, std)
+            else:
+                state.update(grad, rate * std, weight * part.copies / std**2)
+
+
+def kl_weight(risk: float, kl: float, n: int, delta: float, own: Callable[..., Tensor] | None = None) -> float:
+    """The λ for which L̂ + λ·KL has the bound's direction of descent, or that of the user's `own` function."""
+    # A batch with no errors must not switch the KL off, nor a hopeless start let it crush the risk.
+    risk = min(max(risk, 1 / n), 0.5)
+    if not math.isfinite(kl + risk):
+        return 1 / n
+    if own is not None:
+        return _ratio_of_slopes(own, risk, kl, n)
+    return 1 / (min(best_catoni_c(risk, max(kl, 0.0), n, delta), MOST_CATONI_C) * n)
 
 
 @torch.enable_grad()

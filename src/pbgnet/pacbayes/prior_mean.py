@@ -45,8 +45,12 @@ def best_prior_mean(
     first = learned[0][0].data
     # A backbone that trained on the prior rows has seen every fold, and would make its head look sure of them.
     seen = isinstance(first.backbone, Layer) and first.backbone.fitted_here
+    at_hand = [vars(prior).pop("cross_validated", None) for _, prior in learned]
     folds = _folds(first.prior_rows.half) if len(learned) > 1 or not seen else []
-    if folds:
+    if len(learned) == 1 and (outputs := at_hand[0]) is not None:
+        best, scale, held = 0, 1.0, np.arange(min(len(outputs), _FOLDS * _MOST_HELD_ROWS))
+        outputs = outputs[held]
+    elif folds:
         jobs = [(each.plan, each.data.prior_rows, fold, seed) for each, _ in learned for fold in folds]
         found, held = run_jobs(_held_out_outputs, jobs, "Choosing the network", n_jobs), np.concatenate(folds)
         by_prior = [np.concatenate(found[k : k + len(folds)]) for k in range(0, len(found), len(folds))]

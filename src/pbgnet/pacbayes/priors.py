@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pbgnet.model.record import PriorOrigin, PriorRecipe, Source
 from pbgnet.pacbayes.building import build
+from pbgnet.pacbayes.distillation import distil
 from pbgnet.pacbayes.given_prior import Prior
 from pbgnet.pacbayes.layers import GaussianLayer
 from pbgnet.pacbayes.network import Network
@@ -27,8 +28,9 @@ class PriorPlan:
     Attributes:
         source: "random", "learned" or "transfer".
         scale: How noisy the prior is; each source says in what units.
-        recipe: "bound", or a published method that picks the prior's scale from a grid.
+        recipe: "bound" for a fixed prior; "ard" for `relevance.py`; or a published method, with its grid of scales.
         pretraining: "auto", or "linear" for the paper's PBGNetpre.
+        distilled: Whether a learned prior imitates a ReLU network. With `pushes`, that one trains for a wide margin.
         head: For a transfer, the source's class that each class starts from, or None to start afresh.
             If it is empty, the output layer is learned on the prior rows.
         given: The user's own prior, whose source counts as "transfer".
@@ -42,6 +44,8 @@ class PriorPlan:
     epochs: float | None = None
     learning_rate: float | None = None
     batch_size: int | None = None
+    distilled: bool = False
+    pushes: bool = False
     head: tuple[int | None, ...] = ()
     given: Prior | None = None
     quick: bool = False
@@ -108,12 +112,20 @@ def build_prior(plan: PriorPlan, prior_rows: PriorRows, seed: int, source: Netwo
         else:
             _learn_head(network, plan, prior_rows, derive_key(seed, "prior"))
         return network
+    if plan.recipe == "ard":
+        network.set_standard_prior()
+        return network
     network.set_random_prior(seed, _starting_scale(plan), centered=plan.recipe == "langford-caruana")
     if plan.source == "random":
         return network
     seed = derive_key(seed, "prior")
-    if plan.pretraining == "auto":
-        stds = _learn_log_loss(network, plan, prior_rows, seed)
+    if plan.distilled:
+        settings = {"epochs": plan.epochs, "rate": plan.learning_rate}
+        network.cross_validated = distil(network, prior_rows, seed, **settings, pushes=plan.pushes, quick=plan.quick)
+        stds = _noise(network, plan, prior_rows)
+    elif plan.pretraining == "auto":
+        _learn_log_loss(network, plan, prior_rows, seed)
+        stds = _noise(network, plan, prior_rows)
     else:
         stds = _learn_linear_loss(network, plan, prior_rows, seed)
     for layer, std in zip(network.stack, stds, strict=True):
@@ -135,14 +147,18 @@ def _means(layer: GaussianLayer) -> tuple[Tensor, Tensor]:
     return layer.weight.mean.detach().clone(), layer.bias.mean.detach().clone()
 
 
-def _learn_log_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> list[float]:
+def _learn_log_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> None:
     deep = len(network.stack) > 1
     batch_size = plan.batch_size or (_BATCH_SIZE if len(rows) < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
     steps = (_DEEP_LENGTH if deep else _LINEAR_LENGTH).steps(len(rows), batch_size, plan.epochs, quick=plan.quick)
     rate = plan.learning_rate or (_DEEP_RATE * min(1.0, math.sqrt(_RATE_WIDTH / rows.width)) if deep else _LINEAR_RATE)
     fit_regularised(network, rows, Schedule(steps, batch_size, rate), seed)
+
+
+def _noise(network: Network, plan: PriorPlan, rows: PriorRows) -> list[float]:
+    """The σ of each layer of a learned prior."""
     *hidden, last = unit_noise_gains(network, rows.take(slice(PROBE_ROWS))[0])
-    scale = plan.scale or (_LEARNED_SCALE if deep else _LINEAR_SCALE)
+    scale = plan.scale or (_LEARNED_SCALE if hidden else _LINEAR_SCALE)
     return [*(scale * _HIDDEN_FRACTION / gain for gain in hidden), scale / last]
 
 
@@ -156,9 +172,14 @@ def _learn_linear_loss(network: Network, plan: PriorPlan, rows: PriorRows, seed:
     return [layer.weight.prior_std for layer in network.stack]
 
 
+def _usual_noise(layer: GaussianLayer) -> float:
+    """The geometric mean of a posterior's σ, which its means were trained to bear."""
+    return math.exp(layer.weight.log_std.detach().mean())
+
+
 def _keep_hidden_layers(network: Network, source: Network) -> None:
     for layer, theirs in zip(network.stack[:-1], source.stack, strict=False):
-        network.set_prior(layer, *_means(theirs), theirs.weight.prior_std)
+        network.set_prior(layer, *_means(theirs), _usual_noise(theirs))
 
 
 def _learn_head(network: Network, plan: PriorPlan, rows: PriorRows, seed: int) -> None:
@@ -187,7 +208,7 @@ def _reuse_head(network: Network, source: Network, plan: PriorPlan) -> None:
     rows = torch.stack([torch.zeros_like(known[0]) if k is None else known[k] for k in plan.head])
     if network.outputs == 1:
         rows = rows[1:] - rows[:1]
-    std = source.stack[-1].weight.prior_std
+    std = _usual_noise(source.stack[-1])
     if plan.scale is not None:
         std = max(std, plan.scale * float(rows.norm()) / math.sqrt(len(rows)))
     network.set_prior(network.stack[-1], rows[:, :-1], rows[:, -1], std)

@@ -81,7 +81,7 @@ def dziugaite_roy(
         grid.move_prior(network)
 
     generator = torch_generator(seed, "noise", rows.device)
-    objective = Bound(network, len(rows), delta, generator, update_prior_scale=follow)
+    objective = Bound(network, len(rows), delta, generator, update_prior=follow)
     posterior = train_on_bound(objective, plan, rows, schedule, seed)
     return replace(posterior, scale_index=grid.move_prior(network))
 

@@ -52,7 +52,8 @@ class Rule:
                 keys = words(derive_key(self.seed, "vote"), row_digests(identities[part]))
                 scores[part] = self.network.vote_shares(x, keys, not self.scored).cpu().numpy()
             else:
-                scores[part] = self.network.deterministic_scores(x).cpu().numpy()
+                run = self.network.deterministic_scores if self.scored else self.network.leading_scores
+                scores[part] = run(x).cpu().numpy()
         second, first = np.partition(scores, -2, axis=1)[:, -2:].T
         # Written so that NaN is unsure.
         return Predictions(scores.argmax(1), ~(first - second > self.tie), scores)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pbgnet.certify.theorems import Measurement, gibbs_certificate
 from pbgnet.claims.certificate import Certificate
@@ -23,9 +24,9 @@ from pbgnet.training.runtime import run_jobs
 # The share of its steps that every candidate gets, which is enough to rank them roughly.
 _TRIAL_EFFORT = 0.2
 # At most this share of them then trains in full,
-_KEPT_FRACTION = 0.4
+_KEPT_FRACTION = 0.3
 # and only those within this factor of the leader, since longer training seldom makes up more.
-_KEPT_WITHIN = 1.15
+_KEPT_WITHIN = 1.1
 # More rows would not change a ranking.
 _MOST_RANKING_ROWS = 60_000
 # A ranking certifies nothing, so it takes this many times fewer passes.
@@ -111,8 +112,18 @@ def search(
         if effort == 1.0 and best:
             alive = sorted(alive, key=lambda trial: best[trial][0])[: math.ceil(_KEPT_FRACTION * len(alive))]
             alive = [trial for trial in alive if best[trial][0] <= _KEPT_WITHIN * best[alive[0]][0]]
+        starts = {trial: posterior.start for trial, (_, posterior) in best.items()}
         jobs = [
-            (candidates[k].plan, candidates[k].data.bound_rows, priors[k], plan, effort, budget, seed)
+            (
+                candidates[k].plan,
+                candidates[k].data.bound_rows,
+                priors[k],
+                plan,
+                effort,
+                budget,
+                seed,
+                starts.get((k, plan)),
+            )
             for k, plan in alive
         ]
         for trial, outcome in zip(alive, run_jobs(_try, jobs, "Candidates", n_jobs), strict=True):
@@ -143,6 +154,7 @@ def _try(
     effort: float,
     budget: Budget,
     seed: int,
+    start: Any,
 ) -> tuple[float, TrainedPosterior]:
     """Train one posterior, and score it by its bound or its validation loss."""
     seed = derive_key(seed, "posterior")
@@ -154,12 +166,13 @@ def _try(
             own.reset(theirs.learns_variance)
             own.mean.data.copy_(theirs.mean.data)
             own.log_std.data.copy_(theirs.log_std.data)
+        network.choose_prior()
         trained = TrainedPosterior(network)
     elif prior_plan.recipe in METHODS:
         schedule = schedule_for(prior_plan, plan, len(rows), effort)
         trained = METHODS[prior_plan.recipe].train(network, plan, rows, schedule, delta, seed)
     else:
-        trained = train_posterior(network, prior_plan, plan, rows, effort, delta, seed)
+        trained = train_posterior(network, prior_plan, plan, rows, effort, delta, seed, start)
     if plan.objective == "linear":
         return math.inf if trained.validation_loss is None else trained.validation_loss, trained
 

@@ -97,7 +97,7 @@ class NetworkSettings(Settings):
     objective: Annotated[
         Literal["bound", "linear"] | Function, must_be("'bound', 'linear' or a function of the risk, the KL and n")
     ] = "linear"
-    callback: Annotated[Function | None, must_be("a function of the history")] = None
+    callback: Annotated[Function | None, must_be("a function of the history, or of that and the network")] = None
     learn_variance: Annotated[StrictBool | Literal[0, 1], must_be("True or False")] = False
     method: Literal["exact", "enumerate", "sample"] = "exact"
     draws: Draws = 100
@@ -116,6 +116,8 @@ class NetworkSettings(Settings):
     weight_decay: Annotated[Amount, Field(ge=0, lt=math.inf), must_be("zero or more")] = 0.0
 
     def _usual_prior_units(self, n: int) -> int:
+        if self.distils:
+            return max(super()._usual_prior_units(n), 1)
         if self.trains_cnn or self.prior == "learned":
             return max(round((_CNN_FRACTION if self.trains_cnn else _LEARNED_FRACTION) * n), 1)
         if self.preprocessor is None:
@@ -149,6 +151,12 @@ class NetworkSettings(Settings):
     def recipe(self) -> PriorRecipe | None:
         """The published method that the prior names."""
         return self.prior if self.prior in self.family.recipes else None
+
+    @property
+    def distils(self) -> bool:
+        """Whether a learned prior is one wide layer of sign units that imitates a ReLU network, for dense rows."""
+        own_choice = self.hidden_layer_sizes == self.pretraining == "auto" and self.backbone is None
+        return self.family is SignArchitecture and self.prior == "learned" and own_choice
 
     @property
     def trains_cnn(self) -> bool:

@@ -20,8 +20,6 @@ from pbgnet.pacbayes.layers import (
     GaussianLinear,
     GaussianTensor,
     RowNoise,
-    draw_networks,
-    gaussian_tensors,
     standard_normal,
 )
 from pbgnet.pacbayes.network import GradientFunction, Network, Sampler, error_probability, signed, two_columns
@@ -31,6 +29,8 @@ from pbgnet.predictors.architectures import SATURATING_PRIOR_SCALE
 _TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-11}
 # A gradient from a minibatch is far noisier than this.
 _GRADIENT_TOLERANCE = 1e-3
+# Far more above a half than a tie is.
+_PLAIN_WIN = 0.501
 
 
 class SignNetwork(Network):
@@ -177,13 +177,28 @@ class SignNetwork(Network):
         worst = torch.ones(len(x), self.outputs, dtype=x.dtype, device=x.device)
         for j in range(self.outputs - 1):
             if hidden:
-                margins = self._sum(averages, *_contests(last, j))
+                margins = self._sum(averages, *_contests(last, j, slice(j + 1, None)))
             else:
                 spread = (2 * (std[:, j, None] ** 2 + std[:, j + 1 :] ** 2)).sqrt()
                 margins = torch.erf((mean[:, j, None] - mean[:, j + 1 :]) / spread)
             worst[:, j] = torch.minimum(worst[:, j], margins.amin(1))
             worst[:, j + 1 :] = torch.minimum(worst[:, j + 1 :], -margins)
         return (1 + worst) / 2
+
+    def leading_scores(self, x: Tensor) -> Tensor:
+        """A class that plainly beats every other needs only its own contests. Other rows need all the pairs."""
+        *hidden, last = self.stack
+        if self.exact or not hidden:
+            return self.deterministic_scores(x)
+        averages = self._averages(x, hidden)
+        best, scores = last.at_mean(averages).argmax(1), averages.new_zeros(len(averages), self.outputs)
+        for j in best.unique().tolist():
+            rivals = [k for k in range(self.outputs) if k != j]
+            scores[best == j, j] = (1 + self._sum(averages[best == j], *_contests(last, j, rivals)).amin(1)) / 2
+        (close,) = torch.where(~(scores.amax(1) > _PLAIN_WIN))
+        if len(close):
+            scores[close] = self.deterministic_scores(x.index_select(0, close))
+        return scores
 
     @torch.no_grad()
     def output_error(self) -> float:
@@ -193,7 +208,7 @@ class SignNetwork(Network):
         for layer in rest:
             units = [_in_noise_units(*_unit_moments(layer))]
             if layer is rest[-1]:
-                units += [_contests(layer, j) for j in range(self.outputs - 1)]
+                units += [_contests(layer, j, slice(j + 1, None)) for j in range(self.outputs - 1)]
             error = max(error_bound(a, b, _TOLERANCE[dtype]) for a, b in units) + layer.weight.mean.shape[1] * error
         return min(error, 2.0)
 
@@ -207,9 +222,9 @@ class SignNetwork(Network):
                 f"{MAX_DRAWN_WEIGHTS:,}. Fit one with fewer or narrower hidden layers."
             )
         keys = torch.randint(2**62, (1,), generator=generator).numpy()
-        parts = list(draw_networks(gaussian_tensors(self), keys))
-        drawn, log_ratio = [values[0] for values, _ in parts], sum(float(ratios[0]) for _, ratios in parts)
-        return DrawnSignNetwork(tuple(drawn[0::2]), tuple(drawn[1::2]), log_ratio)
+        values, log_ratios = self.drawn(keys)
+        drawn = [each[0] for each in values]
+        return DrawnSignNetwork(tuple(drawn[0::2]), tuple(drawn[1::2]), float(log_ratios[0]))
 
 
 @dataclass(frozen=True)
@@ -257,7 +272,7 @@ def _in_noise_units(weight: Tensor, bias: Tensor, variance: Tensor) -> tuple[Ten
     return weight * scale[:, None], bias * scale
 
 
-def _contests(layer: GaussianLayer, j: int) -> tuple[Tensor, Tensor]:
-    """The margins of class j over each later class, as sign units."""
+def _contests(layer: GaussianLayer, j: int, rivals: slice | list[int]) -> tuple[Tensor, Tensor]:
+    """The margins of class j over its rivals, as sign units."""
     weight, bias, variance = _unit_moments(layer)
-    return _in_noise_units(weight[j] - weight[j + 1 :], bias[j] - bias[j + 1 :], variance[j] + variance[j + 1 :])
+    return _in_noise_units(weight[j] - weight[rivals], bias[j] - bias[rivals], variance[j] + variance[rivals])

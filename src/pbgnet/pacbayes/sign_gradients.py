@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pbgnet.pacbayes.kernels import numba_kernel
 from pbgnet.pacbayes.kernels.plan import MAX_NODES, plan_from_arrays
-from pbgnet.pacbayes.layers import GaussianLayer
+from pbgnet.pacbayes.layers import GaussianLayer, squares_along
 from pbgnet.training.runtime import ON_AMD, compiled, thread_count
 
 Array = np.ndarray
@@ -26,14 +26,14 @@ class Layer(NamedTuple):
     bias: Array
     weight_log_std: Array
     bias_log_std: Array
-    axes: Array | None
+    axes: Tensor | None
 
     @classmethod
     def of(cls, layer: GaussianLayer) -> "Layer":
         weight, bias = layer.weight, layer.bias
         assert bias is not None
         views = [each.detach().numpy() for each in (weight.mean, bias.mean, weight.log_std, bias.log_std)]
-        return cls._make([*views, None if weight.axes is None else weight.axes.numpy()])
+        return cls._make([*views, layer.axes])
 
 
 class _Moments(NamedTuple):
@@ -122,9 +122,11 @@ def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: floa
     """
     first, *rest = _moments(layers)
     rows, learned = np.ascontiguousarray(x.numpy(force=True)), layers[0].weight_log_std.ndim > 0
-    if learned:
-        axes = layers[0].axes
-        squares = np.square(rows if axes is None else _product(rows, axes))
+    if (axes := layers[0].axes) is not None:
+        squares, variances = squares_along(x, axes).numpy(), np.c_[first.weight_variance, first.bias_variance]
+        variance = np.einsum("uar,ua->ru", squares, variances)
+    elif learned:
+        squares = np.square(rows)
         variance = _product_by_units(first.weight_variance, squares.T).T + first.bias_variance
     else:
         variance = _squared_lengths(rows) * first.weight_variance + first.bias_variance
@@ -160,7 +162,10 @@ def risk_and_gradients(layers: list[Layer], x: Tensor, labels: Tensor, tol: floa
 
     by_sum, by_bias = _through_erf(upstream, np.exp(exponent), scale)
     by_means[:0] = _product_by_units(by_sum.T, rows), by_bias
-    if learned:
+    if axes is not None:
+        by_axis = np.einsum("ru,uar->ua", -2 * by_sum * ratio * scale, squares) * variances
+        by_log_stds[:0] = by_axis[:, :-1].copy(), by_axis[:, -1].copy()
+    elif learned:
         by_spread = -2 * by_sum * ratio * scale
         by_variance = _product_by_units(by_spread.T, squares)
         by_log_stds[:0] = by_variance * first.weight_variance, by_spread.sum(0) * first.bias_variance

@@ -1,6 +1,7 @@
 """Training a posterior from its prior, on the bound or on the linear loss. `train_posterior` is the whole of it."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
@@ -12,11 +13,13 @@ from torch import Tensor
 
 from pbgnet.certify.inequalities import seeger_bound
 from pbgnet.model.record import Checkpoint, history_table
-from pbgnet.pacbayes.axes import CorrelatedBound
+from pbgnet.pacbayes.axes import CorrelatedBound, can_correlate
 from pbgnet.pacbayes.network import Network
 from pbgnet.pacbayes.objectives import RAMP, Bound, LinearLoss
 from pbgnet.pacbayes.pretraining import means
 from pbgnet.pacbayes.priors import PriorPlan
+from pbgnet.pacbayes.restarts import find_start
+from pbgnet.predictors.architectures import Architecture
 from pbgnet.training.loop import Length, Schedule, Weights, log_loss, minimise, steps_in, train
 from pbgnet.training.noise import torch_generator
 from pbgnet.training.rows import BoundRows
@@ -37,7 +40,7 @@ _ROWS_FOR_LARGE_BATCHES = 200_000
 # Far from the prior, a linear model converges fast and takes a high rate.
 _LINEAR = Length(epochs=20, fewest_steps=600, most_steps=3000), 0.3
 # Correlated weights have their axes and variances to settle too.
-_CORRELATED = Length(epochs=60, fewest_steps=600, most_steps=4000), 0.3
+_CORRELATED = Length(epochs=25, fewest_steps=500, most_steps=2500), 0.3
 # Hidden units must first leave their symmetric start.
 _DEEP = Length(epochs=40, fewest_steps=1200, most_steps=6000), 0.15
 # A learned prior is already close to the best posterior.
@@ -47,6 +50,18 @@ _DEEP_FROM_LEARNED = Length(epochs=10, fewest_steps=100, most_steps=600), 0.01
 # Early stopping ends it sooner. The rate is the family's.
 _ON_LINEAR_LOSS = Length(epochs=50, fewest_steps=400, most_steps=8000)
 
+# The search for a start takes small batches, since it needs many steps more than it needs exact ones.
+_START = Length(epochs=50, fewest_steps=1000, most_steps=1800)
+_START_BATCH_SIZE, _START_RATE = 128, 0.05
+# That start is near the best posterior, so its means then move at this share of that rate, and ln σ this much faster.
+_AFTER_START = Length(epochs=25, fewest_steps=400, most_steps=2000)
+_RATE_AFTER_START, _VARIANCE_RATE_AFTER_START, _NOISE_RATE_AFTER_START = 0.4, 3.0, 8.0
+# A linear model has such a start only with many classes. Each step's gradient is then noisy,
+# since few of a batch's rows lie near each boundary.
+_AFTER_START_WITH_CLASSES = Length(epochs=60, fewest_steps=1200, most_steps=4500)
+
+# The means start from a convex fit, so ln σ need not wait for them as long as it usually does.
+_VARIANCE_RATE_AFTER_CONVEX_FIT = 0.25
 # The convex start only has to find the right basin, so it gets this part of the steps,
 _CONVEX_PART = 0.2
 # a high rate, in units of the prior's standard deviation,
@@ -73,7 +88,7 @@ class PosteriorPlan:
     batch_size: int | None = None
     weight_decay: float = 0.0
     correlated: bool = False
-    callback: Callable[[Any], Any] | None = field(default=None, compare=False)
+    callback: Callable[..., Any] | None = field(default=None, compare=False)
     trained: Network | None = None
 
     @classmethod
@@ -84,38 +99,85 @@ class PosteriorPlan:
         named = {name: getattr(self, name) for name in self.parameter_names()}
         return named | {"objective": "the user's own"} if callable(self.objective) else named
 
-    def stops(self, history: list[Checkpoint]) -> bool:
-        """Whether the user's callback says so."""
-        answer = self.callback and self.callback(history_table(history))
+    def stops(self, history: list[Checkpoint], network: Network) -> bool:
+        """Whether the user's callback says so. It gets a copy of the network, so it cannot change the prior."""
+        if self.callback is None:
+            return False
+        name = _network_parameter(self.callback)
+        answer = self.callback(history_table(history), **({name: copy.deepcopy(network)} if name else {}))
         return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
+def _network_parameter(callback: Callable[..., Any]) -> str | None:
+    """The name of its parameter for the network: one that is called so, or a second one that it cannot do without."""
+    try:
+        parameters = list(inspect.signature(callback).parameters.values())[1:]
+    except ValueError:  # some built-in functions do not say
+        return None
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return next((each.name for each in named if each.name == "network" or each.default is each.empty), None)
 
 
 @dataclass
 class TrainedPosterior:
-    """A trained network. `history` holds running averages, which draw curves and certify nothing."""
+    """A trained network. `history` holds running averages, which draw curves and certify nothing.
+
+    Where training began from a `start` that was searched for, the `architecture` may have fewer units than the prior's.
+    """
 
     network: Network
     history: list[Checkpoint] = field(default_factory=list)
     scale_index: int | None = None
     validation_loss: float | None = None
+    architecture: Architecture | None = None
+    start: tuple[Architecture, Network] | None = None
 
 
 def train_posterior(
-    network: Network, prior: PriorPlan, plan: PosteriorPlan, rows: BoundRows, effort: float, delta: float, seed: int
+    network: Network,
+    prior: PriorPlan,
+    plan: PosteriorPlan,
+    rows: BoundRows,
+    effort: float,
+    delta: float,
+    seed: int,
+    start: tuple[Architecture, Network] | None = None,
 ) -> TrainedPosterior:
-    """Move a `network` that is at its prior, for a fraction `effort` of the usual steps."""
+    """Move a `network` that is at its prior, for a fraction `effort` of the usual steps.
+
+    A search for a `start` is no use if it is cut short. So it always runs in full, and can be given back here.
+    """
     if plan.objective == "linear":
         return train_on_linear_loss(network, plan, prior, rows, seed, effort)
-    schedule = schedule_for(prior, plan, len(rows), effort)
-    if prior.source == "random" and len(network.stack) == 1:
+    schedule, own = schedule_for(prior, plan, len(rows), effort), plan.objective if callable(plan.objective) else None
+    linear, options = len(network.stack) == 1, dict[str, Any](own=own, ramp=0 if prior.informed else RAMP)
+    noise_rate = 1.0
+    if _searches_for_start(prior, plan):
+        steps = _START.steps(len(rows), _START_BATCH_SIZE, plan.epochs, quick=prior.quick)
+        searching = Schedule(steps, _START_BATCH_SIZE, plan.learning_rate or _START_RATE)
+        start = start or find_start(network, prior, rows, searching, delta, seed, own)
+        network = copy.deepcopy(start[1])
+        network.use_layer_sum(plan.method, plan.draws)
+        schedule = replace(schedule, learning_rate=searching.learning_rate * _RATE_AFTER_START)
+        options |= {"ramp": 0, "variance_rate": _VARIANCE_RATE_AFTER_START}
+        noise_rate = _NOISE_RATE_AFTER_START
+    elif prior.source == "random" and linear:
         start_from_convex_fit(network, rows, schedule, seed)
+        options |= {"ramp": 0, "variance_rate": _VARIANCE_RATE_AFTER_CONVEX_FIT} if plan.correlated else {}
     generator = torch_generator(seed, "noise", rows.device)
-    own = plan.objective if callable(plan.objective) else None
-    if plan.correlated:
-        objective: Bound = CorrelatedBound(network, rows, delta, generator, own=own)
+    if plan.correlated and can_correlate(network):
+        objective: Bound = CorrelatedBound(network, rows, delta, generator, noise_rate, **options)
     else:
-        objective = Bound(network, rows.half.unit_count, delta, generator, ramp=0 if prior.informed else RAMP, own=own)
-    return train_on_bound(objective, plan, rows, schedule, seed)
+        objective = Bound(network, rows.half.unit_count, delta, generator, **options)
+    posterior = train_on_bound(objective, plan, rows, schedule, seed)
+    network.choose_prior()
+    return replace(posterior, architecture=start and start[0], start=start)
+
+
+def _searches_for_start(prior: PriorPlan, plan: PosteriorPlan) -> bool:
+    """The papers' unit variances cannot start sharp."""
+    hidden_signs = prior.architecture.family == "sign" and len(prior.architecture.sizes) > 2
+    return prior.recipe == "ard" or (prior.source == "random" and plan.learn_variance and hidden_signs)
 
 
 def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float) -> Schedule:
@@ -123,6 +185,8 @@ def schedule_for(prior: PriorPlan, plan: PosteriorPlan, rows: int, effort: float
     deep = len(prior.architecture.sizes) + len(prior.architecture.channels) > 2
     batch_size = plan.batch_size or (_BATCH_SIZE if rows < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
     length, rate = _DEEP if deep else _CORRELATED if plan.correlated else _LINEAR
+    if _searches_for_start(prior, plan):
+        length = _AFTER_START if deep else _AFTER_START_WITH_CLASSES
     if plan.objective == "linear":
         length, rate = _ON_LINEAR_LOSS, prior.architecture.linear_loss_rate
     elif prior.source == "learned" and prior.pretraining == "auto":
@@ -160,7 +224,7 @@ def train_on_bound(
             return True
         bound = seeger_bound(min(max(risk, 0.0), 1.0), kl, n, objective.delta)
         posterior.history.append(Checkpoint(step, risk, kl, bound, epoch=step / epoch))
-        return plan.stops(posterior.history)
+        return plan.stops(posterior.history, objective.network)
 
     train(objective, rows.minibatches(schedule, seed), schedule, "Training on the bound", record)
     return posterior
@@ -189,7 +253,7 @@ def train_on_linear_loss(
         stale += 1
         if best.validation_loss is None or loss <= best.validation_loss:
             best, stale = replace(best, network=copy.deepcopy(network), validation_loss=loss), 0
-        return plan.stops(best.history) or stale >= _PATIENCE
+        return plan.stops(best.history, network) or stale >= _PATIENCE
 
     objective, schedule = LinearLoss(network, generator, plan.weight_decay), schedule_for(prior, plan, cut, effort)
     train(objective, training.minibatches(schedule, seed), schedule, "Training on the linear loss", record)

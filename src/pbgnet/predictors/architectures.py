@@ -81,6 +81,16 @@ class Architecture(Record):
         """What its units are, for a reader."""
         return f"Gaussian weights, {self.activation} units"
 
+    @property
+    def ignores_scale(self) -> bool:
+        """Whether it is dense, and multiplying a layer by a positive number need change no prediction."""
+        return not self.channels and (len(self.sizes) == 2 or self.activation in ("sign", "relu"))
+
+    @property
+    def has_votes(self) -> bool:
+        """Whether it is a PBGNet whose one output is a weighted vote of hidden units."""
+        return self.family == "sign" and self.sizes[-1] == 1 and len(self.sizes) > 2
+
     def copies(self) -> list[int]:
         """How many independent draws of each layer one network from the posterior holds."""
         return [1] * len(self.weight_shapes())

@@ -49,13 +49,14 @@ class Encoder:
         return mine.keys() == theirs.keys() and all(np.array_equal(mine[k], theirs[k], equal_nan=True) for k in mine)
 
     @property
-    def is_piecewise(self) -> bool:
-        """Whether it cuts some column into pieces. A column that is not cut has a feature that can be negative."""
+    def pieces(self) -> np.ndarray:
+        """Which features are pieces of a column that is cut at its quantiles, and not its two tails."""
         if self.source is None:
-            return False
+            return np.zeros(0, bool)
         of = self.arrays()
-        pieces = self.source[np.isnan(of["match"]) & (of["high"] > 0)]
-        return not np.isin(pieces, self.source[of["low"] < 0]).all()
+        bounded = np.isnan(of["match"]) & (of["low"] == 0) & (of["high"] > 0)
+        is_whole = np.isin(self.source, self.source[of["low"] < 0])
+        return bounded & (~is_whole | (np.bincount(self.source, bounded)[self.source] > 2))
 
     def width(self, columns: int) -> int:
         if self.source is None:

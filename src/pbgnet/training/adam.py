@@ -41,6 +41,13 @@ class AdamState:
         second.lerp_(grad * grad, 1 - self.beta2)
         value.addcdiv_(first, second.sqrt() + _EPSILON, value=-rate)
 
+    def update_in_units(self, grad: Tensor, rate: float, units: Tensor) -> None:
+        """Each weight's step is multiplied by its own unit."""
+        value = self.tensors[0]
+        before = value.clone()
+        self.update(grad, rate, 0.0)
+        value.sub_(before).mul_(units).add_(before)
+
 
 @compiled
 def _update_part(part: int, parts: int, arrays: tuple[Array, ...], settings: Array) -> None:

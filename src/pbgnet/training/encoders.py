@@ -27,6 +27,7 @@ _MOST_ROTATED_WHOLE = 192
 _COMPONENTS = 64
 # but only if they hold this share of unseen rows' variance. Otherwise the signal may lie outside them.
 _LEAST_VARIANCE_KEPT = 0.7
+_ABOVE_CHANCE = 1.15
 # As a share of the largest spread. A fainter component is flattened as if it had that.
 _FAINTEST_COMPONENT = 0.02
 # A range that is this many times the middle half of the values is set by outliers or a heavy tail,
@@ -66,8 +67,10 @@ class Style(NamedTuple):
             "standard"; "range"; "robust", which is
             "range" brought to unit variance; or "order", which only fills missing cells, for trees.
         bins: Encode each numeric column piecewise-linearly between its quantiles, so that a linear model can bend.
+        pieces: Keep each column, and add its piecewise-linear encoding at this size.
         rotate: Use principal components. Few of them carry most of the variance, so a posterior
             needs to narrow few weights, and pays less KL.
+        only_if_correlated: Leave a narrow table's columns as they are, unless they plainly move together.
         codes: Give a numeric column with few distinct values an indicator for each, as it may hold codes.
         flatten: Divide each component by this power of its spread, so that faint ones cost less KL to use.
         row_norm: A typical row's length, beside the constant 1 that the bias reads.
@@ -76,8 +79,10 @@ class Style(NamedTuple):
 
     scaling: str = "range"
     bins: bool = False
+    pieces: float = 0.0
     rotate: bool = False
     codes: bool = False
+    only_if_correlated: bool = False
     flatten: float = 0.0
     row_norm: float = _ROW_NORM
     least_variance_kept: float = _LEAST_VARIANCE_KEPT
@@ -124,6 +129,12 @@ def fit_encoder(
         encoder = _used_columns(prior_cells) if sparse.issparse(prior_cells) and categories is None else PLAIN
         return replace(encoder, scale=_scale_to_norm(PLAIN.features(values), prior_cells.shape[0]))
 
+    if style.pieces:
+        whole, cut = (
+            fit_encoder(prior_cells, categories, style._replace(pieces=0, bins=k), people) for k in (False, True)
+        )
+        return _joined(whole, _stretched(cut, style.pieces))
+
     cells = np.asarray(dense(prior_cells), np.float64)
     cells = coarse(cells.clip(-1e150, 1e150), people)
     if style.scaling == "centered":
@@ -141,12 +152,21 @@ def fit_encoder(
         return replace(_stretched(encoder, 1 / spread), center=values.mean(0) / spread)
     encoder = replace(encoder, center=values.mean(0))
     values -= values.mean(0)
-    basis = _principal_axes(values, style.least_variance_kept) if style.rotate else None
+    rotate = style.rotate and not (style.only_if_correlated and _look_independent(values))
+    basis = _principal_axes(values, style.least_variance_kept) if rotate else None
     if basis is not None and style.flatten:
         spread = (values @ basis).std(0)
         basis = basis * (spread / (spread.max() or 1) + _FAINTEST_COMPONENT) ** -style.flatten
         values = values @ basis
     return replace(encoder, basis=basis, scale=_scale_to_norm(values, len(values)) * (style.row_norm / _ROW_NORM))
+
+
+def _joined(whole: Encoder, cut: Encoder) -> Encoder:
+    """The features of the one, and the pieces of the other."""
+    pieces, more = cut.pieces, cut.arrays()
+    return replace(
+        whole, **{name: np.append(each, more[name][pieces]) for name, each in whole.arrays().items() if name != "scale"}
+    )
 
 
 def _used_columns(cells: Any) -> Encoder:
@@ -296,6 +316,15 @@ def _edges(ordered: np.ndarray) -> np.ndarray:
         edges = np.append(edges, np.quantile(distinct, np.linspace(0, 1, bins + 1), method="nearest"))
     edges = np.unique(edges)
     return edges[np.append(True, np.diff(edges) > 1e-100)]
+
+
+def _look_independent(centered: np.ndarray) -> bool:
+    """Whether no eigenvalue of their correlations is much above what chance gives (Marchenko and Pastur 1967)."""
+    count, width = centered.shape
+    if width > _MOST_ROTATED_WHOLE:
+        return False
+    largest = np.linalg.norm(centered / (np.linalg.norm(centered, axis=0) + 1e-300), 2) ** 2
+    return bool(largest < _ABOVE_CHANCE * (1 + math.sqrt(width / count)) ** 2)
 
 
 def _principal_axes(centered: np.ndarray, least_kept: float) -> np.ndarray | None:

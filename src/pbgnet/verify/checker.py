@@ -28,7 +28,7 @@ from pbgnet.verify.deployed import check_draw, check_errors, check_set_aside
 from pbgnet.verify.gaussian import GaussianNetwork
 from pbgnet.verify.posterior import Network, check_risks
 from pbgnet.verify.predictions import check_predictions
-from pbgnet.verify.priors import check_prior
+from pbgnet.verify.priors import check_prior, prior_cost
 from pbgnet.verify.rows import BackboneFunction, Inputs, check_backbone
 from pbgnet.verify.sign import SignNetwork
 from pbgnet.verify.split import Split
@@ -246,7 +246,7 @@ def _check_counts(model: Model, c: Certificate, posterior: Network, n: int) -> l
 
 
 def _check_weights(model: Model, c: Certificate, posterior: Network, prior: Network) -> list[Check]:
-    kl = total_kl(posterior.layers, prior.layers, tree=posterior.is_tree)
+    kl = total_kl(posterior.layers, prior.layers, tree=posterior.is_tree) + prior_cost(model, prior)
     error, note = posterior.output_error(), "The certificate allows too little for numerical error."
     return [
         compare("KL", c.kl, kl, KL_TOLERANCE * (1 + c.kl), "The posterior or the prior is not the measured one."),

@@ -14,6 +14,7 @@ from pbgnet.verify import noise
 from pbgnet.verify.gaussian import ACTIVATIONS, STRIDE
 from pbgnet.verify.picks import check_picks
 from pbgnet.verify.posterior import Network
+from pbgnet.verify.priors import prior_cost
 from pbgnet.verify.rows import Inputs
 from pbgnet.verify.split import Split
 from pbgnet.verify.theorems import ROUNDING
@@ -39,16 +40,20 @@ def check_draw(model: Model, c: Certificate, posterior: Network, prior: Network,
     if (deployed := model.predictor) is None or deployed.draw is None:
         return []
     key, arrays = noise.word(noise.key(noise.frozen_seed(model), "deployment"), deployed.draw), deployed.network.weights
-    gap = log_ratio = 0.0
+    gap, log_ratio = 0.0, prior_cost(model, prior)
     for k, (q, p) in enumerate(zip(posterior.layers, prior.layers, strict=True)):
-        for part, (own, priors) in enumerate([(q.weight, p.weight), (q.bias, p.bias)]):
-            stored = arrays[k][part].reshape(-1, *own.mean.shape)
-            normal = noise.normal(noise.word(key, 2 * k + part), stored.size).reshape(stored.shape)
+        kept = [array.reshape(-1, *own.mean.shape) for array, own in zip(arrays[k], (q.weight, q.bias), strict=True)]
+        normals = [
+            noise.normal(noise.word(key, 2 * k + j), each.size).reshape(each.shape) for j, each in enumerate(kept)
+        ]
+        if q.axes is not None:
+            kept, normals = ([np.dstack(pair)] for pair in (kept, normals))
+        for (own, priors), stored, normal in zip(q.beside(p), kept, normals, strict=True):
             deviation, size = own.deviation(normal), np.abs(own.mean) + own.weight_std
             gap = np.max([gap, (np.abs(own.mean + deviation - stored) / size).max()])
             under_prior = np.square(own.mean - priors.mean + deviation) / priors.variance
             log_ratio += float(((under_prior - np.square(normal)) / 2 + priors.log_std - own.log_std).sum())
-            log_ratio -= own.log_volume
+            log_ratio -= len(stored) * own.log_volume
     weights = sum(array.size for layer in arrays for array in layer)
     paid, note = (
         ROUNDING * (1 + abs(log_ratio) + weights) / 2,

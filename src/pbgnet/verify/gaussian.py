@@ -46,9 +46,9 @@ class GaussianNetwork:
         return 2 * most
 
     def output_error(self) -> float:
-        """No quadrature is involved, but turning a row to the axes rounds."""
+        """No quadrature is involved, but rotating a row to the axes rounds."""
         first = self.layers[0]
-        return 0.0 if first.weight.axes is None else min(first.rounding_error, 2.0)
+        return 0.0 if first.axes is None and first.weight.axes is None else min(first.rounding_error, 2.0)
 
     def sampler(self, x: Any) -> Callable[[np.ndarray], np.ndarray]:
         """From each row's key to the scores of a network drawn with it."""

@@ -1,4 +1,4 @@
-"""What can be checked about a prior: a random one is drawn again from the seed."""
+"""What can be checked about a prior: a random one is drawn again from the seed, or is of a family that is paid for."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from pbgnet.verify.verdict import Check, compare
 
 PRIOR_TOLERANCE = 1e-6  # the file holds float32
 
+_LEVELS, _VOTE_LEVELS = 10, 5
 _GRIDS = {"dziugaite-roy": (0.1, 100), "langford-caruana": (100, 10)}
 
 
@@ -31,6 +32,9 @@ def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
         return [*checks, Check("scale index", index, "1 or more" if index is None else None, False, note=note)]
     if source != "random":
         return checks
+    if recipe == "ard":
+        note = "The prior is not of the family whose members are paid for."
+        return [*checks, compare("prior's gap from its family", 0.0, _gap_from_family(prior), PRIOR_TOLERANCE, note)]
 
     mean_gaps, scale_gaps = [], []
     for k, layer in enumerate(prior.layers):
@@ -45,6 +49,42 @@ def check_prior(model: Model, c: Certificate, prior: Network) -> list[Check]:
         compare("prior's gap from the seed", 0.0, float(np.max(mean_gaps)), PRIOR_TOLERANCE, mean_note),
         compare("prior's gap from its scale", 0.0, float(np.max(scale_gaps)), PRIOR_TOLERANCE, scale_note),
     ]
+
+
+def prior_cost(model: Model, prior: Network) -> float:
+    """The nats that the KL and a draw's log ratio must include, if the bound rows chose the prior."""
+    if model.require_posterior().prior.recipe != "ard":
+        return 0.0
+    urn, cost = np.array([1 / 4] + [1 / 36] * (_LEVELS - 1)), 0.0
+    for level in _levels(prior.layers[0].joined.log_std[0], _LEVELS):
+        cost -= math.log(urn[level] / urn.sum())
+        urn[level] += 1
+    cost += sum(math.log(k * (k + 1)) for k in (len(layer.bias.mean) for layer in prior.layers[:-1]))
+    return cost + (math.log(_VOTE_LEVELS) if _has_votes(prior) else 0.0)
+
+
+def _has_votes(prior: Network) -> bool:
+    return prior.exact and len(prior.layers) > 1
+
+
+def _levels(log_stds: np.ndarray, count: int) -> np.ndarray:
+    return np.round(log_stds / -math.log(2)).clip(0, count - 1).astype(int)
+
+
+def _gap_from_family(prior: Network) -> float:
+    """How far its means and ln σ are from those of the member that `prior_cost` pays for."""
+    gaps = []
+    for layer in prior.layers:
+        own = layer.joined
+        mean, log_std = np.zeros((2, own.mean.shape[1]))
+        if layer is prior.layers[0]:
+            log_std = -math.log(2) * _levels(own.log_std[0], _LEVELS)
+        elif layer is prior.layers[-1] and _has_votes(prior):
+            mean[:-1], log_std[:-1] = 1.0, -math.log(2) * _levels(own.log_std[0, :1], _VOTE_LEVELS)
+            log_std[-1] = math.log(2)
+        # A mean must be exact, since it is measured against a σ that may be tiny.
+        gaps += [float(np.any(own.mean != mean)), np.abs(own.log_std - log_std).max()]
+    return float(np.max(gaps))
 
 
 def has_fitted_preprocessing(model: Model, layers: Sequence[Any]) -> bool:

@@ -15,7 +15,7 @@ ULP = 2.0**-52
 class Gaussian:
     """Normal weights, which are independent unless they have `axes`. `log_std` has the mean's shape, or is one number.
 
-    With `axes` A, a unit's weights have the covariance A·diag(σ²)·Aᵀ.
+    With `axes` A, a unit's weights have the covariance A·diag(σ²)·Aᵀ. There is one A for each unit, or one for all.
     """
 
     mean: np.ndarray
@@ -29,20 +29,23 @@ class Gaussian:
     def kl_to(self, prior: "Gaussian") -> float:
         """Σ [(w − w₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)] / 2."""
         gap = 2 * (self.log_std - prior.log_std)
-        terms = np.square(self.mean - prior.mean) / prior.variance + (np.expm1(gap) - gap)
-        if self.axes is not None:  # the covariance's trace counts each axis by its squared length
-            terms += np.exp(gap) * (np.square(self.axes).sum(0) - 1)
-        return float(terms.sum()) / 2 - self.log_volume
+        spread = np.expm1(gap) if self.axes is None else np.square(self.weight_std) / prior.variance - 1
+        return float((np.square(self.mean - prior.mean) / prior.variance + (spread - gap)).sum()) / 2 - self.log_volume
+
+    @property
+    def _axes_by_unit(self) -> np.ndarray:
+        assert self.axes is not None
+        return np.broadcast_to(self.axes, (len(self.mean), *self.axes.shape[-2:]))
 
     @property
     def log_volume(self) -> float:
-        """ln |det A|, once for each unit."""
-        return 0.0 if self.axes is None else len(self.mean) * float(np.linalg.slogdet(self.axes)[1])
+        """ln |det A|, added up over the units."""
+        return 0.0 if self.axes is None else float(np.linalg.slogdet(self.axes)[1].mean()) * len(self.mean)
 
     def deviation(self, normal: np.ndarray) -> np.ndarray:
         """A draw less the mean, from standard normal numbers."""
         independent = np.exp(self.log_std) * normal
-        return independent if self.axes is None else np.einsum("ij,...j->...i", self.axes, independent)
+        return independent if self.axes is None else np.einsum("uij,...uj->...ui", self._axes_by_unit, independent)
 
     @property
     def sharpness(self) -> float:
@@ -55,13 +58,30 @@ class Gaussian:
     @property
     def weight_std(self) -> np.ndarray:
         """The standard deviation of each weight alone."""
-        return np.sqrt(self.variance if self.axes is None else self.variance @ np.square(self.axes).T)
+        if self.axes is None:
+            return np.sqrt(self.variance)
+        return np.sqrt(np.einsum("uij,uij,uj->ui", self._axes_by_unit, self._axes_by_unit, self.variance))
 
 
 @dataclass(frozen=True)
 class Layer:
+    """Its own `axes` correlate each unit's weights with its bias, which comes last."""
+
     weight: Gaussian
     bias: Gaussian
+    axes: np.ndarray | None = None
+
+    @cached_property
+    def joined(self) -> Gaussian:
+        """Of a dense layer: its weights, and its biases as one more column."""
+        log_stds = [np.broadcast_to(part.log_std, part.mean.shape) for part in (self.weight, self.bias)]
+        return Gaussian(np.column_stack([self.weight.mean, self.bias.mean]), np.column_stack(log_stds), self.axes)
+
+    def beside(self, prior: "Layer") -> list[tuple[Gaussian, Gaussian]]:
+        """Its independent parts, each with the prior's."""
+        if self.axes is None:
+            return [(self.weight, prior.weight), (self.bias, prior.bias)]
+        return [(self.joined, prior.joined)]
 
     @property
     def is_convolution(self) -> bool:
@@ -73,6 +93,9 @@ class Layer:
 
     def variance(self, x: Any) -> np.ndarray:
         """The variance of each of a dense layer's outputs."""
+        if self.axes is not None:
+            by_unit = zip(self.axes, self.joined.variance, strict=True)
+            return np.column_stack([np.square(x @ axes[:-1] + axes[-1]) @ variances for axes, variances in by_unit])
         if self.weight.axes is not None:
             x = x @ self.weight.axes
         if self.weight.log_std.ndim == 0:
@@ -82,7 +105,8 @@ class Layer:
     @property
     def rounding_error(self) -> float:
         """A dense first layer's ε."""
-        return ULP * (self.weight.mean.shape[1] + 8) * (1 + math.hypot(self.weight.sharpness, self.bias.sharpness))
+        parts = (self.weight, self.bias) if self.axes is None else (self.joined,)
+        return ULP * (self.weight.mean.shape[1] + 8) * (1 + math.hypot(*(part.sharpness for part in parts)))
 
     @cached_property
     def variance_on_signs(self) -> np.ndarray:
@@ -100,7 +124,8 @@ def read_layers(stored: dict[str, np.ndarray], count: int, *, prior: bool = Fals
         arrays = [stored[name + end] for end in ("mean", "log_std", "axes") if name + end in stored]
         return Gaussian(*(np.array(array, np.float64, order="F") for array in arrays))
 
-    return [Layer(gaussian(k, "weight"), gaussian(k, "bias")) for k in range(count)]
+    axes = None if prior or "layers.0.axes" not in stored else stored["layers.0.axes"].astype(np.float64)
+    return [Layer(gaussian(k, "weight"), gaussian(k, "bias"), None if k else axes) for k in range(count)]
 
 
 def total_kl(posterior: list[Layer], prior: list[Layer], *, tree: bool) -> float:
@@ -108,7 +133,7 @@ def total_kl(posterior: list[Layer], prior: list[Layer], *, tree: bool) -> float
     total = 0.0
     for k, (q, p) in enumerate(zip(posterior, prior, strict=True)):
         copies = math.prod(len(above.bias.mean) for above in posterior[k + 1 : -1]) if tree else 1
-        total += copies * (q.weight.kl_to(p.weight) + q.bias.kl_to(p.bias))
+        total += copies * sum(own.kl_to(priors) for own, priors in q.beside(p))
     return total
 
 

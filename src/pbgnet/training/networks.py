@@ -1,22 +1,17 @@
 """Ordinary networks and linear models, with one copy for each fold. The copies train together, as one batch."""
 
 import math
-import threading
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import torch
-from scipy import sparse
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
 from torch import Tensor
 from torch.nn import functional
 
-from pbgnet import progress
-from pbgnet.ensemble.folds import FittedMember, FoldedRows
 from pbgnet.predictors.ensemble import Member, Networks
 from pbgnet.tables.keys import derive_key
+from pbgnet.training.folds import FittedMember, FoldedRows
 from pbgnet.training.loop import Batches, Length, Schedule, Weights, minimise
 from pbgnet.training.noise import torch_generator
 
@@ -31,12 +26,8 @@ _INPUT_SCALE_RATE = 3.0
 _LOOKS = 15
 # of which each look takes at most so many.
 _ROWS_A_LOOK = 2000
-# For rows of length four, as an encoder gives them. Text is nearly separable, and wants little regularisation.
-_SVM = {"C": 0.25, "dual": True, "tol": 0.1, "intercept_scaling": 4, "max_iter": 10_000}
-_RIDGE = 16.0
 # For numbers of spread one. Beyond it an error counts by its size, so that outliers do not set the fit.
 _HUBER = 0.3
-_LIBLINEAR = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,6 +39,7 @@ class NetworkPlan:
         penalty: The L2 penalty on the summed loss.
         smoothing: The share of each label that is spread over all the classes.
         push: How far each row is pushed towards the boundary (Goodfellow et al. 2015), as a part of its length.
+        epochs: The user's own, in place of the `length`.
         quantiles: For a number, which quantiles the outputs after the first one estimate.
     """
 
@@ -60,6 +52,7 @@ class NetworkPlan:
     smoothing: float = 0.0
     push: float = 0.0
     quantiles: tuple[float, ...] = ()
+    epochs: float | None = None
     quick: bool = False
     device: str = "cpu"
 
@@ -109,10 +102,10 @@ def networks(data: FoldedRows, plan: NetworkPlan) -> FittedMember:
         for rows in _side_by_side([held for _, held in splits]).split(1024, 1):
             held_out[rows.numpy()] = copies(X[rows]).cpu().numpy()
     held_out = np.diff(held_out) if data.classes == 2 else held_out
-    return FittedMember(_member(plan.name, data, copies.arrays()), held_out)
+    return FittedMember(as_member(plan.name, data, copies.arrays()), held_out)
 
 
-def _member(name: str, data: FoldedRows, arrays: dict[str, np.ndarray]) -> Member:
+def as_member(name: str, data: FoldedRows, arrays: dict[str, np.ndarray]) -> Member:
     biases = [arrays[f"layers.{k}.bias"] for k in range(len(arrays) // 2)]
     if len(biases) == 1:  # the mean of linear models is one
         arrays = {part: array.mean(0, keepdims=True) for part, array in arrays.items()}
@@ -136,7 +129,7 @@ def _train(
     seen, unseen = (_side_by_side(list(each)) for each in zip(*splits, strict=True))
     rows, unseen = seen.shape[1], unseen[:, :_ROWS_A_LOOK]
     size = min(rows, _BATCH_SIZE if rows < _ROWS_FOR_LARGE_BATCHES else _LARGE_BATCH_SIZE)
-    steps = plan.length.steps(rows, size, quick=plan.quick)
+    steps = plan.length.steps(rows, size, plan.epochs, quick=plan.quick)
     push = plan.push * float(X[:1000].square().sum(1).mean().sqrt())
     best, kept = math.inf, [each.detach().clone() for each in copies.parameters]
 
@@ -187,38 +180,3 @@ def _number_loss(outputs: Tensor, y: Tensor, quantiles: tuple[float, ...]) -> Te
     gaps = y[..., None] - outputs[..., 1:]
     pinball = gaps * (outputs.new_tensor(quantiles) - (gaps < 0).to(gaps.dtype))
     return functional.smooth_l1_loss(outputs[..., 0], y, beta=_HUBER) + 2 * pinball.mean()
-
-
-def ridge(data: FoldedRows) -> FittedMember:
-    """For a number, from sparse rows."""
-    X, splits = data.sparse_features(), progress.track(data.splits(), "Training the linear model")
-    held_out, folds = np.empty((X.shape[0], 1)), []
-    for rows, held in splits:
-        folds.append(Ridge(_RIDGE, solver="sparse_cg").fit(X[rows], data.labels[rows, None]))
-        held_out[held, 0] = folds[-1].predict(X[held]).ravel()
-    weight, bias = (np.array([getattr(each, name) for each in folds], np.float32) for name in ("coef_", "intercept_"))
-    arrays = {"layers.0.weight": weight.reshape(len(folds), 1, -1), "layers.0.bias": bias.reshape(len(folds), 1)}
-    return FittedMember(_member("linear model", data, arrays), held_out)
-
-
-def linear_svm(data: FoldedRows) -> FittedMember:
-    """For sparse rows, on which LIBLINEAR (Fan et al. 2008) is far faster than batches are."""
-    X, splits = sparse.csr_matrix(data.sparse_features()), data.splits()
-    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    weights = np.zeros((len(splits), data.classes, data.inputs), np.float32)
-    biases = np.full((len(splits), data.classes), -1.0, np.float32)  # the score of a class that a fold lacks
-    held_out = np.empty((X.shape[0], data.classes))
-    for k, (rows, held) in enumerate(progress.track(splits, "Training the linear model")):
-        present = np.unique(data.labels[rows])
-        biases[k, present] = 1.0
-        if len(present) > 1:
-            model = LinearSVC(**_SVM, random_state=data.seed % 2**32)
-            with _LIBLINEAR:  # it has one generator for the whole process
-                model.fit(X[rows], data.labels[rows])
-            sides = np.array([-1.0, 1.0]) if len(present) == 2 else np.ones(1)
-            weights[k, present], biases[k, present] = sides[:, None] * model.coef_, sides * model.intercept_
-        held_out[held] = X[held] @ weights[k].T + biases[k]
-    parts = [np.diff(each, axis=1) if data.classes == 2 else each for each in (weights, biases, held_out)]
-    return FittedMember(
-        _member("linear model", data, {"layers.0.weight": parts[0], "layers.0.bias": parts[1]}), parts[2]
-    )

@@ -1,4 +1,4 @@
-"""The prior rows as the members of an ensemble train on them: each fold's copy leaves that fold out."""
+"""The training rows in folds. A model has one copy for each fold, which leaves that fold out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
