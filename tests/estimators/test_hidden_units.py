@@ -66,14 +66,14 @@ def test_a_pruned_network_saves_verifies_refits_and_exports(tmp_path, kind, hidd
 
 
 def test_the_weights_of_all_the_priors_add_up_to_at_most_one():
-    """By enumeration, for one input and widths up to 30, beyond which 1/31 of the weight lies."""
+    """By enumeration, for one input and one hidden layer of up to 30 units. Deeper networks have the other half."""
     total = 0.0
     for width in range(1, 31):
         first, last = SignNetwork([1, width, 1], seed=0).stack
         for levels in itertools.product(range(relevance.LEVELS), repeat=2):
             first.weight.prior_log_std, first.bias.prior_log_std = torch.tensor(levels) * -math.log(2)
             total += relevance.VOTE_LEVELS * math.exp(-relevance.cost([first, last], votes=True))
-    assert total == pytest.approx(30 / 31)
+    assert total == pytest.approx(30 / 31 / 2)
 
 
 @pytest.mark.parametrize(("deploy", "checks"), [("posterior", {"KL"}), ("network", {"KL", "log ratio"})])

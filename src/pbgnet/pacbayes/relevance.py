@@ -35,7 +35,8 @@ def cost(layers: list[GaussianLayer], *, votes: bool) -> float:
     """ln(1/π) of these layers' prior. A hidden width k has the weight 1/(k(k + 1))."""
     levels = (layers[0].joined("prior_log_std")[0] / -math.log(2)).round().long().cpu().numpy()
     widths = [len(layer.weight.mean) for layer in layers[:-1]]
-    of_votes = math.log(VOTE_LEVELS) if votes and widths else 0.0
+    # Pruning can take a whole layer from below one output, so there a depth of L has the weight 2^−L.
+    of_votes = math.log(VOTE_LEVELS * 2 ** len(widths)) if votes and widths else 0.0
     return _urn_cost(np.bincount(levels, minlength=LEVELS)) + sum(math.log(k * (k + 1)) for k in widths) + of_votes
 
 

@@ -60,7 +60,7 @@ def prior_cost(model: Model, prior: Network) -> float:
         cost -= math.log(urn[level] / urn.sum())
         urn[level] += 1
     cost += sum(math.log(k * (k + 1)) for k in (len(layer.bias.mean) for layer in prior.layers[:-1]))
-    return cost + (math.log(_VOTE_LEVELS) if _has_votes(prior) else 0.0)
+    return cost + (math.log(_VOTE_LEVELS) + (len(prior.layers) - 1) * math.log(2) if _has_votes(prior) else 0.0)
 
 
 def _has_votes(prior: Network) -> bool:
