@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from samples import blobs
@@ -129,3 +130,35 @@ def test_a_learned_prior_is_one_wide_layer_that_is_nearly_as_good_as_its_teacher
         "one hidden layer of 512 sign units" in model.certificate_.description and model.score(X[800:], y[800:]) > 0.93
     )
     assert verify(to_model_file(model), X[:800], y[:800]).failures == []
+
+
+def test_columns_that_never_vary_cost_little_kl():
+    y = np.arange(300) % 2
+    assert PBGNetClassifier((4,), **RANDOM).fit(np.ones((300, 4)), y).certificate_.kl < 100
+
+
+def test_transfer_takes_the_widths_that_the_source_was_pruned_from():
+    X, y = crossed()
+    source = PBGNetClassifier((8,), **RANDOM).fit(X[:300], X[:300, 0] > 0)
+    assert source.model_.architecture.sizes[1] < 8
+    assert PBGNetClassifier((8,), prior=source).fit(X[300:600], X[300:600, 0] > 0).certificate_.gibbs_bound < 0.5
+    with pytest.raises(ValueError, match="brings its own"):
+        PBGNetClassifier((), prior=source).fit(X[300:600], y[300:600])
+
+
+def test_the_columns_of_one_candidate_do_not_decide_how_many_priors_compete():
+    rng, (X, y) = np.random.default_rng(0), blobs()
+    candidates = [
+        {"prior_fraction": 0.5},
+        {"prior_fraction": 0.5, "hidden_layer_sizes": (64,)},
+        {"prior_fraction": 0.2, "hidden_layer_sizes": ()},
+    ]
+    texts = [" ".join(f"word{k}" for k in rng.integers(80, size=8)) + f" class{label}" for label in y]
+    for column in (texts, rng.choice(["a", "b"], len(y))):
+        model = PBGNetClassifier(candidates=candidates, epochs=1, prior_epochs=1, random_state=0)
+        assert model.fit(pd.DataFrame({"t": column, "a": X[:, 0]}), y).certificate_.priors == 3
+
+
+def test_enumerating_an_automatic_layer_is_refused_before_training():
+    with pytest.raises(ValueError, match="Name a narrow one"):
+        PBGNetClassifier(method="enumerate").fit(*blobs())

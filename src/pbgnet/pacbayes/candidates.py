@@ -45,6 +45,8 @@ _TWO_CLASS_ROW_NORM = 2.5
 _LEARNED_WIDTHS = {0: 64, 1000: 256, 15_000: 512}
 # Likewise for one that imitates a ReLU network, each of whose units takes a few sign units.
 _DISTILLED_WIDTHS, _QUICK_DISTILLED_WIDTH, _MOST_DISTILLED_WEIGHTS = {0: 512, 1000: 1024, 5000: 2048}, 128, 600_000
+# With fewer, the units' thresholds lie so close to the rows that a model file would reveal them.
+_FEWEST_ROWS_TO_DISTIL = 10
 # A random prior's hidden width, by the number of rows. Every unit costs KL.
 _RANDOM_WIDTHS = {0: 8, 5000: 12}
 # With many classes, the hidden layer must still be able to tell them apart.
@@ -93,7 +95,7 @@ def list_candidates(sample: Sample, units: Units, candidates: list[NetworkSettin
     may_prune = source is None and len({s.prior_units(sample.unit_count) for s in candidates}) == 1
     preparer, transfer = Preparer(sample, seed, candidates[0].device, merge_twins=may_prune), None
     outputs = 1 if len(sample.classes) == 2 else len(sample.classes)
-    posteriors: dict[tuple[PriorPlan, PreparedRows], list[PosteriorPlan]] = {}
+    posteriors: dict[tuple[PriorPlan, PreparedRows, bool], list[PosteriorPlan]] = {}
     for s in candidates:
         if s.source:
             check_transfer(s, s.source)
@@ -102,8 +104,10 @@ def list_candidates(sample: Sample, units: Units, candidates: list[NetworkSettin
         else:
             priors = _own_priors(s, preparer, outputs, may_prune)
         for plan, data in priors:
-            posteriors.setdefault((replace(plan, quick=s.quick), data), []).append(_posterior_plan(s, plan))
-    return [Candidate(plan, data, tuple(dict.fromkeys(plans))) for (plan, data), plans in posteriors.items()]
+            # The prior rows decide whether a prior is distilled, and so whether it equals a named one.
+            key = replace(plan, quick=s.quick), data, s.distils and not may_prune
+            posteriors.setdefault(key, []).append(_posterior_plan(s, plan))
+    return [Candidate(plan, data, tuple(dict.fromkeys(plans))) for (plan, data, _), plans in posteriors.items()]
 
 
 def _own_priors(
@@ -147,7 +151,9 @@ def _own_priors(
 def _distilled_prior(
     s: NetworkSettings, preparer: Preparer, prior_rows: int, outputs: int
 ) -> tuple[PriorPlan, PreparedRows] | None:
-    """None if the features stay sparse, as those of text do."""
+    """None for very few rows, or if the features stay sparse, as those of text do."""
+    if prior_rows < _FEWEST_ROWS_TO_DISTIL:
+        return None
     like_pixels = math.prod(preparer.sample.X.shape[1:]) > _MOST_COLUMNS_WITH_PIECES
     data = preparer.prepare(s, prior_rows, _FOR_PIXELS if like_pixels else _WITH_PIECES)
     if sparse.issparse(data.prior_rows.features(slice(1))):

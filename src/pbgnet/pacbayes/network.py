@@ -20,6 +20,8 @@ GradientFunction = Callable[[Tensor, Tensor, torch.Generator], tuple[float, Sequ
 INITIAL_WEIGHTS = "initial weights"
 _FAR = 6.0
 
+_LEAST_VOTE = 0.1  # of the output layer's root mean square
+
 
 class Network(nn.Module):
     """A distribution over classifiers. Two classes have one score, and more have one score each."""
@@ -148,7 +150,8 @@ class Network(nn.Module):
                 layer.bias.log_std.add_(math.log(growth))
             size = (layer.joined("mean").square() + layer.marginal_variance()).mean().sqrt() / layer.weight.prior_std
             if self.learns_prior and self.exact and layer is self.stack[-1] and layer is not self.stack[0]:
-                size = layer.weight.mean.mean().clamp(min=1e-6)
+                # The prior expects votes of weight one. If no unit has a say, that would inflate the bias.
+                size = layer.weight.mean.mean().maximum(_LEAST_VOTE * size)
             before = layer.weight.mean.norm()
             relevance.scale(layer, 1 / float(size))
             if layer is self.stack[0]:

@@ -204,6 +204,11 @@ class NetworkSettings(Settings):
                 "A Prior with a variance for each weight needs learn_variance=True, and an objective with a KL",
             )
         require(
+            self.method != "enumerate" or not self.distils,
+            "method='enumerate' sums over every pattern of a hidden layer, and the automatic one is far too wide for "
+            "that. Name a narrow one, such as hidden_layer_sizes=(8,)",
+        )
+        require(
             self.sampling_delta is None or self.sampling_delta < self.delta,
             f"sampling_delta is {self.sampling_delta!r}, but must be below delta, of which it is a part",
         )
