@@ -49,6 +49,7 @@ def test_the_manual_names_every_command_and_flag(capsys):
         "predict",
         "verify",
         "check",
+        "monitor",
         "report",
         "export",
         "reproduce",

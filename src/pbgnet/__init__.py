@@ -7,14 +7,15 @@ __version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from pbgnet.certify.planning import rows_needed
-    from pbgnet.checking import check
+    from pbgnet.checking.checkup import check
+    from pbgnet.checking.monitoring import monitor
     from pbgnet.claims.certificate import Certificate
     from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
     from pbgnet.estimators.networks import GaussianNetClassifier, PBGNetClassifier, TanhMLPClassifier
     from pbgnet.estimators.persistence import load, save
     from pbgnet.estimators.picking import PickToLearnClassifier
     from pbgnet.estimators.refitting import refit
-    from pbgnet.predictions.arrays import certify_predictions, compare
+    from pbgnet.predictions.arrays import certify_grades, certify_predictions, compare
 
 __all__ = [
     "Certificate",
@@ -24,10 +25,12 @@ __all__ = [
     "PBGNetClassifier",
     "PickToLearnClassifier",
     "TanhMLPClassifier",
+    "certify_grades",
     "certify_predictions",
     "check",
     "compare",
     "load",
+    "monitor",
     "refit",
     "rows_needed",
     "save",
@@ -45,7 +48,9 @@ _HOMES = {
     "refit": "estimators.refitting",
     "save": "estimators.persistence",
     "certify_predictions": "predictions.arrays",
-    "check": "checking",
+    "certify_grades": "predictions.arrays",
+    "check": "checking.checkup",
+    "monitor": "checking.monitoring",
     "compare": "predictions.arrays",
     "rows_needed": "certify.planning",
 }

@@ -17,3 +17,4 @@ FEWEST_TO_KEEP = 3
 
 LARGE_ERRORS = 0.2
 """The share of a regression's errors that count as mistakes, where a guard looks for mistakes that cluster."""
+MAX_COMPARISONS = 100

@@ -42,7 +42,7 @@ def test_a_changed_comparison_fails_to_verify(field, value):
     table = pd.DataFrame({"prediction": (ODDS > 0) * 1, "versus": (ODDS > 1) * 1})
     file = editable(validated(to_model_file(certify_predictions(Y, table["prediction"], versus=table["versus"]))))
     assert verify(file, table, Y).ok
-    put(file.header, f"certificate.comparison.{field}", lambda _: value)
+    put(file.header, f"certificate.comparisons.0.{field}", lambda _: value)
     assert not verify(file, table, Y).ok
 
 

@@ -12,14 +12,17 @@ import pandas as pd
 
 from pbgnet.certify.counting import Evaluation, Truth
 from pbgnet.certify.coverage import search_cutoffs, with_coverage
+from pbgnet.certify.curves import estimate_curves
 from pbgnet.certify.decisions import Outputs
 from pbgnet.certify.theorems import Theorem, holdout_claim
 from pbgnet.certify.thresholds import search_threshold
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.curves import Curves
 from pbgnet.claims.design import Design
 from pbgnet.claims.metrics import ERROR, confusion
 from pbgnet.claims.plan import COVERAGE, REQUIRED, Plan, Question, Tally
-from pbgnet.claims.rule import DecisionRule, complement
+from pbgnet.claims.rule import DecisionRule
+from pbgnet.claims.wording import complement
 
 
 class Certified(NamedTuple):
@@ -28,6 +31,7 @@ class Certified(NamedTuple):
     Attributes:
         confusion: (true class, predicted class, rows), for each pair that occurs.
         baseline_risk: The error of always guessing the commonest class.
+        curves: Estimates for a report, if the predictor has scores.
     """
 
     plan: Plan
@@ -35,6 +39,7 @@ class Certified(NamedTuple):
     claims: tuple[Claim, ...]
     confusion: tuple[tuple[int, int, int], ...]
     baseline_risk: float
+    curves: Curves | None
 
 
 def certify(plan: Plan, outputs: Outputs, truth: Truth, design: Design, theorem: Theorem | None = None) -> Certified:
@@ -46,7 +51,7 @@ def certify(plan: Plan, outputs: Outputs, truth: Truth, design: Design, theorem:
         TargetError: If the rows cannot show the plan's requirement or coverage.
     """
     theorem = theorem or partial(holdout_claim, plan.predictor, delta=plan.delta, priors=plan.candidates)
-    rows, rule, levels = Evaluation(outputs, truth, design), plan.rule, {}
+    rows, rule, levels = Evaluation(outputs, truth, design, plan.prevalence), plan.rule, {}
     if plan.requirement is not None:
         rule = replace(rule, threshold_search=search_threshold(plan, plan.requirement, rows, theorem))
         levels[REQUIRED] = plan.requirement.level
@@ -59,20 +64,25 @@ def certify(plan: Plan, outputs: Outputs, truth: Truth, design: Design, theorem:
         # A search keeps a test for passing, so only the level that was asked for is proved.
         bound = levels.get(made.section, made.bound)
         tolerance = rule.tolerance if made.risk == ERROR.name else None
-        return replace(made, bound=bound, of_numbers=truth.of_numbers, tolerance=tolerance)
+        return replace(made, bound=bound, of_numbers=truth.of_numbers, tolerance=tolerance, grading=truth.grading)
 
     claims = tuple(map(claim, measure(plan.questions, rule, rows)))
     cells = confusion(truth.values, rows.outcomes(rule).predicted) if truth.labels else ()
-    baseline = 1.0 if truth.of_numbers else design.baseline_risk(pd.factorize(truth.values)[0])
-    return Certified(plan, rule, claims, cells, baseline)
+    baseline = 1.0 if truth.of_numbers or truth.grading else design.baseline_risk(pd.factorize(truth.values)[0])
+    if plan.prevalence:
+        baseline = 1 - max(share for _, share in plan.prevalence)
+    return Certified(plan, rule, claims, cells, baseline, estimate_curves(rows, rule.log_odds_scale))
 
 
 def measure(questions: Sequence[Question], rule: DecisionRule, rows: Evaluation) -> list[Tally]:
     """Each question's tally, under a rule that is settled."""
-    with_scores = any(question.metric.reads_scores for question in questions)
-    outcomes = with_coverage(rows.outcomes(rule, with_scores=with_scores), rule, rows)
-    if rows.can_merge and not with_scores:
+    of_scores = [question for question in questions if question.metric.reads_scores]
+    others = [question for question in questions if not question.metric.reads_scores]
+    outcomes = with_coverage(rows.outcomes(rule, with_scores=bool(of_scores)), rule, rows)
+    tallies = dict(zip(of_scores, rows.tallies(of_scores, outcomes), strict=True))
+    if rows.can_merge:
         marks = outcomes.unsure, outcomes.abstains, outcomes.may_abstain, outcomes.covered, outcomes.surely_covered
         rows, kept = rows.merged(outcomes.predicted, *marks)
-        outcomes = outcomes.take(kept)
-    return rows.tallies(questions, outcomes)
+        outcomes = replace(outcomes, scores=None, score_error=None).take(kept)
+    tallies |= dict(zip(others, rows.tallies(others, outcomes), strict=True))
+    return [tallies[question] for question in questions]

@@ -15,7 +15,8 @@ from pbgnet.certify.theorems import Theorem
 from pbgnet.certify.thresholds import shortfall
 from pbgnet.claims.metrics import Outcomes
 from pbgnet.claims.plan import COVERAGE, Plan, Question, Tally
-from pbgnet.claims.rule import Coverage, DecisionRule, complement
+from pbgnet.claims.rule import Coverage, DecisionRule
+from pbgnet.claims.wording import complement
 from pbgnet.errors import TargetError
 
 # A cutoff lies this far above the misfit that set it, so that the row stays covered in a file that was rounded.

@@ -1,62 +1,79 @@
-"""A two-sided bound on the difference of two models' errors, from the rows on which just one of them is wrong."""
+"""Bounds on the difference of two models' losses on the same rows."""
 
-from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pbgnet.certify.theorems import holdout_claim, lower_bound
+from pbgnet.certify.class_mix import at_prevalence
+from pbgnet.certify.counting import Evaluation
+from pbgnet.certify.holdout import upper_bound
 from pbgnet.claims.comparison import Comparison
-from pbgnet.claims.design import Design
-from pbgnet.claims.metrics import ERROR, Outcomes
-from pbgnet.claims.plan import OVERALL, Tally
-from pbgnet.claims.predictors import TESTED
+from pbgnet.claims.metrics import ERROR, GRADE, Losses
+from pbgnet.claims.rule import DecisionRule
+from pbgnet.claims.terms import Fractions, Strata, Terms, Weighted
 
-# How often the two disagree matters less than which of them is then wrong.
-_RATE_SHARE = 0.2
+_THEOREMS: dict[type, Any] = {Fractions: "gaffke", Weighted: "bets", Strata: "by-class"}
 
 
-def compare_losses(a: Outcomes, b: Outcomes, design: Design, delta: float, names: tuple[str, str]) -> Comparison:
-    """`a` and `b` are two models' outcomes on the same rows. With copies, it spans both ways of counting them.
+class _Losses(NamedTuple):
+    """Each row's loss, and the least and the most that rounding could make of it."""
+
+    own: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Evaluation, rule: DecisionRule) -> "_Losses":
+        found = rows.outcomes(rule)
+        own = found.grades if rows.truth.grading else ERROR.loss(found) * 1.0
+        return cls(own, np.where(found.unsure, 0.0, own), np.where(found.unsure, 1.0, own))
+
+
+def compare_losses(
+    rows: Evaluation, other: Evaluation, rule: DecisionRule, delta: float, names: tuple[str, str], margin: float | None
+) -> Comparison:
+    """Each end gets δ/2, or with a `margin` the high end gets it all. With copies, it spans both ways of counting them.
 
     A row that rounding could flip counts against each end in turn: for the high end a gets it wrong and b right, and
-    for the low end the reverse. Each end fails with probability δ/2 at most, so they may rest on different counts.
+    for the low end the reverse.
     """
-    wrong_a, wrong_b = ERROR.loss(a), ERROR.loss(b)
-    everywhere = np.ones(len(wrong_a), bool)
+    a, b, design = _Losses.of(rows, rule), _Losses.of(other, rule), rows.design
+    every = np.ones(len(a.own), bool)
+    ways, share = [every] if design.copies is None else [every, ~design.copies], delta / (2 if margin is None else 1)
+    high = max(_most(rows, a.most - b.least, kept, share) for kept in ways)
+    low = -max(_most(rows, b.most - a.least, kept, share) for kept in ways) if margin is None else -1.0
+    measured, width = (
+        _terms(rows, (a.own - b.own + 1) / 2, every),
+        rows.truth.grading.width if rows.truth.grading else 1.0,
+    )
+    return Comparison(
+        low * width,
+        high * width,
+        (2 * measured.mean - 1) * width,
+        int(np.sum(a.own > b.own)),
+        int(np.sum(b.own > a.own)),
+        measured.n,
+        delta,
+        design.unit != "row",
+        names,
+        int(np.sum((a.least < a.most) | (b.least < b.most))),
+        margin,
+        _THEOREMS.get(type(measured.detail), "discordant"),
+        rows.truth.grading,
+    )
 
-    def tallies(of_a: np.ndarray, of_b: np.ndarray, counted: np.ndarray) -> list[Tally]:
-        alone = of_a & ~of_b, of_b & ~of_a
-        return [Tally(OVERALL, *design.terms(losses, counted), unit=design.unit) for losses in alone]
 
-    def ends(of_a: np.ndarray, of_b: np.ndarray) -> Iterator[float]:
-        yield from _interval(*tallies(of_a, of_b, everywhere), delta=delta)
-        if design.copies is not None:
-            yield from _interval(*tallies(of_a, of_b, ~design.copies), delta=delta)
-
-    low = min(ends(wrong_a & ~a.unsure, wrong_b | b.unsure))
-    high = max(ends(wrong_a | a.unsure, wrong_b & ~b.unsure))
-    first, second = tallies(wrong_a, wrong_b, everywhere)
-    difference = (first.errors - second.errors) / first.n
-    only_a, only_b = int(np.sum(wrong_a & ~wrong_b)), int(np.sum(wrong_b & ~wrong_a))
-    near_ties = int(np.sum(a.unsure | b.unsure))
-    return Comparison(low, high, difference, only_a, only_b, first.n, delta, not first.binomial, names, near_ties)
+def _terms(rows: Evaluation, values: np.ndarray, kept: np.ndarray) -> Terms:
+    if not rows.prevalence:
+        return rows.design.terms(values, kept)
+    shares = np.array([share for _, share in rows.prevalence])
+    return at_prevalence(GRADE, None, Losses(values), rows.truth.values, kept, rows.design, shares)
 
 
-def _both_sides(tally: Tally, delta: float) -> tuple[float, float]:
-    return lower_bound(tally, delta / 2), holdout_claim(TESTED, tally, delta / 2, 1).bound
-
-
-def _interval(*tallies: Tally, delta: float) -> tuple[float, float]:
-    """The difference is r·(2q − 1), if the two disagree at the rate r, and a is then wrong with probability q.
-
-    Given how many rows disagree, a's count is binomial. Groups have no such counts, so each kind is bounded apart.
-    """
-    a, b = tallies
-    if not a.binomial:
-        (least_a, most_a), (least_b, most_b) = _both_sides(a, delta / 2), _both_sides(b, delta / 2)
-        return least_a - most_b, most_a - least_b
-    disagreements = int(a.errors + b.errors)
-    rates = _both_sides(a._replace(errors=disagreements), delta * _RATE_SHARE)
-    shares = _both_sides(a._replace(n=disagreements), delta * (1 - _RATE_SHARE))
-    corners = [rate * (2 * share - 1) for rate in rates for share in shares]
-    return min(corners), max(corners)
+def _most(rows: Evaluation, gaps: np.ndarray, kept: np.ndarray, delta: float) -> float:
+    """An upper bound on the mean of these gaps, which lie between −1 and 1."""
+    if rows.design.unit != "run" or rows.prevalence:
+        return 2 * upper_bound(_terms(rows, (gaps + 1) / 2, kept), delta) - 1
+    # Hoeffding's bound is tight only near zero, so what each model loses to the other is bounded apart.
+    lost, won = (rows.design.terms(each.clip(0), kept) for each in (gaps, -gaps))
+    return upper_bound(lost, delta / 2) - 1 + upper_bound(won.flipped(), delta / 2)

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from pbgnet.certify import inequalities
+from pbgnet.certify.holdout import theorem_for, upper_bound
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim, Distinct
-from pbgnet.claims.design import Terms
 from pbgnet.claims.evidence import (
     CatoniDraw,
     CatoniGrid,
-    ClopperPearson,
     Compression,
-    Hoeffding,
     Seeger,
     SingleDraw,
     Tandem,
@@ -37,9 +35,10 @@ from pbgnet.claims.ledger import (
     check_delta,
     one_share,
 )
-from pbgnet.claims.metrics import ERROR
+from pbgnet.claims.metrics import ERROR, MISORDERED
 from pbgnet.claims.plan import OVERALL, Tally
-from pbgnet.claims.predictors import AVERAGE, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, TESTED, VOTE
+from pbgnet.claims.predictors import AVERAGE, GIBBS, NETWORK, POSTERIOR_RULES, PRIOR, VOTE
+from pbgnet.claims.terms import Fractions
 from pbgnet.errors import InputError, VoidCertificateError
 
 Theorem = Callable[[Tally], Claim]
@@ -130,7 +129,7 @@ def _with_distinct_rows(tally: Tally, certify: Callable[[Tally], Claim]) -> Clai
     claim = certify(tally)
     if tally.distinct is None:
         return claim
-    distinct = certify(tally._replace(errors=tally.distinct.total, n=tally.distinct.n))
+    distinct = certify(tally.of(tally.distinct))
     return _no_less_than(claim, distinct.n, distinct.empirical, distinct.bound)
 
 
@@ -184,7 +183,7 @@ def _certainty(m: Measurement) -> float:
 
 
 def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
-    """Clopper–Pearson, or for fractions Hoeffding's bound, for a predictor that was built without the bound rows.
+    """For a predictor that was built without the bound rows. `holdout.py` picks the theorem.
 
     The rows that meet a condition are i.i.d. given their number. With no such row, the bound is 1.
     """
@@ -193,12 +192,9 @@ def holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Cl
 
 def _holdout_claim(predictor: str, tally: Tally, delta: float, priors: int) -> Claim:
     ledger = one_share(HOLDOUT, delta, {OTHER_PRIORS: priors} | _rivals(tally))
-    own, bound = ledger.share(HOLDOUT), 1.0
-    if tally.n and not tally.binomial:
-        bound = inequalities.sampled_risk_bound(_rate_ceiling(tally), tally.n, own)
-    elif tally.n:
-        bound = inequalities.clopper_pearson(cast(int, tally.errors), tally.n, own)
-    evidence = (ClopperPearson if tally.binomial else Hoeffding)(tally.errors, tally.near_ties)
+    rounding = tally.question.metric.rounding
+    bound = upper_bound(tally.terms, ledger.share(HOLDOUT), binomial=tally.binomial, rounding=rounding)
+    evidence = theorem_for(tally.terms, binomial=tally.binomial)(tally.errors, tally.near_ties)
     return _counted_claim(predictor, tally, evidence, bound, ledger, priors)
 
 
@@ -216,10 +212,9 @@ def compression_claim(tally: Tally, run: Compression, delta: float, priors: int)
 
 def lower_bound(tally: Tally, delta: float) -> float:
     """The risk is at least this, with probability 1 − δ: one minus the upper bound on its complement."""
-    distinct = tally.distinct and Terms(tally.distinct.n - tally.distinct.total, tally.distinct.n)
-    metric, alone = tally.question.metric, replace(tally.question, table=1, thresholds=1)
-    complement = tally._replace(question=alone, errors=tally.n - tally.errors, distinct=distinct)
-    return metric.unscaled(1 - metric.scaled(holdout_claim(TESTED, complement, delta, 1).bound))
+    metric, ways = tally.question.metric, filter(None, (tally.terms, tally.distinct))
+    most = max(upper_bound(each.flipped(), delta, binomial=tally.binomial, rounding=metric.rounding) for each in ways)
+    return metric.unscaled(1 - most)
 
 
 def _rivals(tally: Tally) -> dict[str, float]:
@@ -228,7 +223,7 @@ def _rivals(tally: Tally) -> dict[str, float]:
 
 def _rate_ceiling(tally: Tally) -> float:
     """A count is exact, and a sum of fractions is not."""
-    return min(1.0, tally.errors / tally.n + (0.0 if tally.binomial else ROUNDING))
+    return min(1.0, tally.errors / tally.n + (0.0 if tally.binomial else tally.question.metric.rounding))
 
 
 def _counted_claim(predictor: str, tally: Tally, evidence: Any, bound: float, ledger: Ledger, priors: int) -> Claim:
@@ -247,6 +242,7 @@ def _counted_claim(predictor: str, tally: Tally, evidence: Any, bound: float, le
         label=question.label,
         subgroup=question.subgroup,
         section=question.section,
+        reported_as=question.reported_as,
         grouped=tally.unit != "row",
         timed=tally.unit == "run",
     )
@@ -274,7 +270,8 @@ class DrawTerms:
         return _with_distinct_rows(tally, lambda each: self._claim(predictor, each, log_ratio, weights))
 
     def _claim(self, predictor: str, tally: Tally, log_ratio: float, weights: int) -> Claim:
-        if tally.question.metric.selects_by_prediction:
+        metric = tally.question.metric
+        if metric.selects_by_prediction or metric is MISORDERED or not isinstance(tally.detail, Fractions | None):
             raise VoidCertificateError(
                 f"No theorem covers the {tally.question.risk} of a drawn network. Use a learned prior."
             )

@@ -12,9 +12,11 @@ import numpy as np
 
 from pbgnet.certify.counting import Evaluation
 from pbgnet.certify.decisions import Threshold
+from pbgnet.certify.holdout import growth_needed
 from pbgnet.certify.theorems import Theorem
 from pbgnet.claims.plan import REQUIRED, TRADE_OFF, Plan, Question, Tally
 from pbgnet.claims.rule import Requirement, ThresholdSearch
+from pbgnet.claims.terms import Terms
 from pbgnet.claims.wording import SPENT_AGAIN, at_least, percent, subgroup_name
 from pbgnet.errors import TargetError
 
@@ -61,7 +63,7 @@ def first_threshold(plan: Plan, wanted: Requirement, earlier: Evaluation, growth
         (tally,) = _tallies(plan.section(REQUIRED)[:1], wanted, index, earlier, plan.rule.log_odds_scale)
         # As if one more row had been wrong, since a run without errors is partly luck.
         n = round(tally.n * growth)
-        return theorem(tally._replace(errors=min(n, round((tally.errors + 1) * growth)), n=n)).bound
+        return theorem(tally.of(Terms(min(n, round((tally.errors + 1) * growth)), n))).bound
 
     return int(np.argmin([expected_bound(index) for index in range(len(wanted.thresholds))]))
 
@@ -106,11 +108,13 @@ def _why_not(wanted: Requirement, tallies: list[Tally], failed: Tally, theorem: 
 def shortfall(level: float, failed: Tally, theorem: Theorem) -> str:
     """How many rows a test that `failed` would take."""
     if failed.distinct is not None:  # copies show nothing
-        failed = failed._replace(errors=failed.distinct.total, n=failed.distinct.n, distinct=None)
-    rate, question = failed.errors / failed.n if failed.n else 0.0, failed.question
+        failed = failed.of(failed.distinct)
+    rate, question, bound = failed.errors / failed.n if failed.n else 0.0, failed.question, theorem(failed).bound
 
     def passes(n: int) -> bool:
-        return theorem(failed._replace(errors=round(rate * n), n=n)).bound <= level
+        if failed.detail is not None and failed.n and rate < level:  # it takes real rows to compute such a bound
+            return n >= failed.n * growth_needed(rate, bound, level)
+        return theorem(failed.of(Terms(round(rate * n), n))).bound <= level
 
     if not passes(_MOST_ROWS_TO_ASK_FOR):
         return "Ask for less, or find better columns."

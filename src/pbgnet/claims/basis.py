@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import StrictBool
 
-from pbgnet.records import Record, Text
+from pbgnet.claims.metrics import Label
+from pbgnet.records import Count, Delta, Positive, Record, Text
 
 Pretraining = Literal["nothing", "other data", "prior rows"]
 
@@ -45,6 +46,11 @@ class Basis(Record):
         pretrained_on: What a frozen preprocessor, a backbone or a user's own module had been trained on.
         trained_elsewhere: Whether the model is from outside pbgnet, and was given none of the rows to learn from.
         recognises_rows: For `check`, whether the model could be tested for having seen the rows.
+        prevalence: Each class with its share of new rows, if the user gave those.
+        max_weight: If the rows have sampling weights, the largest that any row could have had.
+        sequential: Whether the bounds hold however often rows are added and the certificate is made again.
+        unlabelled: How many rows were left out for having no label.
+        judged: How many rows only a judge has graded.
     """
 
     independent: StrictBool = False
@@ -52,6 +58,29 @@ class Basis(Record):
     pretrained_on: Pretraining | None = None
     recognises_rows: StrictBool = False
     trained_elsewhere: StrictBool = False
+    prevalence: tuple[tuple[Label, Delta], ...] = ()
+    max_weight: Positive | None = None
+    sequential: StrictBool = False
+    unlabelled: Count = 0
+    judged: Count = 0
+
+    def of_sampling(self) -> list[str]:
+        """The assumptions of a sample that is not plain."""
+        said = []
+        if self.prevalence:
+            said.append("the rows of each class are a random sample of that class, and the prevalence is right")
+        if self.max_weight is not None:
+            said.append(
+                "each weight is proportional to one over the row's chance to be labelled, every row had a chance, and "
+                f"no weight could be above {self.max_weight:g}"
+            )
+        elif self.unlabelled:
+            said.append(f"the labelled rows are a random sample, since {self.unlabelled:,} others were left out")
+        if self.judged:
+            said.append("the rows that have a true grade were picked at random")
+        if self.sequential:
+            said.append("each look has all the rows so far, and the same model and settings")
+        return said
 
     def of_draws(self, noun: str) -> str:
         """The first assumption of any certificate. `noun` is what its n counts, such as "row" or "patient"."""
@@ -77,7 +106,7 @@ class Basis(Record):
         if held_out:
             fitted = [fitted[0] if self.pretrained_on else _NOTHING_EARLIER, _HELD_OUT, _ONE_RUN]
         labels = [] if of_numbers else [_KNOWN_LABELS]
-        return self.of_draws(noun), *labels, *(unseen if checked else fitted)
+        return self.of_draws(noun), *self.of_sampling(), *labels, *(unseen if checked else fitted)
 
     def remarks(self, *, checked: bool = False) -> list[str]:
         """What a reader must see beside the headline. `checked` is as in `assumptions`."""

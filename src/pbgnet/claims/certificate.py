@@ -8,11 +8,12 @@ from typing import Annotated, Any, cast
 from pbgnet.claims.basis import Basis, Period
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.comparison import Comparison
-from pbgnet.claims.evidence import ClopperPearson, Gibbs, Hoeffding, Tandem
+from pbgnet.claims.evidence import Gibbs, HeldOut, Tandem
 from pbgnet.claims.ledger import Ledger
-from pbgnet.claims.metrics import ERROR, Label
-from pbgnet.claims.plan import SEARCHED
+from pbgnet.claims.metrics import ERROR, GRADE, Label, Prevalence
+from pbgnet.claims.plan import REPORTED, REQUIRED, SEARCHED
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, PRIOR, TESTED
+from pbgnet.claims.reported import MetricBound, find
 from pbgnet.claims.rule import Coverage
 from pbgnet.claims.sentences import findings, sentences
 from pbgnet.claims.summary import summarise
@@ -71,7 +72,11 @@ class Certificate(Record):
         set_rule: The sentence that says which classes a set holds.
         target_unit: The unit of the predictions, the tolerance and the intervals, such as "kg" or "days"; or "".
         coverage: With sets or intervals, their `level`, their `cutoffs` and their mean `size`.
-        comparison: With a second model's predictions, how the two errors differ.
+        comparisons: With other models' predictions, how the errors differ. They hold jointly. `comparison` is the
+            first.
+        metrics: The bounds on the metrics that were asked for. `metric` gives one.
+        class_mix: Each class with its share of new rows, as the claims assume it: the given prevalence, or else
+            that of the rows.
         no_class: How many of a file's answers were no class. They count as wrong.
         run: For a user's own module or predictions, the record of how they were certified.
 
@@ -82,7 +87,7 @@ class Certificate(Record):
     rule: Text | None = None
     baseline_risk: Probability = 0.5
     basis: Basis = field(default_factory=Basis)
-    comparison: Comparison | None = None
+    comparisons: tuple[Comparison, ...] = ()
     no_class: Count = 0
     run: Annotated[Any, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     description: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
@@ -91,6 +96,7 @@ class Certificate(Record):
     prediction_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     set_rule: Annotated[str | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     coverage: Annotated[Coverage | None, NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    class_mix: Annotated[Prevalence, NOT_IN_JSON] = field(default=(), repr=False, compare=False)
 
     gibbs_bound = _view("gibbs_claim", "bound")
     prediction_bound = _view("prediction_claim", "bound")
@@ -116,6 +122,10 @@ class Certificate(Record):
     @property
     def independent(self) -> bool:
         return self.basis.independent
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return next(iter(self.comparisons), None)
 
     @property
     def period(self) -> Period | None:
@@ -147,6 +157,7 @@ class Certificate(Record):
         table's claim on the same risk.
         """
         predictor = predictor or self.rule or GIBBS
+        risk = GRADE.name if risk == ERROR.name and self.main_claim.grading else risk
         found = [k for k in self.claims if (k.predictor, k.risk, k.label) == (predictor, risk, label)]
         for spell in (repr, _loosely):
             for claim in found:
@@ -160,8 +171,51 @@ class Certificate(Record):
             f"There are: {held}."
         )
 
+    def metric(self, name: str, *, label: Label | None = None, subgroup: tuple[Any, Any] | None = None) -> MetricBound:
+        """A metric that was asked for, such as "f1" or "recall:died", with its `measured` value and its `bound`.
+
+        "accuracy" and "error" are always there, or for grades "mean". Those also take a `subgroup`.
+        """
+        reported, named = find(name)
+        label = named if label is None else label
+        asked = {k: claims for k, claims in self._by_metric().items() if find(k)[0] is reported and not subgroup}
+        if label is not None:
+            matching = ([k for k in claims if _loosely(k.label) == _loosely(label)] for claims in asked.values())
+            asked = dict.fromkeys([reported.name], next(filter(None, matching), []))
+        if claims := asked.get(reported.name) or next(iter(asked.values()), None):
+            return self._metric_of(claims)
+        own = self.prediction_claim
+        if own is not None and own.risk == reported.metric.name:
+            return MetricBound.of(reported, [self.claim(own.risk, subgroup=subgroup) if subgroup else own])
+        if own is not None and own.grading:
+            raise InputError(f"This certificate is about grades, so it has no bound on {name!r}. Ask for 'mean'.")
+        raise InputError(
+            f"This certificate has no bound on {name!r} for these rows. Ask for it beforehand, with "
+            f"metrics=[{name!r}] (--metric)."
+        )
+
+    @property
+    def metrics(self) -> list[MetricBound]:
+        return [self._metric_of(claims) for claims in self._by_metric().values()]
+
+    def _by_metric(self) -> dict[str, list[Claim]]:
+        found: dict[str, list[Claim]] = {}
+        for claim in self.section(REPORTED):
+            found.setdefault(str(claim.reported_as), []).append(claim)
+        return found
+
+    def _metric_of(self, claims: list[Claim]) -> MetricBound:
+        """A requirement on the same rate takes its place, since that pays nothing for the threshold."""
+        required = [k for k in self.section(REQUIRED) if [k.question] == [each.question for each in claims]]
+        return MetricBound.of(find(str(claims[0].reported_as))[0], required or claims)
+
+    def depends_on_mix(self, claim: Claim) -> bool:
+        """Whether it is for the `class_mix`. A given prevalence applies to the deployed predictor alone."""
+        applies = claim.predictor == self.rule or not self.basis.prevalence
+        return applies and claim.metric.depends_on_mix(claim.label, len(self.class_mix))
+
     def section(self, name: str) -> list[Claim]:
-        """Of "classes", "subgroups" or "coverage", or of a requirement ("target") or its trade-off ("price")."""
+        """Of "classes", "subgroups", "metrics" or "coverage"; a requirement ("target"); or its trade-off ("price")."""
         return [claim for claim in self.claims if claim.section == name]
 
     def check_ledgers(self) -> None:
@@ -205,7 +259,7 @@ class Certificate(Record):
     @property
     def held_out(self) -> bool:
         """Whether all its claims are hold-out bounds, so that it has no prior and no posterior."""
-        return all(isinstance(claim.evidence, ClopperPearson | Hoeffding) for claim in self.claims)
+        return all(isinstance(claim.evidence, HeldOut) for claim in self.claims)
 
     @property
     def tandem_claim(self) -> Claim | None:
@@ -214,14 +268,14 @@ class Certificate(Record):
     @property
     def holdout_claim(self) -> Claim | None:
         if self.gibbs_claim is None:
-            return next(iter(self._on_error(ClopperPearson | Hoeffding)), None)
+            return next(iter(self._on_error(HeldOut)), None)
         return next((claim for claim in reversed(self._on_error(object)) if claim.predictor == PRIOR), None)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         claim = self.main_claim
         return self.basis.assumptions(
-            claim.noun, checked=self.checked, of_numbers=claim.of_numbers, held_out=self.held_out
+            claim.noun, checked=self.checked, of_numbers=not claim.of_classes, held_out=self.held_out
         )
 
     @property
@@ -232,7 +286,7 @@ class Certificate(Record):
     @property
     def weak(self) -> bool:
         """Whether the bound is no better than always guessing the commonest class. False if a requirement is met."""
-        if self.promises or self.main_claim.of_numbers:
+        if self.promises or not self.main_claim.of_classes:
             return False
         promised = self.gibbs_bound if self.rule in (None, *POSTERIOR_RULES) else self.prediction_bound
         return promised is None or promised >= min(self.baseline_risk, 1.0)
@@ -264,15 +318,19 @@ class Certificate(Record):
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
         rules = ("threshold", "threshold_rule", "prediction_rule", "set_rule")
-        others = ("description", "coverage", "target_unit", "comparison", "no_class")
+        others = ("description", "coverage", "target_unit", "comparison", "comparisons", "no_class", "class_mix")
         more = {name: to_json(getattr(self, name)) for name in (*rules, *others)}
-        claims = [claim.to_dict() for claim in self.claims]
-        return {**self.named_fields(), **to_json(self.basis), **more, "claims": claims}
+        claims = [
+            k.to_dict() | {"class_mix": more["class_mix"] if self.depends_on_mix(k) else None} for k in self.claims
+        ]
+        metrics = [each.to_dict() for each in ([self.metric("mean")] if self.main_claim.grading else self.metrics)]
+        return {**self.named_fields(), **to_json(self.basis), **more, "metrics": metrics, "claims": claims}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Certificate":
         """The inverse of `to_dict`. It recomputes nothing."""
         basis = parse(Basis, {name: fields[name] for name in asdict(Basis()) if name in fields}, "certificate")
-        claims, comparison = tuple(map(Claim.from_dict, fields["claims"])), fields.get("comparison")
-        comparison = comparison and parse(Comparison, comparison, "comparison")
-        return cls(claims, fields["rule"], fields["baseline_risk"], basis, comparison, fields.get("no_class", 0))
+        claims = tuple(map(Claim.from_dict, fields["claims"]))
+        listed = fields.get("comparisons") or filter(None, [fields.get("comparison")])
+        comparisons = tuple(parse(Comparison, each, "comparison") for each in listed)
+        return cls(claims, fields["rule"], fields["baseline_risk"], basis, comparisons, fields.get("no_class", 0))

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.curves import Curves
 from pbgnet.claims.metrics import Label
-from pbgnet.claims.wording import confidence, percent
+from pbgnet.claims.sentences import stated
+from pbgnet.claims.wording import confidence, limit, percent
 
 
 class Trial(NamedTuple):
@@ -20,6 +22,11 @@ class Trial(NamedTuple):
         return self.at_least > self.claim.bound
 
     def __str__(self) -> str:
+        if (grading := self.claim.grading) is not None:
+            found = limit(
+                grading.grade(self.at_least), higher_is_better=grading.lower_is_better, as_percent=grading.as_percent
+            )
+            return f"the {self.claim.subject} was certified as {stated(self.claim)}, and is {found}"
         least = int(self.at_least * 10_000) / 10_000  # rounded down
         return f"the {self.claim.subject} was certified at {percent(self.claim.bound)}, and is at least {least:.2%}"
 
@@ -34,6 +41,7 @@ class Checkup:
         confusion: (true, predicted, rows), with classes as indices into `labels`.
         warnings: Those that reading and predicting the rows gave.
         model_name: What its page calls the model. `data_name` is the rows' file, if they came from one.
+        curves: Estimates from the model's scores, which may be meant as `probabilities`.
     """
 
     certificate: Certificate
@@ -45,6 +53,8 @@ class Checkup:
     warnings: tuple[str, ...] = ()
     model_name: str = ""
     data_name: str = ""
+    curves: Curves | None = None
+    probabilities: bool = False
 
     @property
     def contradicted(self) -> tuple[Claim, ...]:

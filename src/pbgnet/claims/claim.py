@@ -7,9 +7,11 @@ from pydantic import Field, StrictBool
 
 from pbgnet.claims.evidence import AnyEvidence, ClopperPearson, Compression, Drawn
 from pbgnet.claims.ledger import Ledger, Share
-from pbgnet.claims.metrics import ERROR, METRICS, UNCOVERED, Label, Metric
-from pbgnet.claims.plan import COVERAGE, REQUIRED, Question, Section
+from pbgnet.claims.metrics import ERROR, GRADE, METRICS, MISORDERED, UNCOVERED, Label, Metric
+from pbgnet.claims.plan import COVERAGE, REPORTED, REQUIRED, Question, Section
 from pbgnet.claims.predictors import TESTED
+from pbgnet.claims.reported import find
+from pbgnet.claims.rule import Grading
 from pbgnet.claims.wording import figure, subgroup_name, with_unit
 from pbgnet.records import (
     NOT_IN_JSON,
@@ -25,6 +27,7 @@ from pbgnet.records import (
     to_json,
 )
 
+_DERIVED = ("theorem", "delta", "target_unit", "class_mix")
 Shares = Annotated[tuple[Share, ...], Field(min_length=1, max_length=100)]
 
 
@@ -56,7 +59,9 @@ class Claim(Record):
         label: The class, for a risk that is claimed by class.
         subgroup: The column and the value that its rows have, or None for any other value.
         section: "classes", "subgroups", "target" (a requirement) or "coverage", whose claims hold jointly;
-            "price" (the requirement's trade-off); or "".
+            "price" (the requirement's trade-off); "metrics"; or "".
+        reported_as: In "metrics", the metric that it serves, such as "f1".
+        grading: For a mean grade, the range. The claim is on the distance from the best grade, as a share of that.
         grouped: Whether `n` counts groups, and the risk is a new group's mean.
         timed: Whether those groups are runs of consecutive rows.
         fresh: Where rows were copied, the bound without the copies. `bound` is then the larger of the two.
@@ -81,6 +86,8 @@ class Claim(Record):
     fresh: Distinct | None = None
     of_numbers: StrictBool = False
     tolerance: Positive | None = None
+    reported_as: Text | None = None
+    grading: Grading | None = None
     group_name: Annotated[str | None, NOT_IN_JSON] = field(default=None, compare=False, repr=False)
     target_unit: Annotated[str, NOT_IN_JSON] = field(default="", compare=False, repr=False)
 
@@ -95,6 +102,24 @@ class Claim(Record):
         return self.group_name if self.group_name and self.unit == "group" else self.unit
 
     @property
+    def of_classes(self) -> bool:
+        """Whether it is about answers that are right or wrong, and so can be compared with guessing."""
+        return not self.of_numbers and self.grading is None
+
+    @property
+    def counted_noun(self) -> str:
+        return "pair" if self.risk == MISORDERED.name else self.noun
+
+    @property
+    def is_a_count(self) -> bool:
+        """Whether its measured risk is a whole number of rows out of `n`."""
+        return self.metric.binary and not self.grouped and isinstance(getattr(self.evidence, "errors", 0), int)
+
+    def reported(self, loss: float) -> float:
+        """The figure that people report, such as recall or a mean grade, for this value of its risk."""
+        return self.metric.reported(loss) if self.grading is None else self.grading.grade(loss)
+
+    @property
     def metric(self) -> Metric:
         return METRICS[self.risk]
 
@@ -104,8 +129,8 @@ class Claim(Record):
 
     @property
     def is_overall(self) -> bool:
-        """Whether it is on the error over all the rows."""
-        return self.risk == ERROR.name and self.subgroup is None and not self.section
+        """Whether it is on the error, or the mean grade, over all the rows."""
+        return self.risk in (ERROR.name, GRADE.name) and self.subgroup is None and not self.section
 
     @property
     def question(self) -> Question:
@@ -168,6 +193,10 @@ class Claim(Record):
             covered &= self.metric.binary and not self.grouped and isinstance(self.evidence.errors, int)
         require(covered, f"the theorem {self.theorem!r} does not cover the {self.risk} of {self.predictor!r}")
         require(self.metric.by_class in (None, self.label is not None), "a claim's label does not fit its risk")
+        require((self.risk == GRADE.name) == bool(self.grading), "a claim's range of grades does not fit its risk")
+        require((self.section == REPORTED) == bool(self.reported_as), "a claim's metric does not fit its section")
+        if self.reported_as is not None:
+            find(self.reported_as)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `theorem`, `delta` and any `target_unit`."""
@@ -179,5 +208,5 @@ class Claim(Record):
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Claim":
         """The inverse of `to_dict`."""
-        stored = {key: value for key, value in fields.items() if key not in ("theorem", "delta", "target_unit")}
+        stored = {key: value for key, value in fields.items() if key not in _DERIVED}
         return replace(parse(cls, stored, "claim"), target_unit=fields.get("target_unit", ""))

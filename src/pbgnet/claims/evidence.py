@@ -130,36 +130,73 @@ class Counted(Evidence):
 
     def count(self, claim: "Claim") -> str:
         ties = f" (counting {self.near_ties:,} that rounding could flip)" if self.near_ties else ""
-        if claim.grouped or not claim.metric.binary:
+        if not claim.is_a_count:
             rate = figure(claim.metric.scaled(claim.empirical or 0))
-            return f"a rate of {rate}{ties}, on average over n = {claim.n:,} {claim.noun}s"
+            return f"a rate of {rate}{ties}, on average over n = {claim.n:,} {claim.counted_noun}s"
         return f"{counted(int(self.errors), 'error')}{ties} in n = {claim.n:,} rows"
 
 
 @dataclass(frozen=True)
-class ClopperPearson(Counted):
-    """The binomial bound, for a predictor that was built without the bound rows."""
-
-    theorem: Literal["clopper-pearson"] = "clopper-pearson"
+class HeldOut(Counted):
+    """For a predictor that was built without the bound rows."""
 
     covers = (PRIOR, NETWORK, TESTED, GIVEN)
     purpose = HOLDOUT
+    formula: ClassVar[str]
 
     def working(self, claim: "Claim") -> str:
-        return f"the Clopper–Pearson bound for {self.count(claim)}, at δ = {share(claim.delta)}"
+        return self.formula.format(count=self.count(claim), delta=share(claim.delta))
 
 
 @dataclass(frozen=True)
-class Hoeffding(Counted):
-    """The same for groups, whose losses are fractions and so have no binomial bound (Hoeffding 1963)."""
+class ClopperPearson(HeldOut):
+    """The binomial bound."""
+
+    theorem: Literal["clopper-pearson"] = "clopper-pearson"
+
+    formula = "the Clopper–Pearson bound for {count}, at δ = {delta}"
+
+
+@dataclass(frozen=True)
+class Hoeffding(HeldOut):
+    """For fractions whose means may differ, as those of runs in time do (Hoeffding 1963)."""
 
     theorem: Literal["hoeffding"] = "hoeffding"
 
-    covers = (PRIOR, NETWORK, TESTED, GIVEN)
-    purpose = HOLDOUT
+    formula = "Hoeffding's bound, kl⁻¹(q, ln(1/δ)/n), where q is {count}, and δ = {delta}"
 
-    def working(self, claim: "Claim") -> str:
-        return f"Hoeffding's bound, kl⁻¹(q, ln(1/δ)/n), where q is {self.count(claim)}, and δ = {share(claim.delta)}"
+
+@dataclass(frozen=True)
+class FromRows(HeldOut):
+    """Its theorem reads every term, so it takes the rows to recompute the bound."""
+
+
+@dataclass(frozen=True)
+class Gaffke(FromRows):
+    theorem: Literal["gaffke"] = "gaffke"
+
+    formula = "Gaffke's bound, which reads every loss, for {count}, at δ = {delta}"
+
+
+@dataclass(frozen=True)
+class Bets(FromRows):
+    theorem: Literal["bets"] = "bets"
+
+    formula = "the betting bound, which reads every loss and its weight, for {count}, at δ = {delta}"
+
+
+@dataclass(frozen=True)
+class ByClass(FromRows):
+    theorem: Literal["by-class"] = "by-class"
+
+    formula = "the value at the given prevalence if each class is at its own bound, for {count}. They share δ = {delta}"
+
+
+@dataclass(frozen=True)
+class Pairings(FromRows):
+    theorem: Literal["pairings"] = "pairings"
+
+    formula = "the bound over all pairings of the class's rows with others, for {count}, at δ = {delta}"
 
 
 @dataclass(frozen=True)
@@ -234,6 +271,10 @@ AnyEvidence = Annotated[
     | Tandem
     | ClopperPearson
     | Hoeffding
+    | Gaffke
+    | Bets
+    | ByClass
+    | Pairings
     | Compression
     | SingleDraw
     | CatoniDraw,

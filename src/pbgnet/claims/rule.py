@@ -1,7 +1,6 @@
 """The rule from a predictor's outputs to its predictions: any threshold, any sets or intervals, any tolerance."""
 
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Annotated, Literal
 
 import numpy as np
@@ -77,11 +76,6 @@ class Requirement(Record):
         )
 
 
-def complement(share: float) -> float:
-    """1 − 0.99 is 0.01, as it is on paper."""
-    return float(1 - Decimal(repr(float(share))))
-
-
 @dataclass(frozen=True)
 class ThresholdSearch(Record):
     """How a requirement was met: every threshold from the `first` to the `last`, which is deployed, passed its test.
@@ -126,6 +120,32 @@ class Coverage(Record):
     size: Magnitude = 0.0
     profile: Annotated[tuple[tuple[Number, Number, Number, Number], ...], Field(max_length=100)] = ()
     holds_prediction: StrictBool = False
+
+
+@dataclass(frozen=True)
+class Grading(Record):
+    """Grades lie from `low` to `high`. A grade's loss is its distance from the best one, as a share of that range."""
+
+    low: Number = 0.0
+    high: Number = 1.0
+    lower_is_better: StrictBool = False
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def as_percent(self) -> bool:
+        return (self.low, self.high) == (0, 1)
+
+    def loss(self, grades: np.ndarray) -> np.ndarray:
+        return (grades - self.low if self.lower_is_better else self.high - grades) / self.width
+
+    def grade(self, loss: float) -> float:
+        return self.low + loss * self.width if self.lower_is_better else self.high - loss * self.width
+
+    def check(self) -> None:
+        require(self.low < self.high, "the range of its grades is empty")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,15 +5,19 @@ from decimal import ROUND_CEILING
 from typing import TYPE_CHECKING
 
 from pbgnet.claims.claim import Claim
+from pbgnet.claims.comparison import jointly
 from pbgnet.claims.evidence import Compression
 from pbgnet.claims.metrics import FALSE_ALARM, MISS, UNCOVERED
 from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SEARCHED, SECTION_NAMES, SUBGROUPS, TABLES, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PREDICTORS
+from pbgnet.claims.reported import MetricBound
 from pbgnet.claims.wording import (
     DAYS,
+    amount,
     at_least,
     confidence,
     counted,
+    limit,
     number,
     percent,
     share,
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from pbgnet.claims.certificate import Certificate
 
 _MOST_CLASS_LINES = 12
+_MOST_SHARES = 4
 _HIGH_TRADE_OFF = 0.5
 
 
@@ -40,7 +45,7 @@ def new_rows(claim: Claim) -> str:
 def promise(claim: Claim, who: str = "`predict`") -> str:
     """What a claim about the deployed predictor, here called `who`, says as a clause."""
     within = f", on average over new {claim.noun}s" if claim.grouped else ""
-    if claim.is_overall:
+    if claim.is_overall and claim.grading is None:
         return f"{who} is {claim.wrong} on at most {percent(claim.bound)} of {new_rows(claim)}"
     if claim.risk == UNCOVERED.name and claim.subgroup is None:
         held = "interval holds the true value" if claim.of_numbers else "predicted set holds the true class"
@@ -59,6 +64,9 @@ def subject(claim: Claim) -> str:
 
 def stated(claim: Claim) -> str:
     """Its bound on that `subject`, such as "at least 80.00%"."""
+    if (grading := claim.grading) is not None:
+        higher = not grading.lower_is_better
+        return limit(claim.reported(claim.bound), higher_is_better=higher, as_percent=grading.as_percent)
     if claim.metric.complement:
         return f"at least {at_least(claim.bound)}"
     return f"at most {claim.metric.spell(claim.bound)}"
@@ -74,13 +82,53 @@ def whole_promise(c: "Certificate", claim: Claim, who: str = "`predict`") -> str
     return f"{promise(claim, who)}, and likewise for every other class"
 
 
+def metric_promise(metric: MetricBound) -> str:
+    first = metric.claims[0]
+    within = f", on average over new {first.noun}s" if first.grouped else ""
+    return f"the {metric.subject} is {metric.stated}{within}"
+
+
+def class_mix(c: "Certificate") -> list[str]:
+    """The mix of classes that the claims assume, and which of them would change with another."""
+    if len(c.class_mix) < 2:
+        return []
+    rarest = sorted(c.class_mix, key=lambda each: each[1])
+    shown = rarest[:1] if len(rarest) == 2 else rarest[:_MOST_SHARES]
+    mix = ", ".join(f"{100 * part:.3g}% {label!r}" for label, part in shown)
+    if len(rarest) > _MOST_SHARES:
+        mix += " and so on"
+    free = "Recall and specificity hold" if len(rarest) == 2 else "Recall holds"
+    if c.basis.prevalence:
+        return [f"The claims are for the class mix that was given as the prevalence: {mix}. {free} for any mix."]
+    rows = "these rows" if c.basis.max_weight is None else "these rows, weighted"
+    return [f"The claims assume the class mix of {rows}: {mix}. {free} for any mix. For another, give a prevalence."]
+
+
+def sampling(c: "Certificate") -> list[str]:
+    """What a reader must know of a sample that is not plain, or of grades."""
+    said, grading = [], c.main_claim.grading
+    if grading is not None:
+        best = "lower" if grading.lower_is_better else "higher"
+        said.append(f"Grades run from {grading.low:g} to {grading.high:g}, and {best} is better.")
+    if c.basis.judged:
+        said.append(f"A judge's grades on {c.basis.judged:,} more rows sharpen the bound, whatever the judge's faults.")
+    elif grading is not None:
+        said.append("The bound takes the grades for true. If a judge gave them, add a few true ones with --judge.")
+    if c.basis.max_weight is not None:
+        said.append("Each row counts by its sampling weight.")
+    if c.basis.sequential:
+        said.append("You may add rows and certify again as often as you like, and stop at any time.")
+    return said
+
+
 def what_it_is(c: "Certificate") -> list[str]:
     return [f"The model is {c.description}."] if c.description else []
 
 
 def findings(c: "Certificate") -> list[str]:
     """What a certificate says beside its claims."""
-    said = [str(each) for each in (c.prediction_rule, c.comparison) if each]
+    compared = jointly(c.comparisons, c.delta) if len(c.comparisons) > 1 else c.comparison
+    said = [*(str(each) for each in (c.prediction_rule, compared) if each), *sampling(c)]
     if isinstance(run := c.main_claim.evidence, Compression):
         said.append(run.rows_held)
     if c.no_class:
@@ -150,10 +198,13 @@ def sentences(c: "Certificate") -> list[str]:
     if deployed is None:
         lines.append(f"{sure}, {of_gibbs}")
     lines += [f"{sure}, {promise(claim, who)}. That is {claim.working}." for claim in c.further_claims]
+    lines += [f"{sure}, {metric_promise(each)}. That is {each.working}." for each in c.metrics]
     lines += [*what_it_is(c), *c.remarks]
+    lines += [f"  {each}" for each in c.comparisons if len(c.comparisons) > 1]
+    lines += class_mix(c)
     if c.weak:
         lines.append(weakness(c.baseline_risk, c.main_claim.unit))
-    elif deployed is not None and deployed.bound >= c.baseline_risk and not (c.promises or deployed.of_numbers):
+    elif deployed is not None and deployed.bound >= c.baseline_risk and deployed.of_classes and not c.promises:
         lines.append(
             f"The bound on {who} is no better than always guessing the commonest class, which errs on "
             f"{percent(c.baseline_risk)} of {these_rows(c.main_claim.unit)}."
@@ -168,6 +219,8 @@ def sentences(c: "Certificate") -> list[str]:
         other = "" if c.rule in POSTERIOR_RULES else " That is another predictor than `predict`"
         if other:
             other += ", and has no threshold." if c.section(REQUIRED) else "."
+        if c.basis.prevalence:
+            other += " It is for the rows' own class mix."
         lines.append(f"For researchers: {of_gibbs}{other}")
     return lines
 
@@ -183,6 +236,8 @@ def table_rows(c: "Certificate", section: str) -> dict[str, list[Claim]]:
 
 
 def column_name(claim: Claim) -> str:
+    if claim.grading is not None:
+        return claim.metric.title
     if claim.section == SUBGROUPS:
         overall = claim.wrong.capitalize() if claim.of_numbers else "Error"
         return overall if claim.label is None else claim.metric.title.format(label=claim.label)
@@ -192,11 +247,13 @@ def column_name(claim: Claim) -> str:
 def measured(claim: Claim) -> str:
     """What was measured of its `subject`: a count, or a mean."""
     flipped, mean = bool(claim.metric.complement), claim.empirical or 0.0
-    if claim.metric.binary and not claim.grouped:
+    if claim.is_a_count:
         errors = getattr(claim.evidence, "errors", 0)
         return f"{claim.n - errors if flipped else errors:,} of {claim.n:,}"
     figure = f"{1 - mean if flipped else mean:.2%}" if claim.metric.binary or flipped else number(mean)
-    return f"{figure if claim.n else 'nothing'} over {counted(claim.n, claim.noun)}"
+    if claim.grading is not None:
+        figure = amount(claim.reported(mean), claim.grading.as_percent)
+    return f"{figure if claim.n else 'nothing'} over {counted(claim.n, claim.counted_noun)}"
 
 
 def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str, who: str) -> list[str]:
@@ -215,4 +272,6 @@ def _table_lines(c: "Certificate", rows: dict[str, list[Claim]], section: str, w
     hidden = len(shown) < len(rows) or len(rows[shown[0]]) > 1 + _MOST_CLASS_LINES
     more = " The other classes are in `claims` and in the report." if hidden else ""
     at = "its own share of δ" if len(shares) > 1 else f"δ = {share(first.delta)}"
-    return [*lines, f"  Each is by the same theorem as the bound on {who}, at {at}.{more}"]
+    theorems = {claim.theorem for claim in (*c.section(section), c.prediction_claim) if claim}
+    by = f"the same theorem as the bound on {who}" if len(theorems) == 1 else "the theorem that its claim names"
+    return [*lines, f"  Each is by {by}, at {at}.{more}"]

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from pbgnet.claims.basis import Basis
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression, Counted, Drawn
-from pbgnet.claims.metrics import ERROR, MISS
+from pbgnet.claims.metrics import ERROR, GRADE, MISS
 from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SECTION_NAMES, SUBGROUPS, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
 from pbgnet.claims.sentences import (
+    class_mix,
     findings,
     measured,
     new_rows,
@@ -79,6 +80,7 @@ def summarise(c: "Certificate") -> Summary:
         notes.append("Some rows are copies. The bounds take the distinct rows for independent draws.")
     if c.weak:
         notes.append(weakness(c.baseline_risk, c.main_claim.unit))
+    notes += class_mix(c)
     notes.append(assumed(c.basis, c.main_claim.noun, c.checked))
     return Summary(headline(c), table, [note for note in dict.fromkeys(notes) if note])
 
@@ -87,16 +89,21 @@ def _table(c: "Certificate", own: Claim) -> tuple[list[tuple[str, str, str]], li
     """Its lines, and a note wherever only the worst classes or subgroups have one."""
     asked = [c.section(each) for each in (REQUIRED, TRADE_OFF, COVERAGE)]
     overall = [[claim] for claim in (own, *c.further_claims) if not claim.section]
-    recalls = [k for k in c.section(CLASSES) if k.risk == MISS.name and not stated_above(c, k)]
-    subgroups = [k for k in c.section(SUBGROUPS) if k.risk == ERROR.name and k.n]
+    listed = [each.claims[0].question for each in c.metrics if len(each.claims) == 1]
+    recalls = [
+        k for k in c.section(CLASSES) if k.risk == MISS.name and not (stated_above(c, k) or k.question in listed)
+    ]
+    subgroups = [k for k in c.section(SUBGROUPS) if k.risk in (ERROR.name, GRADE.name) and k.n]
     table, notes = [], []
     for claims in (*asked, *overall, recalls, subgroups):
+        if claims is recalls:
+            table += [(k.subject[:1].upper() + k.subject[1:], k.as_measured, k.stated) for k in c.metrics]
         worst = sorted(claims, key=lambda claim: (-claim.bound, -(claim.empirical or 0)))[:_MOST_LINES]
         table += [_row(claim) for claim in claims if claim in worst]
         if len(claims) > len(worst):
             kind = "subgroups" if claims[-1].subgroup else "classes"
             notes.append(f"These are the worst {len(worst)} of {len(claims):,} {kind}.")
-    return table, notes
+    return table + [each.as_row() for each in c.comparisons if len(c.comparisons) > 1], notes
 
 
 def _row(claim: Claim) -> tuple[str, str, str]:
@@ -132,6 +139,7 @@ def assumed(basis: Basis, noun: str, checked: bool = False) -> str:
             "and that later ones are like them. Renew it with `pbgnet check`."
         )
     line += " It also assumes that nothing was selected or tuned on these rows."
+    line += "".join(f" It assumes that {each}." for each in basis.of_sampling())
     if basis.pretrained_on == "other data" or (checked and not basis.recognises_rows):
         line += " That the model never saw these rows is the user's word."
     return line

@@ -17,6 +17,27 @@ def subgroup_name(subgroup: tuple[str, str | None]) -> str:
     return f"{column} is " + ("any other value" if value is None else repr(value) if value else "missing")
 
 
+def complement(share: float) -> float:
+    """1 − 0.99 is 0.01, as it is on paper."""
+    return float(1 - Decimal(repr(float(share))))
+
+
+def limit(value: float, *, higher_is_better: bool, as_percent: bool) -> str:
+    """A bound on a figure that people report, rounded to the bad side.
+
+    >>> limit(0.81239, higher_is_better=True, as_percent=False)
+    'at least 0.8123'
+    """
+    side, rounding = ("at least", ROUND_FLOOR) if higher_is_better else ("at most", ROUND_CEILING)
+    return f"{side} {amount(value, as_percent, rounding)}"
+
+
+def amount(value: float, as_percent: bool, rounding: str = ROUND_HALF_EVEN) -> str:
+    if not as_percent:
+        return number(value, rounding)
+    return f"{(Decimal(repr(float(value))) * 100).quantize(Decimal('0.01'), rounding)}%"
+
+
 def at_least(risk: float) -> str:
     """One minus a risk, as a percentage that is rounded down."""
     return f"{100 - Decimal(percent(risk)[:-1])}%"
@@ -24,7 +45,7 @@ def at_least(risk: float) -> str:
 
 def percent(risk: float) -> str:
     """A risk as a percentage, rounded up."""
-    return f"{(Decimal(repr(float(risk))) * 100).quantize(Decimal('0.01'), ROUND_CEILING)}%"
+    return amount(risk, True, ROUND_CEILING)
 
 
 def confidence(delta: float) -> str:

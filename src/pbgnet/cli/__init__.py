@@ -51,6 +51,7 @@ for command in (
     certify.plan,
     verify.verify,
     check.check,
+    check.monitor,
     report.report,
     export.export,
     reproduce.reproduce,

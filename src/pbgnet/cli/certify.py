@@ -13,8 +13,10 @@ from pbgnet.errors import InputError
 
 
 def certify(
-    data: Annotated[Path, typer.Argument(metavar="FILE", help="A table of true labels and a model's outputs.")],
-    truth: Annotated[str, typer.Option(metavar="COLUMN", help="The column of true labels.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A table of true labels and a model's outputs, or of grades.")
+    ],
+    truth: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of true labels.")] = None,
     prediction: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of predictions.")] = None,
     score: Annotated[
         list[str] | None,
@@ -27,9 +29,34 @@ def certify(
         str | None,
         typer.Option(metavar="SCALE", help="probability, percent or log-odds. By default the scores' values tell."),
     ] = None,
-    versus: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Another model's predictions, to compare with.")
+    grade: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="In place of a truth: each row's grade, whose mean is bounded.")
     ] = None,
+    grade_range: Annotated[
+        str | None,
+        typer.Option("--range", metavar="LOW,HIGH", help="The least and largest possible grade: 0,1 by default."),
+    ] = None,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="The grade is a cost or an error.")
+    ] = False,
+    judge: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A cheap grade for every row, if a random few have a true one.")
+    ] = None,
+    versus: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Another model's predictions or grades, to compare with. Repeatable."),
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="R", help="Exit with 1 unless it is certified as no worse by more than R.")
+    ] = None,
+    metrics: common.Metrics = None,
+    prevalence: common.Prevalence = None,
+    require: common.Require = None,
+    weight: common.Weight = None,
+    max_weight: common.MaxWeight = None,
+    sequential: Annotated[
+        bool, typer.Option("--sequential", help="Stay true if you add rows and certify again until you are content.")
+    ] = False,
     out: Annotated[Path | None, typer.Option(help="A file to save the certificate in, for verify and report.")] = None,
     delta: common.Delta = 0.05,
     max_miss_rate: common.MaxMissRate = None,
@@ -54,43 +81,101 @@ def certify(
     details: common.Details = False,
     as_json: common.AsJson = False,
 ) -> None:
-    """Certify any model from a file of its predictions or scores, on labelled rows that it never saw."""
-    asked = common.request(locals())
+    """Certify any model from a file of its predictions, scores or grades, on rows that it never saw."""
+    asked, gates = common.request(locals()), common.gates(locals())
+    asked |= {"score_scale": score_scale, "sequential": sequential, "max_weight": max_weight, "margin": margin}
+    _refuse_mixed_flags(locals())
 
+    from pbgnet.certify.gate import margin_outcome
     from pbgnet.files.reading import ReadOptions, read_data
-    from pbgnet.model.goals import Request
-    from pbgnet.predictions.certifying import certify_table
+    from pbgnet.guards.sampling import refuse_unused_weights
+    from pbgnet.predictions.table import TableRequest, certify_table
     from pbgnet.predictors.prediction_columns import PredictionColumns
+    from pbgnet.tables.labels import only_labelled
+    from pbgnet.tables.schema import Truths
 
-    if prediction is None and not score:
-        raise InputError("Name the column of the model's outputs, with --prediction or --score.")
     if out is not None:
         outputs.check_destination(out, outputs.CERTIFICATE, force, data)
-    request = Request.of(asked)
+    request = TableRequest.of(asked)
     # Spellings are merged later, once the labels are known to be classes and not open answers.
-    options = ReadOptions(header, separator, decimal, encoding, sheet, None, quote, True, regression=regression)
+    options = ReadOptions(
+        header, separator, decimal, encoding, sheet, None, quote, True, regression=regression or bool(grade)
+    )
     with notices.keeping():
-        rows = read_data(data, target=truth, options=options)
-        if rows.typed is None:
+        rows = read_data(data, target=truth or grade, options=options, raw_labels=True)
+        if (typed := rows.typed) is None:
             raise InputError(
                 f"{data} is no table with named columns. Save the labels and the outputs as CSV or Parquet."
             )
-        truths, spellings = _truths(rows.y, regression, exact_labels)
-        first, second = (name and _column(rows, name) for name in (prediction, versus))
+        if grade is not None:  # it was read as the target, so that the reader could find the table by its name
+            position, grade = (rows.dialect.target_position or 1) - 1, rows.dialect.target
+            rows.X.insert(position, grade, rows.y)
+            rows = replace(rows, dialect=replace(rows.dialect, target=None, target_position=None))
+        named = {"prediction": prediction, "grade": grade, "judge": judge, "weight": weight}
+        found: dict[str, Any] = {role: _column(rows, name) for role, name in named.items() if name is not None}
+        columns = PredictionColumns(**found, versus=tuple(_column(rows, name) for name in versus or ()))
         # Answers are read as they were typed, like the labels.
-        table = rows.X.assign(**{name: rows.typed[name] for name in (first, second) if name and not regression})
-        columns, scores = PredictionColumns(first, versus=second), _scores(rows, score or [])
-        model = certify_table(table, truths, columns, scores, request, groups, time, score_scale)
+        table = rows.X.assign(**{name: typed[name] for name in columns.answers if not regression})
+        scores, spellings = _scores(rows, score or []), tuple[tuple[str, str], ...]()
+        if weight is None:
+            used = [*columns.names, *scores, groups, time, *asked.get("report_by", ())]
+            refuse_unused_weights(table, used)
+        if grade is not None:
+            truths = Truths.of_grades(len(table), _range(grade_range), lower_is_better)
+        else:
+            labelled = _labelled(
+                table, rows.y, [*columns.answers[: bool(prediction)], *scores], groups, weight, exact_labels
+            )
+            table, y = only_labelled(labelled, table, rows.y)
+            truths, spellings = _truths(y, regression, exact_labels)
+        if not (prevalence or weight):
+            common.require_prevalence(gates, truths.labels)
+        model = certify_table(table, truths, columns, scores, request, groups, time, len(rows.X) - len(table))
     model = replace(model, schema=replace(model.schema, dialect=replace(rows.dialect, label_spellings=spellings)))
-    if as_json:
-        common.print_json(common.certificate_json(model.shown_certificate))
-    else:
-        common.show(model.shown_certificate, details)
+    c: Any = model.shown_certificate
+    outcomes = [gate.outcome(c, model.fit.units) for gate in gates]
+    outcomes += [margin_outcome(each, c, model.fit.units) for each in c.comparisons if margin is not None]
+    met = common.conclude(c, common.certificate_json(c) if as_json else None, details, outcomes)
     if out is not None:
         from pbgnet.storage.model_file import ModelFile, write_model_file
 
         write_model_file(ModelFile.of(model), out)
         common.note(f"Saved the certificate to {out}.")
+    if not met:
+        raise typer.Exit(1)
+
+
+def _refuse_mixed_flags(given: dict[str, Any]) -> None:
+    """A file has either grades, or a truth with a model's outputs."""
+    if given["grade"] is not None:
+        others = ("truth", "prediction", "score", "regression", "tolerance", "coverage", "prevalence", "score_scale")
+        for name in (*others, "max_miss_rate", "min_precision", "max_answered_error"):
+            if given[name] not in (None, False):
+                raise InputError(f"--{name.replace('_', '-')} is not for grades. Leave out either it or --grade.")
+    elif given["grade_range"] or given["judge"] or given["lower_is_better"]:
+        raise InputError("--range, --lower-is-better and --judge are for grades. Name their column with --grade.")
+    elif given["truth"] is None:
+        raise InputError("Name the column of true labels with --truth, or a column of grades with --grade.")
+    elif given["prediction"] is None and not given["score"]:
+        raise InputError("Name the column of the model's outputs, with --prediction or --score.")
+
+
+def _range(text: str | None) -> Any:
+    return (0, 1) if text is None else tuple(text.split(","))
+
+
+def _labelled(table: Any, y: Any, own: list[str], groups: str | None, weight: str | None, exact: bool | None) -> Any:
+    """Which rows have a label. A word such as NA may be a class, so without weights the user is asked about it."""
+    from pbgnet.predictions.sampling import require_random_labels
+    from pbgnet.tables.labels import has_label
+
+    labelled = has_label(y, words=not exact)
+    if weight is not None:
+        return labelled
+    filled = has_label(y)
+    if (filled == labelled).all() or not table[own[0]].isin(y[filled & ~labelled]).any():
+        require_random_labels(table, labelled, own, groups)
+    return filled
 
 
 def _truths(y: Any, regression: bool, exact_labels: bool | None) -> tuple[Any, tuple[tuple[str, str], ...]]:

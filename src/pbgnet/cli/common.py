@@ -49,6 +49,24 @@ Tolerance = Annotated[float | None, typer.Option(help="How far off a number may 
 ReportBy = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN[=A,B]", help="A column whose values get claims. Repeatable.")
 ]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric", metavar="NAME[:LABEL]", help="A further metric, such as f1, recall or roc_auc. Repeatable."
+    ),
+]
+Prevalence = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LABEL=R", help="A class's share of new rows, if these have another mix. Repeatable."),
+]
+Require = Annotated[
+    list[str] | None,
+    typer.Option(metavar="'NAME>=R'", help="Exit with 1 unless this is certified, as in 'f1>=0.8'. Repeatable."),
+]
+Weight = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Sampling weights: one over each row's chance to be labelled.")
+]
+MaxWeight = Annotated[float | None, typer.Option(help="The largest weight that any row could have had.")]
 ExactLabels = Annotated[
     bool | None,
     typer.Option(
@@ -89,7 +107,54 @@ def request(given: dict[str, Any]) -> dict[str, Any]:
     asked = {name: given[name] for name in ("max_answered_error", "coverage", "for_each", "tolerance", "independent")}
     asked |= {name: _rate(f"--{name.replace('_', '-')}", given[name]) for name in ("max_miss_rate", "min_precision")}
     asked |= {"report_by": _report_by(given["report_by"] or []), "delta": check_delta(given["delta"])}
+    asked |= metrics_asked(given)
     return {name: value for name, value in asked.items() if value is not None}
+
+
+def metrics_asked(given: dict[str, Any]) -> dict[str, Any]:
+    """`metrics` and `prevalence`. The metrics include those that a requirement names."""
+    names = [*(given["metrics"] or ()), *(gate.metric for gate in gates(given) if gate.needs_claims)]
+    shares = [pair for text in given["prevalence"] or () for pair in (_rate("--prevalence", text) or {}).items()]
+    if len(dict(shares)) < len(shares):
+        raise InputError("--prevalence names one class twice. Keep one of them.")
+    return {"metrics": names or None, "prevalence": dict(shares) or None}
+
+
+def gates(given: dict[str, Any]) -> list[Any]:
+    if not given["require"]:
+        return []
+    from pbgnet.certify.gate import Gate
+
+    found = [Gate.parse(text, lower_is_better=given.get("lower_is_better", False)) for text in given["require"]]
+    for gate in (gate for gate in found if not gate.needs_claims and "grade" in given):
+        if (gate.name == "mean") != (given["grade"] is not None):
+            raise InputError(
+                f"--require {gate.text!r} does not fit. Use mean with --grade, and another metric without."
+            )
+    return found
+
+
+def require_prevalence(found: list[Any], labels: Any) -> None:
+    """Where neither a prevalence nor weights are given."""
+    if any(gate.name.startswith("precision") for gate in found):
+        import pandas as pd
+
+        from pbgnet.guards.sampling import refuse_balanced_classes
+
+        refuse_balanced_classes(pd.Series(labels).value_counts().to_numpy())
+
+
+def conclude(result: Any, fields: dict[str, Any] | None, details: bool, outcomes: list[Any]) -> bool:
+    """Print the result, or its JSON `fields`, with what became of each requirement. True if all were met."""
+    if fields is not None:
+        print_json(fields | {"requirements": [each.to_dict() for each in outcomes]})
+    else:
+        show(result, details)
+        if outcomes:
+            print("", *outcomes, sep="\n")
+        if any(each.more for each in outcomes) and not getattr(getattr(result, "basis", None), "sequential", False):
+            print("To add rows until it passes would overstate the confidence. Use new rows, or certify --sequential.")
+    return all(each.met for each in outcomes)
 
 
 def certificate_json(certificate: Any) -> dict[str, Any]:

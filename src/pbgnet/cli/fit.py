@@ -29,7 +29,7 @@ _CLASSES = {
     "--regression": "CertifiedRegressor",
     "--pick-to-learn": "PickToLearnClassifier",
 }
-_FLAGS = {"hidden_layer_sizes": "--hidden", "conv_channels": "--conv", "n_jobs": "--jobs"}
+_FLAGS = {"hidden_layer_sizes": "--hidden", "conv_channels": "--conv", "n_jobs": "--jobs", "metrics": "--metric"}
 
 
 def fit(
@@ -66,6 +66,9 @@ def fit(
     max_miss_rate: common.MaxMissRate = None,
     min_precision: common.MinPrecision = None,
     max_answered_error: common.MaxAnsweredError = None,
+    metrics: common.Metrics = None,
+    prevalence: common.Prevalence = None,
+    require: common.Require = None,
     coverage: common.Coverage = None,
     for_each: common.ForEach = None,
     regression: common.Regression = False,
@@ -111,7 +114,7 @@ def fit(
 
     It trains the ensemble, unless a flag about networks or priors is given.
     """
-    asked = common.request(locals())
+    asked, gates = common.request(locals()), common.gates(locals() | {"grade": None})
 
     import pandas as pd
 
@@ -183,19 +186,27 @@ def fit(
     if rows.y is None:
         raise InputError(f"{data} gives no labels. Name a table's label column with --target, or put y in the file.")
 
+    if regression and gates and tolerance is None:
+        raise InputError("--require needs to know how far off a number may be. Give --tolerance.")
+    if not prevalence:
+        common.require_prevalence(gates, rows.y)
+
     common.note(f"Fitting on {len(rows.y):,} rows.")
     model = estimator().fit(rows.X, pd.Categorical(rows.y) if exact_labels and not regression else rows.y, groups, time)
     model.model_ = model.model_.read_as(rows.dialect, warnings)
     saved, failure = _save(model, out)
+    c, record, fields = model.certificate_, model.model_.fit, None
     if as_json:
-        common.print_json(_as_json(model) | {"model": saved and str(saved)} | _layout(model.model_.schema))
+        fields = _as_json(model) | {"model": saved and str(saved)} | _layout(model.model_.schema)
     else:
         print(f"{_describe(model.model_.schema, details)}\n")
-        common.show(model.certificate_, details)
+    met = common.conclude(c, fields, details, [gate.outcome(c, record.units) for gate in gates])
     if failure is not None:
         kept = f"It is kept in {saved}; move it from there." if saved else "No other folder could take it."
         raise InputError(f"The model could not be saved to {out}: {str(failure).rstrip('.')}. {kept}")
     common.note(f"Saved the model to {out}.")
+    if not met:
+        raise typer.Exit(1)
 
 
 def _estimator(kind: str | None, settings: dict[str, Any], source: Path | None) -> Any:

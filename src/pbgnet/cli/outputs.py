@@ -50,6 +50,7 @@ TRAINED_MODEL = Kind("a trained model", {".pbg"}, _model_file(trained=True))
 CERTIFICATE = Kind("a certificate of predictions", {".pbg"}, _model_file(trained=False))
 REPORT = Kind("a model's report", {".html", ".htm"}, _holding(rb"Page by pbgnet [\w.]+</footer>", -200))
 CHECKUP = Kind("the page of a check", {".html", ".htm"}, _holding(rb"Written by pbgnet [\w.]+</footer>", -200))
+MONITORING = Kind("a monitor's page", {".html", ".htm"}, _holding(rb"Monitored by pbgnet [\w.]+</footer>", -200))
 ONNX = Kind("an ONNX file", {".onnx"}, _holding(rb"(?s)^\x08.\x12\x06pbgnet"))
 
 

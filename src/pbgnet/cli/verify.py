@@ -1,6 +1,5 @@
 """`pbgnet verify`."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -35,7 +34,7 @@ def verify(
     With --refit, exit with 3 if training again gives another model.
     """
     from pbgnet import progress
-    from pbgnet.files.fitted import kept_columns, read_for_model
+    from pbgnet.files.fitted import read_for_model, with_typed_answers
     from pbgnet.files.options import ReadOptions
     from pbgnet.storage import read_model_file
     from pbgnet.tables.units import ROW_ORDER
@@ -53,14 +52,17 @@ def verify(
     named = [name for name in (groups, time) if name not in (None, ROW_ORDER)]
     reading = described.fit.clock.reading if described.fit.clock else None
     rows = read_for_model(
-        data, described.schema, labelled=True, target=target, options=options, also=named, time=reading
+        data,
+        described.schema,
+        labelled=not described.schema.grading,
+        target=target,
+        options=options,
+        also=named,
+        time=reading,
     )
     units = {"groups": rows.others.get(groups), "time": rows.others.get(time, time)}
-    if (
-        described.prediction_columns and rows.typed is not None and not described.schema.number
-    ):  # answers are read as labels are
-        answers = filter(None, (described.prediction_columns.prediction, described.prediction_columns.versus))
-        rows = replace(rows, X=rows.X.assign(**{name: kept_columns(data, rows, [name]).iloc[:, 0] for name in answers}))
+    if described.prediction_columns:
+        rows = with_typed_answers(data, rows, described.schema, described.prediction_columns.answers)
     if rows.dialect.target is not None:
         sheet = f" of the sheet {rows.dialect.sheet!r}" if rows.dialect.sheet else ""
         common.note(f"Reading the labels from the column {rows.dialect.target!r}{sheet}.")

@@ -14,6 +14,7 @@ from pbgnet import bounds, notices, progress
 from pbgnet.certify.core import certify
 from pbgnet.certify.decisions import Predictions
 from pbgnet.certify.theorems import DrawTerms, Theorem
+from pbgnet.claims.metrics import mix_of
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.wording import counted
 from pbgnet.custom.preparation import Prepared, prepare
@@ -75,7 +76,13 @@ def certify_network(
     fresh.load(best.key)
     run = prepared.run(warnings, KeptDraw(best.number, best.key), certified.confusion)
     return fresh.network, bounds.Certificate(
-        certified.claims, NETWORK, prepared.baseline_risk, basis, run=run, description=run.description
+        certified.claims,
+        NETWORK,
+        prepared.baseline_risk,
+        basis,
+        run=run,
+        description=run.description,
+        class_mix=mix_of(range(len(run.class_counts)), run.class_counts),
     )
 
 

@@ -12,9 +12,12 @@ from sklearn.utils import Tags, get_tags
 from pbgnet.errors import InputError
 from pbgnet.fitting.enclosure import is_search
 from pbgnet.tables.keys import derive_key
+from pbgnet.tables.labels import label_indices
 from pbgnet.tables.names import listing
 
 _FOLDS = 5
+
+_LEAST_SCORE = -1e6
 
 
 def tags_of(estimator: Any) -> Tags | None:
@@ -106,3 +109,16 @@ def predict_rows(estimator: Any, X: Any) -> np.ndarray:
             "one prediction for each row. Make predict give one column, and certify each target on its own."
         )
     return predicted.ravel()
+
+
+def class_scores(estimator: Any, X: Any, classes: np.ndarray) -> np.ndarray | None:
+    """(rows, classes): its probabilities, or else its decision function. A class that it never met gets the least."""
+    probabilities = hasattr(estimator, "predict_proba")
+    own = np.asarray((estimator.predict_proba if probabilities else estimator.decision_function)(X), np.float64)
+    own = np.column_stack([np.zeros(len(own)), own]) if own.ndim == 1 else own
+    known = label_indices(getattr(estimator, "classes_", classes), classes)
+    if own.shape[1] != len(known):  # such as one score for each pair of classes
+        return None
+    scores = np.full((len(own), len(classes)), 0.0 if probabilities else _LEAST_SCORE)
+    scores[:, known] = own.clip(0, 1) if probabilities else own
+    return scores

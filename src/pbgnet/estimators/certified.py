@@ -1,6 +1,6 @@
 """Hold-out certificates for our own ensemble, or for any scikit-learn estimator. Only the former loads torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from pbgnet import progress
 from pbgnet.devices import is_torch
 from pbgnet.errors import InputError
-from pbgnet.estimators.adapting import fitted_copy, predict_rows, tags_of
+from pbgnet.estimators.adapting import class_scores, fitted_copy, predict_rows, tags_of
 from pbgnet.estimators.base import ModelClassifier, WithRequirements
 from pbgnet.estimators.inputs import as_table
 from pbgnet.estimators.probes import are_class_scores
@@ -31,7 +31,6 @@ from pbgnet.tables.schema import Truths
 
 # Each fold fits the user's regressor once more, to learn how large its errors are.
 _FOLDS = 3
-_LEAST_SCORE = -1e6
 _SPREADS = ("spread_below", "spread_above")
 
 
@@ -59,6 +58,9 @@ class CertifiedClassifier(Wrapper, WithRequirements):
         max_miss_rate: Such as {"died": 0.1}: a threshold is set so that at most this share of that class is missed.
         min_precision: Such as {"spam": 0.99}: likewise, so that at least this share of those predictions is right.
         max_answered_error: The model `abstains` on the least sure rows, so that the rest have at most this error.
+        metrics: Such as ["f1", "roc_auc"]: further metrics to bound, by scikit-learn's names. "recall:died" names a
+            class.
+        prevalence: Such as {"died": 0.08}: the classes' shares of new rows, if these rows have another mix.
         report_by: Columns whose values each get claims of their own, or a dict from columns to those values.
         coverage: Such as 0.9: `predict_set` gives sets of classes that hold the truth for at least this share of rows.
         for_each: "class" makes the coverage hold for each class. "subgroup" makes it, and `max_miss_rate`, hold
@@ -99,6 +101,8 @@ class CertifiedClassifier(Wrapper, WithRequirements):
         max_miss_rate: Mapping[Any, float] | None = None,
         min_precision: Mapping[Any, float] | None = None,
         max_answered_error: float | None = None,
+        metrics: Sequence[str] | None = None,
+        prevalence: Mapping[Any, float] | None = None,
         report_by: Any = None,
         coverage: float | None = None,
         for_each: str | None = None,
@@ -165,7 +169,7 @@ class CertifiedClassifier(Wrapper, WithRequirements):
         predicted = label_indices(table["prediction"].to_numpy(), classes)
         if columns.scores and are_class_scores(predicted, table[list(columns.scores)].to_numpy()):
             return table, columns
-        thresholded = s.max_miss_rate or s.min_precision or s.max_answered_error or s.coverage
+        thresholded = s.has_level
         if thresholded and hasattr(self.estimator_, "decision_function"):
             raise InputError(
                 "The estimator's decision_function does not give one score for each class, with the highest for the "
@@ -206,19 +210,12 @@ class CertifiedClassifier(Wrapper, WithRequirements):
         return indices
 
     def _scores(self, X: Any, classes: np.ndarray) -> np.ndarray | None:
-        """(rows, classes), if it has such scores. A class that the estimator never met gets the least."""
-        estimator = self.estimator_
-        probabilities = hasattr(estimator, "predict_proba")
-        if not probabilities and not (self._has_class_scores and hasattr(estimator, "decision_function")):
-            return None
-        own = np.asarray((estimator.predict_proba if probabilities else estimator.decision_function)(X), np.float64)
-        own = np.column_stack([np.zeros(len(own)), own]) if own.ndim == 1 else own
-        known = label_indices(getattr(estimator, "classes_", classes), classes)
-        if own.shape[1] != len(known):  # such as one score for each pair of classes
-            return None
-        scores = np.full((len(own), len(classes)), 0.0 if probabilities else _LEAST_SCORE)
-        scores[:, known] = own.clip(0, 1) if probabilities else own
-        return scores
+        has_scores = self._has_class_scores and hasattr(self.estimator_, "decision_function")
+        return (
+            class_scores(self.estimator_, X, classes)
+            if has_scores or hasattr(self.estimator_, "predict_proba")
+            else None
+        )
 
     @_having("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -108,6 +108,9 @@ class PBGNetClassifier(_WithPosterior):
         max_miss_rate: Such as {"died": 0.1}: a threshold is set so that at most this share of that class is missed.
         min_precision: Such as {"spam": 0.99}: likewise, so that at least this share of those predictions is right.
         max_answered_error: The model `abstains` on the least sure rows, so that the rest have at most this error.
+        metrics: Such as ["f1", "roc_auc"]: further metrics to bound, by scikit-learn's names. "recall:died" names a
+            class.
+        prevalence: Such as {"died": 0.08}: the classes' shares of new rows, if these rows have another mix.
         report_by: Columns whose values each get claims of their own, or a dict from columns to those values.
         coverage: Such as 0.9: `predict_set` gives sets of classes that hold the truth for at least this share of rows.
         for_each: "class" makes the coverage hold for each class. "subgroup" makes it, and `max_miss_rate`, hold
@@ -168,6 +171,8 @@ class PBGNetClassifier(_WithPosterior):
         max_miss_rate: Mapping[Any, float] | None = None,
         min_precision: Mapping[Any, float] | None = None,
         max_answered_error: float | None = None,
+        metrics: Sequence[str] | None = None,
+        prevalence: Mapping[Any, float] | None = None,
         report_by: Any = None,
         coverage: float | None = None,
         for_each: str | None = None,
@@ -225,6 +230,8 @@ class GaussianNetClassifier(_WithPosterior):
         max_miss_rate: Mapping[Any, float] | None = None,
         min_precision: Mapping[Any, float] | None = None,
         max_answered_error: float | None = None,
+        metrics: Sequence[str] | None = None,
+        prevalence: Mapping[Any, float] | None = None,
         report_by: Any = None,
         coverage: float | None = None,
         for_each: str | None = None,

@@ -40,6 +40,11 @@ def certify(network: SignNetwork, X: Any, y: Any, groups: Any = None, **paramete
         raise InputError(f"certify takes a SignNetwork, not a {type(network).__name__}. For others, use pbgnet.custom.")
     if unknown := parameters.keys() - _PARAMETERS:
         raise InputError(f"certify has no parameter {unknown.pop()!r}. It takes {', '.join(sorted(_PARAMETERS))}.")
+    if network.stack[0].axes is not None:
+        raise InputError(
+            "This network has correlated weights, which `fit` gave it, and its own model certifies it. Pass a "
+            "SignNetwork that you built and trained."
+        )
     declared = SignNetwork(network.sizes, seed=network.seed, prior=network.prior)
     for own, due in zip(gaussian_tensors(network), gaussian_tensors(declared), strict=True):
         if not all(

@@ -12,7 +12,7 @@ import pbgnet
 from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.evidence import Compression
-from pbgnet.claims.rule import complement
+from pbgnet.claims.wording import complement
 from pbgnet.devices import check_device, is_torch, plain_torch
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.base import ModelEstimator
@@ -85,6 +85,10 @@ def from_model_file(file: ModelFile, backbone: Any = None, device: Any = "cpu") 
         rate = wanted.level if wanted.risk == "miss" else complement(wanted.level)
         classes = model.schema.classes
         estimator.set_params(**{name: {classes.labels[classes.values.index(wanted.label)]: rate}})
+    if model.certificate is not None and (prevalence := model.certificate.basis.prevalence):
+        named = set(model.parameters.get("prevalence") or ())  # type: ignore[arg-type]
+        shares = {label: share for label, share in prevalence if str(label) in named}
+        estimator.set_params(prevalence=shares if len(shares) == len(named) else dict(prevalence))
     estimator.model_ = model
     check_device(device)
     return estimator

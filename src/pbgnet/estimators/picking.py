@@ -1,6 +1,6 @@
 """`PickToLearnClassifier`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ class PickToLearnClassifier(ModelClassifier):
             count in the bound. By default it is a fifth, up to 2,000 rows; or none for images on a fixed backbone.
         preprocessor: As in `PBGNetClassifier`. With None, no row is set aside.
 
-    The other parameters are those of `PBGNetClassifier`.
+    The other parameters are those of `PBGNetClassifier`. Its theorem covers no prevalence, and no metric but accuracy.
     """
 
     def __init__(
@@ -32,6 +32,8 @@ class PickToLearnClassifier(ModelClassifier):
         *,
         delta: float = 0.05,
         prior_fraction: float | None = None,
+        metrics: Sequence[str] | None = None,
+        prevalence: Mapping[Any, float] | None = None,
         preprocessor: Any = "auto",
         column_types: Mapping[str, str] | None = None,
         independent: bool = False,

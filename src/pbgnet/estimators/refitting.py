@@ -173,9 +173,12 @@ def _shaped_by_prior_rows(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
     arrays = {
         name: array for name, array in tensors if name.startswith("backbone.") or not name.endswith(of_bound_rows)
     }
-    posterior = model.posterior and model.posterior.architecture
+    posterior: Any = model.posterior and model.posterior.architecture
     if model.posterior and model.posterior.prior.recipe == "ard":  # they chose it, and `verify` checks the cost
-        arrays, posterior = {name: each for name, each in arrays.items() if not name.startswith("network.")}, None
+        arrays = {name: each for name, each in arrays.items() if not name.startswith("network.")}
+        # Only a two-class sign network pays for its depth, so no other may have lost a layer.
+        votes = posterior.family == "sign" and posterior.sizes[-1] == 1
+        posterior = posterior.family, posterior.activation, posterior.sizes[0], votes or len(posterior.sizes)
     shapes = {name: array.shape for name, array in arrays.items()}
     kinds = [part and part.kind for part in (model.text, model.backbone)]
     splits: Any = (model.fit.prior_rows, built and built.prior_rows)

@@ -161,8 +161,9 @@ class Wrapper(ModelEstimator):
     ) -> Model:
         """`rows` are X as a table. The `carried` columns of groups and times go into the table of predictions."""
         seed = self._seed
-        goals, (labels, classes, _) = Goals.of(s, rows, truths.classes), truths
+        goals, (labels, classes) = Goals.of(s, rows, truths.classes), truths[:2]
         sample = Sample(np.arange(len(labels))[:, None], labels, classes, groups=units.codes, times=units.times)
+        goals.require_covered(sample)
         prior_units = self._prior_units(s, sample.unit_count)
         if not s.independent:
             sample = guarded(sample, rows, units, unread_columns(rows, units), prior_units)

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from pbgnet import custom
 from pbgnet.certify.inequalities import clopper_pearson
-from pbgnet.checking import check
+from pbgnet.checking.checkup import check
 from pbgnet.claims.certificate import Certificate
 from pbgnet.estimators.networks import PBGNetClassifier
 from pbgnet.experiments import dependence, pretrained

@@ -31,7 +31,7 @@ from pbgnet.claims.rule import DecisionRule
 from pbgnet.estimators.certified import CertifiedClassifier, CertifiedRegressor
 from pbgnet.estimators.networks import GaussianNetClassifier, PBGNetClassifier
 from pbgnet.estimators.picking import PickToLearnClassifier
-from pbgnet.experiments import outputs
+from pbgnet.experiments import outputs, samples
 from pbgnet.experiments.populations import Population, Said, array, population, true_risk
 from pbgnet.experiments.validity import DELTA, Trial
 from pbgnet.model.model import Model
@@ -317,7 +317,7 @@ _FAULTS = {
     "groups-as-rows": "groups, coin flips",
 }
 
-TRIALS: dict[str, Trial] = {name: partial(trial, name) for name in SCENARIOS} | outputs.TRIALS
+TRIALS: dict[str, Trial] = {name: partial(trial, name) for name in SCENARIOS} | outputs.TRIALS | samples.TRIALS
 PLANTED: dict[str, Trial] = {fault: partial(trial, name, fault=fault) for fault, name in _FAULTS.items()}
 """Each fault, in a scenario in which it must show."""
-PLANTED |= outputs.PLANTED
+PLANTED |= outputs.PLANTED | samples.PLANTED

@@ -9,7 +9,7 @@ from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Compression, Counted, Drawn
 from pbgnet.claims.plan import COVERAGE, REQUIRED, TRADE_OFF
 from pbgnet.claims.predictors import NETWORK
-from pbgnet.claims.sentences import promise
+from pbgnet.claims.sentences import class_mix, promise
 from pbgnet.claims.summary import assumed
 from pbgnet.claims.wording import confidence, weakness
 
@@ -21,7 +21,7 @@ class DrawCertificate:
     """A bound on the error of one network h. It holds with probability 1 − `delta`, over the rows and any draw.
 
     Attributes:
-        bound: By the `theorem`: "clopper-pearson", "compression", "single-draw" or "catoni-draw".
+        bound: By the `theorem`: such as "clopper-pearson", "gaffke", "compression" or "single-draw".
         empirical_risk: L̂(h), which is `errors` over `n`.
         errors: The bound rows that h gets wrong, or that are `near_ties`.
         near_ties: The bound rows on which rounding could change the class.
@@ -32,6 +32,7 @@ class DrawCertificate:
         baseline_risk: The error of always guessing the commonest class.
         basis: What the user said about the rows, as in the model's certificate.
         description: What h is, in a few words.
+        class_mix: The sentence that says which mix of classes the claims assume, if they do.
         claims: The claim that the other fields repeat, and then any requirement, its trade-off and any coverage.
     """
 
@@ -51,6 +52,7 @@ class DrawCertificate:
     theorem: str = "single-draw"
     basis: Basis = field(default_factory=Basis)
     description: str = "one network"
+    class_mix: str = ""
 
     @classmethod
     def of(cls, claim: Claim, weights: int, of_model: Certificate, description: str) -> "DrawCertificate":
@@ -74,6 +76,7 @@ class DrawCertificate:
             theorem=claim.theorem,
             basis=of_model.basis,
             description=description,
+            class_mix="".join(class_mix(of_model)),
         )
 
     @property
@@ -105,7 +108,7 @@ class DrawCertificate:
         sure, unit = f"With {confidence(self.delta)} confidence", self.claims[0].unit
         lines = [f"{sure}, {promise(claim, 'this model')}." for claim in self.claims[1:]]
         lines.append(f"{sure}, {promise(self.claims[0], 'the exported model')}.")
-        lines += [f"It is {self.description}.", *self.basis.remarks()]
+        lines += [f"It is {self.description}.", *self.basis.remarks(), *filter(None, [self.class_mix])]
         if isinstance(run := self.claims[0].evidence, Compression):
             lines.append(run.rows_held)
         if self.weak:

@@ -113,7 +113,7 @@ def export_model(
     predictor, theorem = (deployed, _same_theorem(c)) if deployed else _draw(model, c)
     model = replace(model, predictor=predictor)
     misread = newly_spelled(model, prior.take(), bound.take()) if text_categories else np.zeros(len(bound), bool)
-    if misread.any() and (c.promises or model.picks or model.schema.number):
+    if misread.any() and (c.promises or c.basis.prevalence or model.picks or model.schema.number):
         raise InputError(
             "Some bound rows spell a category in a way that no prior row does, so this model's claims do not cover a "
             "file that takes text. Export without text categories, or tidy the column's spellings and fit again."

@@ -58,3 +58,10 @@ def kept_columns(path: Path, data: Data, names: Sequence[str]) -> pd.DataFrame:
     if absent := [name for name, j in zip(names, found, strict=True) if j is None]:
         raise InputError(f"{path} has no column {listing(absent)} to keep. Its columns are {listing(present)}.")
     return data.typed.iloc[:, found]
+
+
+def with_typed_answers(path: Path, data: Data, schema: Schema, names: Sequence[str]) -> Data:
+    """A model's answers are read as the labels are: as they were typed, unless they are numbers."""
+    if data.typed is None or schema.number:
+        return data
+    return replace(data, X=data.X.assign(**{name: kept_columns(path, data, [name]).iloc[:, 0] for name in names}))

@@ -46,14 +46,16 @@ def read_data(
     options: ReadOptions = _DETECT,
     expected: Expected | None = None,
     prior_rows: PriorRows = np.arange,
+    raw_labels: bool = False,
 ) -> Data:
     """Read a table, an .npz, a LIBSVM file or images, telling the format by content.
 
     `target` is a table's label column: a name, a position from 1 or from -1, or "last". For a fitted model, whose
-    classes are known, labels stay as they were typed. Otherwise only the `prior_rows` decide the shape of a row.
+    classes are known, and with `raw_labels`, labels stay as they were typed. Otherwise only the `prior_rows` decide the
+    shape of a row.
     """
     data = _read(Path(path), None if target is None else str(target), options, expected, prior_rows)
-    if data.y is None or expected is not None or options.regression:
+    if data.y is None or expected is not None or options.regression or raw_labels:
         return data
     labels = clean_labels(data.y, exact=options.exact_labels is True)
     spellings = label_spellings(data.y, labels, may_merge=options.exact_labels is False)

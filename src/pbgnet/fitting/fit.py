@@ -47,7 +47,7 @@ def fit_model(
     learn: Callable[[Run], Learned],
 ) -> Model:
     """`groups` and `time` are a value for each row, or a column's name."""
-    (labels, classes, number), units = truths, read_units(X, groups, time, settings[0].column_types)
+    (labels, classes, number, _), units = truths, read_units(X, groups, time, settings[0].column_types)
     X, settings = without_unit_columns(X, settings, units)
     # For what no candidate can change. One whose prior came from elsewhere knows the most.
     s = max(settings, key=lambda each: bool(each.source or each.origin))
@@ -57,6 +57,7 @@ def fit_model(
     goals = Goals.of(s, X, classes)
     schema = replace(Schema.of(X, classes, number), dropped=dropped_columns(X, s, goals, units), plain=plain)
     sample = Sample(X, labels, classes, groups=units.codes, times=units.times)
+    goals.require_covered(sample)
 
     with notices.keeping() as warnings:
         if s.certified and enclosure.invalid is None:
@@ -85,6 +86,7 @@ def fit_model(
         seen=(seen, *s.seen),
         breakdowns=run.breakdowns(learned.set_aside),
         confusion=learned.confusion,
+        curves=learned.curves,
     )
     return Model(
         replace(schema, columns=data.reader.columns, summary=summary_of(data)),
@@ -108,6 +110,7 @@ def _issue(learned: Learned, run: Run, enclosure: Enclosure) -> tuple[Certificat
     if enclosure.invalid is not None:
         return None, Invalid(enclosure.invalid, learned.certificate.rule)
     period = run.units.period(run.sample.order(run.seed)[learned.set_aside :])
-    certificate = learned.certificate.resting_on(Basis(run.settings.independent, period, run.settings.origin))
+    basis = Basis(run.settings.independent, period, run.settings.origin, prevalence=run.goals.prevalence)
+    certificate = learned.certificate.resting_on(basis)
     warn_if_poor(certificate)
     return certificate, None

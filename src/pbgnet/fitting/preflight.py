@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbgnet.claims.metrics import MISS
-from pbgnet.claims.rule import complement
+from pbgnet.claims.wording import complement
 from pbgnet.errors import TargetError
 from pbgnet.guards import guard
 from pbgnet.guards.runs import require_runs, trial_run_length
@@ -66,8 +66,7 @@ def _count(sample: Sample, seed: int, prior_units: int, label: int | None) -> in
     design, counted = sample.bound_design(rows), np.ones(len(rows), bool)
     if label is not None:
         counted = sample.labels[rows] == label
-    no_losses = np.zeros(len(rows), bool)
-    return (design.distinct_terms(no_losses, counted) or design.terms(no_losses, counted)).n
+    return len(design.by_unit(counted, counted if design.copies is None else counted & ~design.copies))
 
 
 def _largest_fraction(sample: Sample, seed: int, prior_units: int, label: int | None, needed: int) -> float | None:

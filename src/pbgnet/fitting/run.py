@@ -13,8 +13,9 @@ from pbgnet.certify.decisions import Outputs, joined
 from pbgnet.certify.theorems import Theorem, holdout_claim
 from pbgnet.certify.thresholds import first_threshold
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.curves import Curves
 from pbgnet.claims.metrics import MISS
-from pbgnet.claims.plan import Plan, make_plan
+from pbgnet.claims.plan import Plan
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.fitting.reading import ReadRows
 from pbgnet.fitting.settings import Settings
@@ -51,6 +52,7 @@ class Learned(NamedTuple):
     certificate: Certificate | None = None
     plan: Plan | None = None
     confusion: tuple[tuple[int, int, int], ...] = ()
+    curves: Curves | None = None
     posterior: Posterior | None = None
     search: tuple[SearchRow, ...] = ()
     history: tuple[Checkpoint, ...] = ()
@@ -59,7 +61,7 @@ class Learned(NamedTuple):
     def of(cls, data: ReadRows, predictor: Predictor, certified: Certified) -> "Learned":
         """Of a learner that has no posterior."""
         certificate = Certificate(certified.claims, NETWORK, certified.baseline_risk)
-        return cls(data, predictor, certificate, certified.plan, certified.confusion)
+        return cls(data, predictor, certificate, certified.plan, certified.confusion, certified.curves)
 
     @property
     def set_aside(self) -> int:
@@ -119,21 +121,12 @@ class Run:
 
     def _plan(self, option: Deployable, rows: Evaluation, theorem: Theorem) -> Plan:
         """It reads how many bound rows there are, and none of their cells or labels."""
-        wanted, truth = self.goals.requirement, rows.truth
-        plan = make_plan(
-            NETWORK,
-            self.settings.delta,
-            truth.labels,
-            list(truth.subgroups),
-            rule=option.predictor,
-            requirement=wanted,
-            coverage=self.goals.coverage,
-            unit=rows.design.unit,
-            drawn=option.predictor.draw is not None,
-            of_numbers=truth.of_numbers,
-            with_scores=True,
+        truth, drawn = rows.truth, option.predictor.draw is not None
+        plan = self.goals.plan(
+            NETWORK, self.settings.delta, truth, rows.design, rule=option.predictor, drawn=drawn, with_scores=True
         )
-        if wanted is None or wanted.risk == MISS.name or option.cross_validated is None:
+        wanted = plan.requirement
+        if wanted is None or wanted.risk == MISS.name or wanted.several_starts or option.cross_validated is None:
             return plan
         training, outputs = option.cross_validated
         earlier = Evaluation(

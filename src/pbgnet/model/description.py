@@ -23,6 +23,8 @@ _UNITS = {"relu": "ReLU"}
 def describe_model(model: "Model") -> str:
     """Such as "a linear classifier on 9 principal components"."""
     if (columns := model.prediction_columns) is not None:
+        if columns.grade:
+            return "from outside pbgnet, and known by its grades"
         return (
             f"the user's own {columns.estimator}"
             if columns.estimator

@@ -10,17 +10,23 @@ import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, StrictBool, StrictFloat, StrictInt
 
 from pbgnet import notices
+from pbgnet.certify.counting import Truth
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.design import Design
 from pbgnet.claims.ledger import check_delta
-from pbgnet.claims.metrics import MISS
-from pbgnet.claims.plan import CLASSES
-from pbgnet.claims.predictors import GIVEN
-from pbgnet.claims.rule import Coverage, Requirement, complement
-from pbgnet.claims.wording import SPENT_AGAIN
+from pbgnet.claims.metrics import FALSE_DISCOVERY, MISS, Prevalence
+from pbgnet.claims.plan import CLASSES, Plan, make_plan
+from pbgnet.claims.predictors import GIVEN, NETWORK
+from pbgnet.claims.reported import Wanted
+from pbgnet.claims.rule import Coverage, Requirement
+from pbgnet.claims.wording import SPENT_AGAIN, complement
 from pbgnet.errors import InputError, WeakCertificateWarning
+from pbgnet.guards.sampling import refuse_balanced_classes
+from pbgnet.model.metrics_asked import read_metrics, read_prevalence
 from pbgnet.records import Record, must_be, parse, require
 from pbgnet.tables.labels import label_indices
 from pbgnet.tables.names import listing
+from pbgnet.tables.sample import Sample
 from pbgnet.tables.schema import Classes
 from pbgnet.tables.subgroups import Breakdown, read_report_by
 
@@ -35,6 +41,10 @@ OneRate = Annotated[
     Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=1)] | None,
     must_be("a dict from one class to a rate between 0 and 1, such as {'died': 0.1}"),
 ]
+Shares = Annotated[
+    Annotated[dict[Any, Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1)] | None,
+    must_be("a dict from classes to their shares of new rows, each between 0 and 1, such as {'died': 0.08}"),
+]
 ReportBy = Annotated[InstanceOf[Sized] | None, must_be("a list of columns' names")]
 
 
@@ -45,6 +55,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool):
         return value
     return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
+
+
+def _listed(names: Any) -> Any:
+    return () if names is None else (names,) if isinstance(names, str) else names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +74,8 @@ class Request(Record):
     report_by: ReportBy = None
     for_each: Literal["class", "subgroup"] | None = None
     independent: Annotated[StrictBool, must_be("True or False")] = False
+    metrics: Annotated[tuple[str, ...], BeforeValidator(_listed), must_be("a list of names, such as ['f1']")] = ()
+    prevalence: Shares = None
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any]) -> Self:
@@ -92,10 +108,12 @@ class Goals:
     requirement: Requirement | None = None
     breakdowns: tuple[Breakdown, ...] = ()
     coverage: Coverage | None = None
+    metrics: tuple[Wanted, ...] = ()
+    prevalence: Prevalence = ()
 
     @classmethod
-    def of(cls, asked: Request, X: Any, classes: np.ndarray) -> "Goals":
-        """Without `classes`, the truth is a number."""
+    def of(cls, asked: Request, X: Any, classes: np.ndarray, positive: int | None = None) -> "Goals":
+        """Without `classes`, the truth is a number. `positive` is the class of a single column of scores."""
         if len(classes) and asked.tolerance is not None:
             raise InputError("A tolerance is for numbers. Give --regression, or leave it out.")
         if not len(classes) and (
@@ -105,7 +123,43 @@ class Goals:
                 "A regression has no classes, and no requirement for them. Give a coverage or a tolerance."
             )
         coverage = None if asked.coverage is None else Coverage(float(asked.coverage), asked.for_each)
-        return cls(_requirement(asked, classes), read_report_by(asked.report_by, X, len(classes)), coverage)
+        named = [*(asked.max_miss_rate or asked.min_precision or ()), *(asked.prevalence or ())]
+        return cls(
+            _requirement(asked, classes),
+            read_report_by(asked.report_by, X, len(classes)),
+            coverage,
+            prevalence=read_prevalence(asked.prevalence, classes),
+            metrics=read_metrics(asked.metrics, classes, positive, named),
+        )
+
+    def plan(self, predictor: str, delta: float, truth: Truth, design: Design, **more: Any) -> Plan:
+        """It reads what kind of rows these are, and none of their values. `more` goes to `make_plan`."""
+        wanted = self.requirement
+        if wanted and wanted.risk != MISS.name and (self.prevalence or predictor == GIVEN):
+            wanted = replace(wanted, several_starts=True)  # no training rows say where the search should begin
+        return make_plan(
+            predictor,
+            delta,
+            truth.labels,
+            list(truth.subgroups),
+            requirement=wanted,
+            coverage=self.coverage,
+            design=design,
+            metrics=self.metrics,
+            prevalence=self.prevalence,
+            of_numbers=truth.of_numbers,
+            graded=truth.grading is not None,
+            **more,
+        )
+
+    def require_covered(self, sample: Sample, *, drawn: bool = False, weighted: bool = False) -> None:
+        """Refuse, before any training, what no theorem would cover."""
+        if self.requirement and self.requirement.risk == FALSE_DISCOVERY.name and not (self.prevalence or weighted):
+            refuse_balanced_classes(np.bincount(sample.labels))
+        subgroups: Any = {(each.column, None): None for each in self.breakdowns}
+        self.plan(
+            NETWORK, 0.5, Truth(sample.labels, Classes.of(sample.classes).values, subgroups), sample.design, drawn=drawn
+        )
 
     def for_numbers_like(self, prior: np.ndarray) -> "Goals":
         """If the `prior` rows' numbers are whole, an interval ends at whole numbers, or at its prediction."""
@@ -114,8 +168,14 @@ class Goals:
             return self
         return replace(self, coverage=replace(self.coverage, whole=whole, holds_prediction=whole))
 
+    @property
+    def beyond_accuracy(self) -> str | None:
+        """What a message calls the first metric, or the prevalence, that a bound on the overall error does not give."""
+        names = [f"the metric {each.key}" for each in self.metrics if each.key != "accuracy"]
+        return next(iter(names), "another prevalence" if self.prevalence else None)
+
     def __bool__(self) -> bool:
-        return bool(self.requirement or self.breakdowns or self.coverage)
+        return bool(self.requirement or self.breakdowns or self.coverage or self.metrics or self.prevalence)
 
 
 def _requirement(asked: Request, classes: np.ndarray) -> Requirement | None:

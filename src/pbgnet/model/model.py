@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue
 
 from pbgnet.certify.decisions import Outputs, Predictions, decide, joined, threshold_of
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.metrics import Prevalence, mix_of
 from pbgnet.claims.plan import Plan
 from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.rule import Requirement
@@ -153,6 +154,21 @@ class Model(Record):
         return self.predictor.requirement if self.predictor else None
 
     @property
+    def class_mix(self) -> Prevalence:
+        """The mix of classes that its claims are about. Release 0.1 kept no record of it."""
+        if self.certificate is not None and self.certificate.basis.prevalence:
+            return self.certificate.basis.prevalence
+        sizes = self.fit.class_weights or self.fit.class_counts
+        return mix_of(self.schema.classes.values, sizes) if sizes else ()
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether its scores are meant as those. A drawn network's, or Pick-to-Learn's, serve only to rank by."""
+        if self.prediction_columns is not None:
+            return bool(self.prediction_columns.scores) and self.prediction_columns.probabilities
+        return self.predictor is not None and self.predictor.draw is None and self.picks is None
+
+    @property
     def seen(self) -> tuple[Any, ...]:
         """What recognises its training rows, and those of each model that its prior was transferred from."""
         return self.fit.seen + self.legacy.seen
@@ -169,7 +185,7 @@ class Model(Record):
         """One of its certificates, with what a reader must know of the model's own decisions."""
         classes, predictor = self.schema.classes.values, self.predictor
         coverage, threshold = (predictor.coverage, threshold_of(predictor, classes)) if predictor else (None, None)
-        told: dict[str, Any] = {"coverage": coverage, "description": describe_model(self)}
+        told: dict[str, Any] = {"coverage": coverage, "description": describe_model(self), "class_mix": self.class_mix}
         if threshold:
             told["threshold"], told["threshold_rule"] = describe_threshold(threshold, classes, self.prediction_columns)
         if coverage and classes:
@@ -189,7 +205,7 @@ class Model(Record):
         if self.prediction_columns is not None:
             raise InputError(
                 "This is a certificate of a model from outside pbgnet, and holds no model. `pbgnet verify` and "
-                "`pbgnet report` take it. For new rows, run `pbgnet certify` on their predictions."
+                "`pbgnet report` take it. For the model's outputs on new rows, use `pbgnet check` or `pbgnet monitor`."
             )
         return self
 
@@ -208,7 +224,8 @@ class Model(Record):
         certificate, predictor = self.certificate, self.predictor
         if certificate is not None:
             claims = tuple(replace(k, label=names.get(k.label)) for k in certificate.claims)
-            certificate = replace(certificate, claims=claims)
+            prevalence = tuple((names[label], share) for label, share in certificate.basis.prevalence)
+            certificate = replace(certificate, claims=claims, basis=replace(certificate.basis, prevalence=prevalence))
         if predictor is not None and (search := predictor.threshold_search) is not None:
             search = replace(search, requirement=replace(search.requirement, label=names.get(search.requirement.label)))
             predictor = replace(predictor, threshold_search=search)

@@ -10,9 +10,22 @@ import pandas as pd
 from pydantic import Field, JsonValue, StrictBool
 
 from pbgnet import __version__
+from pbgnet.claims.curves import Curves
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_SUBGROUPS
-from pbgnet.records import Count, Digest, Layout, Number, Positive, PositiveCount, Record, Stored, Text, require
+from pbgnet.records import (
+    Count,
+    Digest,
+    Layout,
+    Number,
+    Positive,
+    PositiveCount,
+    Probability,
+    Record,
+    Stored,
+    Text,
+    require,
+)
 from pbgnet.tables.sample import Sample, row_order
 from pbgnet.tables.seen import Seen
 from pbgnet.tables.subgroups import Breakdown
@@ -91,6 +104,8 @@ class Fit(Stored):
         seen: The filters of its rows and groups, and then those of each model that its prior was transferred from.
         breakdowns: The subgroups that the deployed predictor has claims on.
         confusion: How often it took one class for another on its bound rows, as (true, predicted, rows).
+        curves: Estimates from those rows' scores.
+        class_weights: If the rows have sampling weights, each class's share of those.
     """
 
     release: Text
@@ -115,6 +130,8 @@ class Fit(Stored):
     seen: tuple[Seen, ...] = ()
     breakdowns: Annotated[tuple[Breakdown, ...], Field(max_length=MAX_SUBGROUPS)] = ()
     confusion: tuple[tuple[Count, Count, Count], ...] = ()
+    curves: Curves | None = None
+    class_weights: tuple[Probability, ...] = ()
 
     prefix = "split"
 
@@ -151,6 +168,11 @@ class Fit(Stored):
         if self.clock is not None and time is None and (time := self.clock.argument) is None:
             raise InputError("This model was split by times that no column holds. Pass them: time=, or --time COLUMN.")
         return read_units(X, groups, time, like=self.clock)
+
+    @property
+    def units(self) -> int:
+        """How many groups the user gave, or else how many rows."""
+        return self.rows if self.clock else self.groups or self.rows
 
     @property
     def row_groups(self) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,6 +39,7 @@ _BACKBONE_ERROR = 1e-5
 def learn_posterior(run: Run, list_priors: Callable[..., list[Candidate]]) -> Learned:
     s = cast(NetworkSettings, run.settings)
     _refuse_uncovered_goals(run.goals, s, cast(list[NetworkSettings], run.candidates))
+    run.goals.require_covered(run.sample, drawn=any(each.prior != "learned" for each in cast(Any, run.candidates)))
     # Each candidate's reader, backbone and encoder are fitted here.
     candidates, searched = list_priors(run.sample, run.units, run.candidates, run.seed), run.searched
     seed, rule = run.seed, _rule(run.goals, s, candidates)
@@ -93,7 +94,9 @@ def learn_posterior(run: Run, list_priors: Callable[..., list[Candidate]]) -> Le
         claims += (of_prior(_by_prior(run, result.candidate, result.prior).overall()),)
     certificate = budget.certify(measured, trained, plan, rule or plan.architecture.predictor, claims)
     searching = searching._replace(predictor=predictor, certificate=certificate)
-    return searching._replace(plan=certified.plan, confusion=certified.confusion) if certified else searching
+    if certified is None:
+        return searching
+    return searching._replace(plan=certified.plan, confusion=certified.confusion, curves=certified.curves)
 
 
 def _by_prior(run: Run, candidate: Candidate, prior: Network) -> Evaluation:
@@ -123,6 +126,11 @@ def _refuse_uncovered_goals(goals: Goals, s: NetworkSettings, candidates: list[N
         name = goals.requirement.parameter if goals.requirement else "coverage (--coverage)"
         raise InputError(
             f"{name} sets one network's threshold, so it cannot go with deploy={s.deploy!r}. Leave deploy out."
+        )
+    if goals.beyond_accuracy and s.deploy not in ("auto", "network"):
+        raise InputError(
+            f"No theorem covers {goals.beyond_accuracy} with deploy={s.deploy!r}, whose bound is on the overall error "
+            f"of these rows' class mix. Leave deploy out."
         )
     if goals.breakdowns and s.deploy == "posterior":
         raise InputError(

@@ -66,8 +66,8 @@ def check_transfer(s: NetworkSettings, source: Model) -> None:
         raise InputError(f"prior is {architecture.noun}. Transfer needs a model of the same class.")
     named, kept = s.hidden_layer_sizes, architecture.sizes[1:-1]
     own_layers = named not in ("auto", kept)
-    if own_layers and source.require_posterior().prior.recipe == "ard":  # training has pruned the named layers
-        own_layers = len(named) < len(kept) or any(int(most) < width for most, width in zip(named, kept, strict=False))
+    if isinstance(named, tuple) and source.require_posterior().prior.recipe == "ard":  # training prunes those
+        own_layers = len(named) < len(kept) or any(most < width for most, width in zip(named, kept, strict=False))
     if own_layers or s.backbone is not None or s.column_types or s.preprocessor != "auto":
         raise InputError(
             "A transferred prior brings its own columns, preprocessing, backbone and layers. Leave those out."

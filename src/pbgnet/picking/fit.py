@@ -55,6 +55,11 @@ def learn_by_picking(run: Run) -> Learned:
             "Pick-to-Learn's theorem is for independent rows, and covers neither groups nor times. Use "
             "CertifiedClassifier(), or leave out --pick-to-learn."
         )
+    if name := run.goals.beyond_accuracy:
+        raise InputError(
+            f"No theorem covers {name} for Pick-to-Learn, whose bound counts the rows that it learned from, and so is "
+            "on the overall error alone. Use CertifiedClassifier(), or leave out --pick-to-learn."
+        )
     s, sample = cast(PickingSettings, run.settings), run.sample
     set_aside = s.prior_units(len(sample))
     data = Preparer(sample, run.seed, s.device, merge_twins=False).prepare(s, set_aside, _STYLE)

@@ -1,7 +1,7 @@
-"""`certify_predictions` and `compare`, which make a table of the arrays that they are given."""
+"""`certify_predictions`, `certify_grades` and `compare`, which make a table of the arrays that they are given."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,13 +12,15 @@ from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.comparison import Comparison
 from pbgnet.errors import InputError, WeakCertificateWarning
-from pbgnet.model.goals import Request
-from pbgnet.predictions.certifying import certify_table
+from pbgnet.predictions.sampling import require_random_labels
+from pbgnet.predictions.table import TableRequest, certify_table
 from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.tables.cells import tidy
-from pbgnet.tables.labels import are_open_answers, as_series, clean_labels
+from pbgnet.tables.labels import are_open_answers, as_series, has_label, only_labelled
 from pbgnet.tables.rows import from_arrow, require_same_index
 from pbgnet.tables.schema import Truths
+
+_WEIGHT = "sample_weight"
 
 
 def certify_predictions(
@@ -40,53 +42,100 @@ def certify_predictions(
     regression: bool = False,
     tolerance: float | None = None,
     independent: bool = False,
+    metrics: Sequence[str] | None = None,
+    prevalence: Mapping[Any, float] | None = None,
+    weights: Any = None,
+    max_weight: float | None = None,
+    sequential: bool = False,
+    margin: float | None = None,
 ) -> Certificate:
     """Certify any model from its outputs on labelled rows that it never saw. `pbgnet.save` takes the result.
 
     Args:
         y_true: Each row's class. Labels that are too varied to be classes are open answers, which `y_pred` must match.
+            A row without one is left out, unless having one plainly depends on the prediction and there are no weights.
         y_pred: Each row's predicted class. One that is no class of `y_true` counts as wrong. Scores may stand here.
         report_by: Each row's subgroup, or a DataFrame or dict of such columns. A Categorical declares its values.
         scores: Of two classes, one score for each row; or a column for each class, in sorted order or named by a
             DataFrame or a dict. A requirement and a coverage need them.
         score_scale: "probability", "percent" or "log-odds", which is any score that changes class at zero. By default
             the values tell. A single column on an unknown scale serves only for `max_miss_rate` and `min_precision`.
-        versus: A second model's predictions, for `comparison`.
+        versus: A second model's predictions, for `comparison`; or a dict or DataFrame of several, for `comparisons`.
+        margin: By how much the model's error may exceed theirs, such as 0.01. The comparisons are then one-sided.
+        weights: If rows had unequal chances to be labelled, one over each row's chance.
+        max_weight: The largest weight that any row could have had. By default it is the largest of the `weights`.
+        sequential: The bounds stay true if you add rows and certify again, until they are low enough.
         regression: The truth and the predictions are numbers. Give a `coverage`, a `tolerance` or both.
 
-    The other arguments are those of `PBGNetClassifier` and its `fit`.
+    The other arguments are those of `CertifiedClassifier` and its `fit`.
 
     >>> round(certify_predictions(["ham", "spam"] * 50, ["Ham", "spam"] * 50).prediction_bound, 4)
     0.0295
     """
     if y_pred is None and scores is None:
         raise InputError("Give the model's predictions (y_pred), its scores (scores=), or both.")
+    asked = {name: value for name, value in locals().items() if name in TableRequest.__dataclass_fields__}
     y_true, y_pred, scores = map(_plain, (y_true, y_pred, scores))
-    truths = _read_truths(y_true, regression)
+    labelled = has_label(y_true)
+    truths = _read_truths(only_labelled(labelled, as_series(y_true))[0], regression)
     if scores is None and len(truths.classes) and _are_scores(y_pred, truths.classes):
         y_pred, scores = None, y_pred
-    own = {name: cells for name, cells in (("prediction", y_pred), ("versus", _plain(versus))) if cells is not None}
-    scored, subgroups = _score_columns(scores, truths.classes), _columns(_plain(report_by), "subgroup")
-    own |= {name: cells for name, (_, cells) in scored.items()}
-    if clash := own.keys() & subgroups.keys():
-        raise InputError(f"report_by has a column called {clash.pop()!r}, as the model's outputs do. Rename it.")
-    table = _table(y_true, own | subgroups, groups=groups, time=time)
-
-    declared = {
-        str(name): list(cells.categories) if isinstance(cells := table[str(name)].dtype, pd.CategoricalDtype) else None
-        for name in subgroups
-    }
-    required = {
-        "max_miss_rate": max_miss_rate,
-        "min_precision": min_precision,
-        "max_answered_error": max_answered_error,
-    }
-    others = {"coverage": coverage, "for_each": for_each, "tolerance": tolerance, "independent": independent}
-    asked = Request.of({"delta": delta, "report_by": declared or None, **required, **others})
-    labelled = {name: label for name, (label, _) in scored.items()}
-    given = PredictionColumns(None if y_pred is None else "prediction", versus=None if versus is None else "versus")
-    model = certify_table(table, truths, given, labelled, asked, groups, time, score_scale)
+    scored, rivals = _score_columns(scores, truths.classes), _rivals(versus)
+    own = {"prediction": y_pred, _WEIGHT: _plain(weights)} | {name: cells for name, (_, cells) in scored.items()}
+    table, asked["report_by"] = _table(y_true, own, rivals, report_by, groups=groups, time=time)
+    given = PredictionColumns(
+        None if y_pred is None else "prediction", versus=tuple(rivals), weight=None if weights is None else _WEIGHT
+    )
+    if weights is None:
+        require_random_labels(table, labelled, [*given.names[:1], *scored], groups)
+    table, groups, time = only_labelled(labelled, table, groups, time)
+    classes = {name: label for name, (label, _) in scored.items()}
+    model = certify_table(table, truths, given, classes, TableRequest.of(asked), groups, time, int(np.sum(~labelled)))
     return cast(Certificate, model.shown_certificate)
+
+
+def certify_grades(
+    grades: Any,
+    range: tuple[float, float] = (0, 1),
+    groups: Any = None,
+    report_by: Any = None,
+    weights: Any = None,
+    sequential: bool = False,
+    lower_is_better: bool = False,
+    judge: Any = None,
+    *,
+    delta: float = 0.05,
+    versus: Any = None,
+    margin: float | None = None,
+    max_weight: float | None = None,
+    time: Any = None,
+    independent: bool = False,
+) -> Certificate:
+    """Bound the mean of any score that each row has: pass or fail, 1 to 5, a cost, a capped error.
+
+    The result's `metric("mean")` has the `measured` mean, and its `bound` on the bad side. `pbgnet.save` takes it.
+
+    Args:
+        range: The least and the largest grade that are possible. They must not be taken from these rows.
+        lower_is_better: Bound the mean from above, as for a cost.
+        judge: A cheap grade for every row, in the same range. `grades` is then NaN but for a random few rows.
+        versus: Another model's grades on the same rows, or a dict or DataFrame of several.
+
+    The other arguments are those of `certify_predictions`.
+
+    >>> round(certify_grades([5, 4, 4, 3, 5] * 40, range=(1, 5)).metric("mean").bound, 2)
+    4.09
+    """
+    asked = {name: value for name, value in locals().items() if name in TableRequest.__dataclass_fields__}
+    grades, rivals = as_series(_plain(grades)), _rivals(versus)
+    own = {"grade": grades, "judge": _plain(judge), _WEIGHT: _plain(weights)}
+    table, asked["report_by"] = _table(grades, own, rivals, report_by, groups=groups, time=time)
+    named: dict[str, Any] = {name: name for name in ("grade", "judge") if name in table}
+    given = PredictionColumns(**named, versus=tuple(rivals), weight=None if weights is None else _WEIGHT)
+    truths = Truths.of_grades(len(table), range, lower_is_better)
+    return cast(
+        Certificate, certify_table(table, truths, given, {}, TableRequest.of(asked), groups, time).shown_certificate
+    )
 
 
 def compare(
@@ -115,8 +164,6 @@ def _read_truths(y: Any, regression: bool) -> Truths:
         raise InputError("There are no rows to certify. Give some labelled rows.")
     if regression:
         return Truths.of_numbers(cells)
-    if cells.isna().any() or cells.eq("").any():
-        clean_labels(cells, exact=True)  # which says what is missing
     labels, declared = cells.infer_objects().to_numpy(), isinstance(cells.dtype, pd.CategoricalDtype)
     if are_open_answers(labels, declared=declared):
         return Truths.of_open_answers(cells)
@@ -160,14 +207,36 @@ def _columns(values: Any, name: str) -> dict[Any, Any]:
     return {getattr(values, "name", None) or name: values}
 
 
-def _table(y: Any, columns: dict[Any, Any], **units: Any) -> pd.DataFrame:
-    columns = {str(name): cells for name, cells in columns.items()}
-    require_same_index(**{"y_true": y} | units | columns)
+def _rivals(versus: Any) -> dict[str, Any]:
+    versus = _plain(versus)
+    if versus is None or not isinstance(versus, Mapping | pd.DataFrame):
+        return {} if versus is None else {"versus": versus}
+    return {str(name): _plain(cells) for name, cells in versus.items()}
+
+
+def _table(
+    y: Any, own: dict[str, Any], rivals: dict[str, Any], report_by: Any, **units: Any
+) -> tuple[pd.DataFrame, Any]:
+    """The table of all these columns, and `report_by` as a request takes it."""
+    own = {name: cells for name, cells in own.items() if cells is not None}
+    subgroups = {str(name): cells for name, cells in _columns(_plain(report_by), "subgroup").items()}
+    for whose, clash in (
+        ("versus", own.keys() & rivals.keys()),
+        ("report_by", (own | rivals).keys() & subgroups.keys()),
+    ):
+        if clash:
+            raise InputError(f"{whose} has a column called {clash.pop()!r}, as the model's outputs do. Rename it.")
+    columns, first = own | rivals | subgroups, "grades" if "grade" in own else "y_true"
+    require_same_index(**{first: y} | units | columns)
     for name, cells in columns.items():
         if (count := len(cells) if hasattr(cells, "__len__") else 1) != len(y):
-            raise InputError(f"y_true has {len(y):,} rows, but {name} has {count:,}. Give one value for each row.")
-    index = y.index if isinstance(y, pd.Series) else None
+            raise InputError(f"{first} has {len(y):,} rows, but {name} has {count:,}. Give one value for each row.")
     arrays = {
         name: cells if isinstance(cells, pd.Categorical) else as_series(cells).array for name, cells in columns.items()
     }
-    return pd.DataFrame(arrays, index=index)
+    table = pd.DataFrame(arrays, index=y.index if isinstance(y, pd.Series) else None)
+    kinds = {name: table[name].dtype for name in subgroups}
+    declared = {
+        name: list(kind.categories) if isinstance(kind, pd.CategoricalDtype) else None for name, kind in kinds.items()
+    }
+    return table, declared or None

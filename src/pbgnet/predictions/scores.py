@@ -12,11 +12,10 @@ import pandas as pd
 from pbgnet.errors import InputError
 from pbgnet.predictors.prediction_columns import PredictionColumns, read_scores
 from pbgnet.tables.cells import show
-from pbgnet.tables.labels import answer_indices, clean_labels, label_indices
+from pbgnet.tables.labels import answer_indices, clean_labels, label_indices, plainly_positive
 from pbgnet.tables.names import listing
 from pbgnet.tables.schema import Truths
 
-_NEGATIVE, _POSITIVE = ("0", "-1", "no", "negative"), ("1", "yes", "positive")
 # By so many standard errors, scores that were taken for one class's are plainly the other's.
 _CLEAR_Z = 4.0
 
@@ -76,7 +75,7 @@ def _class_of(column: str, label: Any, classes: np.ndarray) -> int | None:
 
 def _positive(column: str, label: Any, named: int | None, scores: np.ndarray, truths: Truths, targeted: Any) -> int:
     """The class whose score a single column is. The rows can only stop a guess, and never change it."""
-    labels, classes, _ = truths
+    labels, classes = truths[:2]
     if len(classes) != 2:
         raise InputError(
             f"One column of scores serves two classes, and the labels have {len(classes):,}: {listing(classes)}. Give "
@@ -84,8 +83,7 @@ def _positive(column: str, label: Any, named: int | None, scores: np.ndarray, tr
         )
     if label is not None:
         return int(label_indices([label], classes)[0])
-    negative, positive = (min(answer_indices(words, classes).tolist()) for words in (_NEGATIVE, _POSITIVE))
-    plain = positive if negative + positive == 1 else None
+    plain = plainly_positive(classes)
     guess = next(int(k) for k in (named, plain, *answer_indices([str(targeted)], classes), 1) if k in (0, 1))
     # scikit-learn's habit is the second class's score, so the rows must bear out a requirement on the first.
     in_doubt = named is None and plain is None and guess == 0

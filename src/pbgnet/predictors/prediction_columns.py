@@ -10,10 +10,11 @@ from pydantic import Field, StrictBool
 
 from pbgnet.certify.decisions import Outputs
 from pbgnet.errors import InputError
-from pbgnet.limits import MAX_CLASSES
+from pbgnet.limits import MAX_CLASSES, MAX_COMPARISONS
 from pbgnet.records import Count, Number, Positive, Record, Text, require
 from pbgnet.tables.cells import show
 from pbgnet.tables.columns import Column
+from pbgnet.tables.grades import read_grades
 from pbgnet.tables.labels import answer_digests, answer_indices, read_numbers
 from pbgnet.tables.schema import Schema
 
@@ -30,7 +31,9 @@ class PredictionColumns(Record):
         scores: One for each class; or of two classes, one for the class `positive`; or a number's two spreads.
         probabilities: Whether the scores are those, or in proportion to them. Otherwise (score − `shift`)·`gain`
             is taken for log-odds.
-        versus: The predictions of a second model, to compare with.
+        versus: The predictions or grades of other models, to compare with.
+        grade: In place of a prediction, each row's grade. With a `judge`'s column too, most rows may lack it.
+        weight: Each row's sampling weight.
         estimator: The name of the model's class, if it was given as an estimator.
         percent: Whether the probabilities run from 0 to 100.
         centre: What the `shift` is of the scores that were set aside. A median is one row's score, and a mean is not.
@@ -43,11 +46,27 @@ class PredictionColumns(Record):
     probabilities: StrictBool = True
     shift: Number = 0.0
     gain: Positive = 1.0
-    versus: Text | None = None
+    versus: Annotated[tuple[Text, ...], Field(max_length=MAX_COMPARISONS)] = ()
     percent: StrictBool = False
     centre: Literal["median", "interquartile mean"] = "median"
     decimal_ties: StrictBool = False
     estimator: Text | None = None
+    grade: Text | None = None
+    judge: Text | None = None
+    weight: Text | None = None
+
+    @property
+    def answers(self) -> list[str]:
+        """The columns that are read as the truth is."""
+        return [] if self.grade else [name for name in (self.prediction, *self.versus) if name]
+
+    @property
+    def names(self) -> list[str]:
+        listed = self.prediction, self.grade, *self.scores, *self.versus, self.judge, self.weight
+        return [name for name in dict.fromkeys(listed) if name is not None]
+
+    def rival(self, name: str) -> "PredictionColumns":
+        return PredictionColumns(grade=name) if self.grade else PredictionColumns(name)
 
     @property
     def certainty(self) -> int:
@@ -62,6 +81,9 @@ class PredictionColumns(Record):
         return answer_indices(table[column], schema.classes.labels)
 
     def outputs(self, table: pd.DataFrame, schema: Schema) -> Outputs:
+        if schema.grading is not None:
+            losses = read_grades(table[self.grade], schema.grading, may_be_missing=self.judge is not None)
+            return Outputs(losses[:, None], None)
         said = None if self.prediction is None else self.said(table, schema, self.prediction)
         return self.outputs_of(said, read_scores(table, self.scores), schema)
 
@@ -89,7 +111,11 @@ class PredictionColumns(Record):
         return Outputs(values, np.full_like(values, ROUNDING_ERROR), said)
 
     def check(self) -> None:
-        require((self.prediction or self.scores) and self.positive < 2, "it names no column of predictions")
+        require(
+            bool(self.prediction or self.scores) != bool(self.grade) and self.positive < 2,
+            "it names no column of predictions",
+        )
+        require(self.grade or not self.judge, "it has a judge, and no grades")
         require(self.probabilities or not self.percent, "its percentages are no probabilities")
 
 

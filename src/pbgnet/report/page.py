@@ -17,10 +17,14 @@ from pbgnet import __version__
 from pbgnet.atomic import atomic_write
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.checkup import Checkup
+from pbgnet.claims.curves import Curves
+from pbgnet.claims.monitoring import Monitoring
 from pbgnet.claims.plan import TABLES
 from pbgnet.claims.sentences import (
+    class_mix,
     column_name,
     measured,
+    metric_promise,
     new_rows,
     promise,
     stated,
@@ -42,6 +46,7 @@ from pbgnet.tables.names import is_id_name
 
 _SVG_ID = re.compile(rb'(?:(?<=id=")|(?<=#))[mp][0-9a-f]{10}\b')
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+_MOST_PLOTTED = 4
 _POSTERIOR_SETTINGS = {
     "learning_rate": "rate",
     "batch_size": "batch",
@@ -51,13 +56,16 @@ _POSTERIOR_SETTINGS = {
 
 
 def write_report(model_or_path: Any, out: str | os.PathLike[str]) -> None:
-    """Write a fitted model's or a model file's certificate, or the result of `pbgnet.check`, as one HTML page.
+    """Write a fitted model's or a model file's certificate, or the result of `check` or `monitor`, as one page.
 
     It also takes the certificate of a model from outside or from `pbgnet.custom`, or its file. The page needs no other
     file. It repeats what the model states. `pbgnet verify` is what checks it.
     """
     if isinstance(model_or_path, Checkup):
         _write(_render_checkup(model_or_path), out)
+        return
+    if isinstance(model_or_path, Monitoring):
+        _write(_render_monitoring(model_or_path), out)
         return
     name = digest = None
     source = module_certificate(model_or_path) or model_of(model_or_path)
@@ -101,8 +109,9 @@ def _template(name: str) -> Template:
         subject=subject,
         new_rows=new_rows,
         column_name=column_name,
+        metric_promise=metric_promise,
     )
-    environment.globals.update(stated_above=stated_above, trade_off_warning=trade_off_warning)
+    environment.globals.update(class_mix=class_mix, stated_above=stated_above, trade_off_warning=trade_off_warning)
     return environment.get_template(name)
 
 
@@ -115,8 +124,25 @@ def _render_checkup(result: Checkup) -> str:
         labels=labels,
         tables=claim_tables(result.certificate),
         confusion=confusion_table(result.confusion, labels),
+        curves=_curves(result.curves, result.probabilities),
         version=__version__,
     )
+
+
+def _render_monitoring(result: Monitoring) -> str:
+    drawn = [each for each in dict.fromkeys([*result.raised, result.watches[0]]) if len(each.rates)][:_MOST_PLOTTED]
+    figures = [(each, _image(plots.draw_rate(each)), _image(plots.draw_evidence(each))) for each in drawn]
+    return _template("monitoring.html").render(title="Monitor", result=result, figures=figures, version=__version__)
+
+
+def _curves(curves: Curves | None, probabilities: bool) -> dict[str, str | None] | None:
+    if curves is None:
+        return None
+    calibrated = probabilities and len(curves.calibration) > 0
+    return {
+        "roc": _image(plots.draw_roc(curves)),
+        "calibration": _image(plots.draw_calibration(curves)) if calibrated else None,
+    }
 
 
 def _shared_values(c: Certificate, fit: Fit | ModuleRun, labels: list[str], name: str | None) -> dict[str, Any]:
@@ -133,7 +159,7 @@ def _shared_values(c: Certificate, fit: Fit | ModuleRun, labels: list[str], name
         "tables": claim_tables(c),
         "confusion": confusion_table(fit.confusion, labels),
         "bounds": parts.bound_rows(c),
-        "comparison_figure": None if c.main_claim.of_numbers else _image(plots.plot_comparison(c)),
+        "comparison_figure": _image(plots.plot_comparison(c)) if c.main_claim.of_classes else None,
         "intervals_figure": _image(plots.plot_intervals(c)) if c.coverage and c.coverage.profile else None,
         "parts": parts.split_bound(c) if c.gibbs_claim else None,
         "bound_figure": _image(plots.plot_bound(c)) if c.gibbs_claim else None,
@@ -146,7 +172,7 @@ def _render_module(c: Certificate, name: str | None, digest: str | None) -> str:
     groups = ", groups=groups" if c.run.groups else ""
     command = f"print(pbgnet.custom.verify({repr(name) if name else 'FILE'}, module, loader{groups}))"
     values = _shared_values(c, c.run, labels, name)
-    return _template("module.html").render(**values, search=None, digest=digest, command=command)
+    return _template("module.html").render(**values, search=None, curves=None, digest=digest, command=command)
 
 
 def _render(model: Model, name: str | None, digest: str | None) -> str:
@@ -164,6 +190,7 @@ def _render(model: Model, name: str | None, digest: str | None) -> str:
     return _template("predictions.html" if model.prediction_columns else "page.html").render(
         **_shared_values(c, model.fit, labels, name),
         search=search,
+        curves=_curves(model.fit.curves, model.gives_probabilities),
         trade_off_figure=_image(plots.draw_trade_off(search, c)) if search else None,
         model=model,
         digest=digest,

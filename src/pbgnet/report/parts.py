@@ -6,10 +6,10 @@ from decimal import Decimal
 from pbgnet.certify.inequalities import sampled_risk_bound
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.evidence import ClopperPearson, Hoeffding
+from pbgnet.claims.evidence import HeldOut
 from pbgnet.claims.ledger import SAMPLING
 from pbgnet.claims.metrics import ERROR
-from pbgnet.claims.plan import REQUIRED, TABLES
+from pbgnet.claims.plan import REPORTED, REQUIRED, TABLES
 from pbgnet.claims.predictors import PREDICTORS
 from pbgnet.claims.sentences import stated, subject
 from pbgnet.claims.wording import figure, percent
@@ -70,9 +70,9 @@ class BoundRow:
 
 
 def bound_rows(c: Certificate) -> list[BoundRow]:
-    """Every claim that is in no table: the one on `predict` first, and then the Gibbs bound."""
+    """Every claim that is in no table and serves no metric: the one on `predict` first, and then the Gibbs bound."""
     ordered = sorted(
-        (claim for claim in c.claims if claim.section not in TABLES),
+        (claim for claim in c.claims if claim.section not in (*TABLES, REPORTED)),
         key=lambda claim: (claim is not c.prediction_claim, claim is not c.gibbs_claim),
     )
     return [
@@ -82,7 +82,7 @@ def bound_rows(c: Certificate) -> list[BoundRow]:
             stated=stated(claim),
             covers=_covers(claim, c),
             working=_working(claim, c),
-            holdout=isinstance(claim.evidence, ClopperPearson | Hoeffding),
+            holdout=isinstance(claim.evidence, HeldOut),
             on_error=claim.risk == ERROR.name,
         )
         for claim in ordered

@@ -3,7 +3,8 @@
 They change no global setting and never call Matplotlib's mathtext, whose parser all threads share.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.curves import Curves
+from pbgnet.claims.monitoring import Watch
 from pbgnet.claims.plan import REQUIRED, TRADE_OFF
 from pbgnet.claims.rule import ThresholdSearch
 from pbgnet.claims.wording import percent
@@ -65,7 +68,7 @@ def plot_comparison(model: Any, ax: Axes | None = None) -> Axes:
     """Each bound, beside the error of always guessing the commonest class. `model` is as for `plot_bound`."""
     c: Certificate = certificate_of(model)
     bars = [(row.name, row.bound, _GREEN if row.holdout else _BLUE) for row in parts.bound_rows(c) if row.on_error]
-    bars += [] if c.main_claim.of_numbers else [("Always guessing", c.baseline_risk, _GREY)]
+    bars += [("Always guessing", c.baseline_risk, _GREY)] if c.main_claim.of_classes else []
     ax = _axes(ax)
     for row, (_, value, colour) in enumerate(bars):
         ax.barh(row, value, 0.6, color=colour)
@@ -113,6 +116,57 @@ def draw_trade_off(search: ThresholdSearch, c: Certificate, ax: Axes | None = No
     ax.set(xlim=(0, min(1.0, 4 * wanted.level)), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(FuncFormatter(_percent_tick))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def draw_roc(curves: Curves, ax: Axes | None = None) -> Axes:
+    return _estimate(_axes(ax), curves.roc, "False alarms (1 − specificity)", "Recall (sensitivity)", marker="")
+
+
+def draw_calibration(curves: Curves, ax: Axes | None = None) -> Axes:
+    return _estimate(_axes(ax), curves.calibration, "Predicted probability", "How often it came true", marker="o")
+
+
+def _estimate(ax: Axes, points: Sequence[tuple[float, float]], across: str, up: str, marker: str) -> Axes:
+    ax.plot([0, 1], [0, 1], color=_GREY, linestyle="--", linewidth=1)
+    ax.plot(*zip(*points, strict=True), color=_BLUE, marker=marker, markersize=4, clip_on=False)
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    ax.set_title("An estimate", fontsize=10, **_PLAIN)
+    for axis, name in ((ax.xaxis, across), (ax.yaxis, up)):
+        axis.set_label_text(name, **_PLAIN)
+        axis.set_major_formatter(FuncFormatter(_percent_tick))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def draw_rate(watch: Watch, ax: Axes | None = None) -> Axes:
+    """A moving average, beside the certified bound."""
+    ax, claim = _axes(ax), watch.claim
+    settled = slice(len(watch.rates) // 50, None)  # the first few rows swing widely
+    ax.plot(watch.positions[settled] + 1, watch.shown(watch.rates[settled]), color=_BLUE, label="Moving average")
+    ax.axhline(watch.shown(claim.bound), color=_ORANGE, linestyle="--", label="Certified bound")
+    as_percent = claim.grading.as_percent if claim.grading else claim.metric.binary
+    return _over_time(ax, watch, "Rate" if as_percent else "Mean", _percent_tick if as_percent else _number_tick)
+
+
+def draw_evidence(watch: Watch, ax: Axes | None = None) -> Axes:
+    ax, level = _axes(ax), -math.log10(watch.delta)
+    ax.plot(watch.positions + 1, (watch.log_evidence / math.log(10)).clip(max=2 * level), color=_BLUE, label="Evidence")
+    ax.axhline(level, color=_ORANGE, linestyle="--", label="Level of an alarm")
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _over_time(ax, watch, "Evidence against the claim", lambda power, _: f"{10.0**power:,.8g}")
+
+
+def _over_time(ax: Axes, watch: Watch, name: str, tick: Callable[[float, Any], str]) -> Axes:
+    if watch.alarm is not None:
+        ax.axvline(watch.alarm + 1, color=_INK, linewidth=1, label="Alarm")
+    ax.set_xlabel("Rows since deployment", **_PLAIN)
+    ax.set_ylabel(name, **_PLAIN)
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    ax.xaxis.set_major_formatter(FuncFormatter(_number_tick))
+    ax.yaxis.set_major_formatter(FuncFormatter(tick))
+    ax.legend(frameon=False, fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.4, 1), columnspacing=1)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -11,7 +11,7 @@ from pbgnet.claims.evidence import Compression, Drawn, Tandem
 from pbgnet.claims.metrics import ERROR, UNCOVERED
 from pbgnet.claims.plan import COVERAGE, REQUIRED
 from pbgnet.claims.predictors import GIBBS, GIVEN, NETWORK, POSTERIOR_RULES, PRIOR
-from pbgnet.claims.rule import complement
+from pbgnet.claims.wording import complement
 from pbgnet.model.model import Model
 from pbgnet.model.posterior import Posterior
 from pbgnet.model.record import Fit
@@ -26,7 +26,8 @@ from pbgnet.records import Arrays, require, to_json
 def check_model(model: Model) -> None:
     """Raise InputError unless they do."""
     require(model.predictor or model.posterior, "it has nothing to predict with")
-    require(model.prediction_columns or not model.schema.open_answers, "only a model from outside gives open answers")
+    unlabelled = model.schema.open_answers or model.schema.grading
+    require(model.prediction_columns or not unlabelled, "only a model from outside has open answers or grades")
     _check_reading(model)
     classes, c = len(model.schema.classes), model.certificate
     if (posterior := model.posterior) is not None:
@@ -47,6 +48,7 @@ def check_model(model: Model) -> None:
         require(_fits(predictor, posterior, model.fit), "its deployed network does not fit its posterior")
     require(bool(c) == (not posterior or posterior.architecture.certified), "every family but tanh has a certificate")
     require(len(model.fit.class_counts or model.schema.classes) == classes, "its class counts do not fit its classes")
+    require(len(model.fit.class_weights) in (0, classes), "its class weights do not fit its classes")
     answers = classes + bool(model.prediction_columns)  # a file's answer may be no class
     require(
         all(true < classes and said < answers for true, said, _ in model.fit.confusion), "its confusions name no class"
@@ -84,14 +86,19 @@ def _check_outputs(outputs: int, classes: int) -> None:
 
 
 def _check_predictions(model: Model, columns: PredictionColumns) -> None:
-    classes, named = len(model.schema.classes), {columns.prediction, columns.versus, *columns.scores} - {None}
+    classes, named = len(model.schema.classes), set(columns.names)
     counts = (0, 2) if classes == 0 else (0, classes, 1 if classes == 2 else 0)
     read = {column.name for column in model.schema.columns or () if column.used}
     fits = named == read <= set(model.schema.names or ()) and len(columns.scores) in counts
-    require(fits and (classes or columns.prediction) and not model.posterior, "its predictions do not fit its columns")
-    if model.schema.open_answers and (predictor := model.predictor):
+    require(
+        fits and (classes or columns.prediction or columns.grade) and not model.posterior,
+        "its predictions do not fit its columns",
+    )
+    require(bool(columns.grade) == bool(model.schema.grading), "its grades do not fit its columns")
+    if (model.schema.open_answers or columns.grade) and (predictor := model.predictor):
         require(
-            not (columns.scores or predictor.coverage or predictor.tolerance), "open answers are only right or wrong"
+            not (columns.scores or predictor.coverage or predictor.tolerance),
+            "open answers and grades have no sets or tolerance",
         )
     decides = classes and model.predictor and (model.predictor.threshold_search or model.predictor.coverage)
     require(not decides or (columns.scores and classes > 1), "it has a threshold, and no scores")
@@ -163,13 +170,31 @@ def _check_claims(model: Model, c: Certificate) -> None:
         stated == ({(COVERAGE, complement(coverage.level))} if coverage else set()), "its coverage is not its claim"
     )
     for claim in c.claims:
-        due = bool(model.schema.number), tolerance if claim.risk == ERROR.name else None
-        require((claim.of_numbers, claim.tolerance) == due, "a claim does not fit what it predicts")
-    versus = model.prediction_columns and model.prediction_columns.versus
+        due = bool(model.schema.number), tolerance if claim.risk == ERROR.name else None, model.schema.grading
+        require((claim.of_numbers, claim.tolerance, claim.grading) == due, "a claim does not fit what it predicts")
+    versus = model.prediction_columns.versus if model.prediction_columns else ()
     require(
         not (versus and wanted and wanted.label is not None), "it compares a model that its requirement has changed"
     )
-    require(bool(c.comparison) == bool(versus), "its comparison does not fit its columns")
+    fits = len(c.comparisons) == len(versus) and all(each.grading == model.schema.grading for each in c.comparisons)
+    require(fits, "its comparison does not fit its columns")
+    _check_sampling(model, c)
     require(
         model.prediction_columns or not (c.no_class or c.basis.trained_elsewhere), "it speaks of a model from outside"
     )
+
+
+def _check_sampling(model: Model, c: Certificate) -> None:
+    basis, columns = c.basis, model.prediction_columns
+    require((basis.max_weight is not None) == bool(columns and columns.weight), "its weights do not fit its columns")
+    require(columns or not (basis.sequential or basis.unlabelled), "it speaks of a model from outside")
+    require(not basis.judged or (columns and columns.judge), "it speaks of a judge that it lacks")
+    bets = basis.sequential or basis.max_weight is not None
+    require(not (bets and model.fit.clock), "no theorem covers its runs in time")
+    require(not (columns and columns.judge and (bets or model.fit.clock)), "no theorem covers its judge")
+    require(not (basis.sequential and model.fit.prior_rows), "its rows that are set aside change with each look")
+    if basis.prevalence:
+        labels, shares = zip(*basis.prevalence, strict=True)
+        fits = labels == model.schema.classes.values and abs(sum(shares) - 1) <= 1e-6
+        held_out = model.predictor is not None and model.predictor.draw is None and model.picks is None
+        require(fits and held_out, "its prevalence does not fit its classes and its predictor")

@@ -10,6 +10,7 @@ from pbgnet.claims.basis import Basis
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import Seeger, SingleDraw
+from pbgnet.claims.metrics import mix_of
 from pbgnet.claims.predictors import NETWORK, VOTE
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.records import Count, Digest, Positive, PositiveCount, Probability, Record, Text, parse, require, to_json
@@ -122,7 +123,13 @@ class ModuleHeader(Record):
     def certificate(self) -> Certificate:
         rule = VOTE if self.run.draw is None else NETWORK
         return Certificate(
-            self.claims, rule, self.baseline_risk, self.basis, run=self.run, description=self.run.description
+            self.claims,
+            rule,
+            self.baseline_risk,
+            self.basis,
+            run=self.run,
+            description=self.run.description,
+            class_mix=mix_of(range(len(self.run.class_counts)), self.run.class_counts),
         )
 
     def check(self) -> None:

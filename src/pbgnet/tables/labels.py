@@ -187,6 +187,39 @@ def answer_indices(answers: Any, classes: Any) -> np.ndarray:
     return np.array([matches[0] if len(matches) == 1 else len(classes) for matches in found], np.int64)[codes]
 
 
+def plainly_positive(classes: np.ndarray) -> int | None:
+    """Of two classes such as 0 and 1, or no and yes, the index of the latter."""
+    words = ("0", "-1", "no", "negative"), ("1", "yes", "positive")
+    negative, positive = (min(answer_indices(each, classes).tolist()) for each in words)
+    return positive if negative + positive == 1 else None
+
+
+def has_label(cells: Any, *, words: bool = False, classes: Any = ()) -> np.ndarray:
+    """Which cells are not blank. With `words`, such as NA, those count as blank too, unless they are `classes`."""
+    cells = as_series(cells)
+    if cells.dtype.kind in "biuf":
+        return cells.notna().to_numpy()
+    codes, texts = distinct(as_text(cells))
+    blank = (MISSING if words else {""}) - {tidy(str(label)) for label in classes}
+    return np.array([tidy(text) not in blank for text in texts], bool)[codes] & cells.notna().to_numpy()
+
+
+def only_labelled(labelled: np.ndarray, *parts: Any) -> list[Any]:
+    """Each of the `parts` has a value for each row, or is a column's name or None."""
+    if labelled.all():
+        return list(parts)
+    if not labelled.any():
+        raise InputError("No row has a label. Give some labelled rows.")
+    return [
+        part
+        if part is None or isinstance(part, str) or len(part) != len(labelled)
+        else (part if isinstance(part, pd.Series | pd.DataFrame | pd.Categorical) else as_series(part).to_numpy())[
+            labelled
+        ]
+        for part in parts
+    ]
+
+
 def answer_digests(answers: Any) -> np.ndarray:
     """A 48-bit number for each open answer, which float64 holds exactly. An empty answer gets −1.
 

@@ -25,6 +25,11 @@ _CATEGORY = re.compile(
     r"\b(?:post(?:al)? ?code|zip ?(?:code)?|plz|make|model|brand|occupation|job|country|state|county|region|city|town"
     r"|district|category|type|class|diagnosis)\b"
 )
+_SAMPLING_WEIGHT = re.compile(
+    r"(?:samp(?:le|ling)?|survey|design|row|case|label(?:l?ing)?|importance|ip|ipw|p|svy|final"
+    r"|inv(?:erse)?(?: prob\w*)?) ?(?:weights?|wt|wgt)|ip[ts]?w|inv(?:erse)? ?prob\w*"
+    r"|(?:sampl(?:e|ing)|inclusion|selection) ?(?:prob(?:ability)?|rate|fraction|chance)"
+)
 
 
 def _letters(name: str) -> str:
@@ -77,6 +82,16 @@ def may_name_ids(name: str) -> bool:
 def names_a_category(name: str) -> bool:
     """Whether a name such as "postcode" or "occupation" says that many people share each value."""
     return bool(_CATEGORY.search(_words(name)))
+
+
+def names_a_sampling_weight(name: str) -> bool:
+    """Whether a name such as "sample_weight", "ipw" or "inclusion_prob" says that rows had unequal chances."""
+    return bool(_SAMPLING_WEIGHT.fullmatch(_words(name)))
+
+
+def names_any_weight(name: str) -> bool:
+    """Such a column may as well be of a body or a parcel."""
+    return _words(name) in ("weight", "weights", "wt", "wgt", "w")
 
 
 def listing(names: Iterable[object], limit: int = 20) -> str:

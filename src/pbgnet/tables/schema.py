@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
+from pbgnet.claims.rule import Grading
 from pbgnet.claims.wording import DAYS
 from pbgnet.errors import InputError
 from pbgnet.limits import MAX_CLASSES, MAX_WEIGHTS
@@ -82,6 +83,7 @@ class Schema(Record):
         summary: Of the cells in training, where they are a table's or a dense matrix's.
         number: How the truth is read, where it is a number and not a class.
         open_answers: Whether the truth is any text, which an answer must match. No list of the answers is kept.
+        grading: Set where there is no truth, and a column holds each row's grade. Every label is then zero.
     """
 
     row_shape: RowShape
@@ -94,6 +96,7 @@ class Schema(Record):
     summary: Summary | None = None
     number: Column | None = None
     open_answers: StrictBool = False
+    grading: Grading | None = None
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray, number: Column | None = None) -> "Schema":
@@ -132,6 +135,8 @@ class Schema(Record):
 
     def read_labels(self, y: Any) -> np.ndarray:
         """Each row's index among the classes, its number, or the digest of its open answer."""
+        if self.grading:
+            return np.zeros(len(y), np.int64)
         if self.open_answers:
             return read_open_answers(y)
         return read_numbers(y, self.number) if self.number else label_indices(y, self.classes.labels)
@@ -214,8 +219,8 @@ class Schema(Record):
     def check(self) -> None:
         require(self.width <= MAX_WEIGHTS, f"its rows have over {MAX_WEIGHTS:,} cells")
         require(self.names is None or self.row_shape == (len(self.names),), "its feature names do not fit its rows")
-        kinds = bool(self.number) + bool(self.classes) + self.open_answers
-        require(kinds == 1, "it must have either classes or a number to predict, or open answers")
+        kinds = bool(self.number) + bool(self.classes) + self.open_answers + bool(self.grading)
+        require(kinds == 1, "it must have either classes or a number to predict, or open answers or grades")
         columns = self.columns or ()
         unread = all(j < len(columns) == self.width and not columns[j].used for j in self.dropped)
         same_order = not self.dropped or self.names in (None, tuple(column.name for column in columns))
@@ -231,20 +236,36 @@ class Schema(Record):
 class Truths(NamedTuple):
     """Each row's index among the `classes`; or with no classes, its number and how that was read.
 
-    With neither classes nor a `number`, the labels are the digests of open answers.
+    With a `grading` the labels are zero. With none of those, they are the digests of open answers.
     """
 
     labels: np.ndarray
     classes: np.ndarray
     number: Column | None = None
+    grading: Grading | None = None
 
     @property
     def open_answers(self) -> bool:
-        return self.number is None and len(self.classes) == 0
+        return self.number is None and self.grading is None and len(self.classes) == 0
 
     @classmethod
     def of_open_answers(cls, y: Any) -> "Truths":
         return cls(read_open_answers(y), np.empty(0))
+
+    @classmethod
+    def of_grades(cls, rows: int, ends: Any, lower_is_better: bool) -> "Truths":
+        if rows == 0:
+            raise InputError("There are no rows to certify. Give some graded rows.")
+        try:
+            low, high = map(float, ends)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -1e100 < low < high < 1e100:
+            raise InputError(
+                f"The range is {ends!r}, but must be the least and the largest grade that are possible, as in "
+                "--range 1,5 (range=(1, 5)). Cap a score that has no limit."
+            )
+        return cls(np.zeros(rows, np.int64), np.empty(0), grading=Grading(low, high, bool(lower_is_better)))
 
     @classmethod
     def of_classes(cls, y: np.ndarray, *, declared: bool = False) -> "Truths":

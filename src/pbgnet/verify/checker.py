@@ -20,6 +20,7 @@ from pbgnet.model.model import Model
 from pbgnet.model.record import class_counts
 from pbgnet.storage import read_model_file
 from pbgnet.storage.model_file import ModelFile, validated
+from pbgnet.tables.labels import has_label, only_labelled
 from pbgnet.tables.rows import require_same_index
 from pbgnet.tables.units import Units
 from pbgnet.verify import noise
@@ -47,7 +48,7 @@ _TWINS: dict[str, Callable[[list[Layer], Any], Network]] = {
 def verify(
     model: ModelFile | str | os.PathLike[str],
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     backbone: BackboneFunction | None = None,
     groups: Any = None,
@@ -58,7 +59,7 @@ def verify(
     Args:
         model: A model file's path, or its contents.
         X: All the rows that `fit` was given, in the same order. For a model from outside, its table of predictions.
-        y: Their labels.
+        y: Their labels. A certificate of grades needs none.
         backbone: For a model with a pretrained backbone or your own module: a function from an array of
             rows to their features.
         groups: The groups that `fit` was given, unless a column of X holds them.
@@ -81,11 +82,21 @@ def _verify(model: Model, X: Any, y: Any, backbone: BackboneFunction | None, gro
     if model.prediction_columns and np.ndim(X) == 1:  # the one column of predictions or scores
         X = pd.DataFrame({0: X})
     X = model.schema.align(X, training=True)
+    if model.schema.grading:
+        y = np.zeros(len(X))
+    unlabelled = []
+    if c.basis.unlabelled and np.shape(y) == (len(X),):
+        kept = has_label(y, words=True, classes=model.schema.classes.values)
+        unlabelled = [
+            compare("rows without a label", c.basis.unlabelled, int(np.sum(~kept)), note="Give all the rows.")
+        ]
+        X, y, groups, time = only_labelled(kept, X, y, groups, time)
 
     # An altered file may overflow, and then fails its checks.
     with np.errstate(all="ignore"):
         twins = model.posterior and (_twin(model, prior=False), _twin(model, prior=True))
         checks, labels = _check_data(model, X, y)
+        checks += unlabelled
         codes, units = model.fit.row_groups, model.fit.units_of(X, groups, time)
         checks += _check_units(model, c, codes, units) + check_set_aside(model)
         n = _units(model, codes)

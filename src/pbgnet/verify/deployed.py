@@ -61,9 +61,8 @@ def check_draw(model: Model, c: Certificate, posterior: Network, prior: Network,
     )
     due = deployed.network.architecture.draw_count(n)
     checks = [compare("network's gap from its draw", 0.0, float(gap), DRAW_TOLERANCE, note)]
-    if (
-        deployed.threshold_search is not None
-    ):  # the scale is the thresholds' unit, so to choose it would be to choose their list
+    # The scale sets the thresholds' list and the probabilities, so to choose it would be to choose those.
+    if deployed.threshold_search is not None or any(claim.metric.reads_scores for claim in c.claims):
         scale = 1 / max(math.sqrt(np.square(arrays[-1][0]).sum(1).mean()), 1.0)
         checks.append(compare("scale of the outputs", deployed.log_odds_scale, scale, 1e-14 * scale, note))
     for draw in (claim.evidence for claim in c.claims if isinstance(claim.evidence, Drawn)):

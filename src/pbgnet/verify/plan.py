@@ -9,7 +9,7 @@ from typing import Any
 
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
-from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SUBGROUPS, TRADE_OFF, Question
+from pbgnet.claims.plan import CLASSES, COVERAGE, REPORTED, REQUIRED, SUBGROUPS, TRADE_OFF, Question
 from pbgnet.model.model import Model
 from pbgnet.verify.metrics import TWINS
 from pbgnet.verify.verdict import Check, compare
@@ -18,7 +18,7 @@ _FIXED = "A table's claims are fixed beforehand, and none may be added or left o
 
 
 def place(each: Claim | Question) -> tuple[Any, ...]:
-    return each.risk, each.label, each.subgroup, each.section
+    return each.risk, each.label, each.subgroup, each.section, each.reported_as
 
 
 def check_plan(model: Model, c: Certificate) -> list[Check]:
@@ -43,6 +43,7 @@ def check_plan(model: Model, c: Certificate) -> list[Check]:
         compare("claims that do not pay for the threshold", len(unpaid), 0, note="The bound rows chose it."),
         compare("claims outside their table", len(strays), 0, note="The best of several must pay for the others."),
         *_check_tables(model, sections),
+        *_check_metrics(model, sections[REPORTED]),
         *_check_searches(model, sections),
     ]
 
@@ -55,7 +56,7 @@ def _fits_within_delta(name: str, questions: list[Question]) -> Check:
 def _thresholds_due(question: Question, model: Model) -> int:
     """At how many thresholds the claim must hold at once."""
     wanted, deployed = model.requirement, model.predictor
-    if wanted is None or deployed is None or question.section == COVERAGE:
+    if wanted is None or deployed is None or question.section == COVERAGE or TWINS[question.risk].of_scores:
         return 1
     if question.section == REQUIRED:
         return len(wanted.starts)
@@ -63,7 +64,9 @@ def _thresholds_due(question: Question, model: Model) -> int:
         return len(wanted.thresholds) if TWINS[question.risk].abstentions else 1
     # One class's rows alone choose a threshold for its recall, and the other classes' rows are independent of them.
     of_other_classes = (question.risk, question.label == wanted.label) in (("false_alarm", True), ("miss", False))
-    free = wanted.risk == "miss" and deployed.draw is None and not model.fit.groups and of_other_classes
+    basis: Any = model.certificate and model.certificate.basis
+    plain = not (model.fit.groups or basis.sequential or basis.max_weight)
+    free = wanted.risk == "miss" and deployed.draw is None and plain and of_other_classes
     return 1 if free else len(wanted.thresholds)
 
 
@@ -74,12 +77,12 @@ def _check_tables(model: Model, sections: dict[Any, list[Question]]) -> list[Che
     wanted, drawn = model.requirement, model.predictor is not None and model.predictor.draw is not None
     # Every release since 0.2 plans these, so none of them can have been dropped for a poor result.
     least = set() if model.picks or model.legacy.without_tables else {"miss"} if drawn else {"miss", "false_discovery"}
-    of_classes = {(risk, label, None, CLASSES) for risk in least | {k.risk for k in by_class} for label in labels}
+    of_classes = {(risk, label, None, CLASSES, None) for risk in least | {k.risk for k in by_class} for label in labels}
     kinds = {(each.risk, each.label) for each in by_subgroup}
     kinds |= {("miss", label) for label in labels if not (wanted and wanted.in_subgroups and label == wanted.label)}
     if subgroups and (labels or not model.predictor or model.predictor.tolerance or not model.schema.number):
-        kinds.add(("error", None))
-    of_subgroups = {(*kind, subgroup, SUBGROUPS) for kind in kinds for subgroup in subgroups}
+        kinds.add(("grade" if model.schema.grading else "error", None))
+    of_subgroups = {(*kind, subgroup, SUBGROUPS, None) for kind in kinds for subgroup in subgroups}
     whole = sorted(map(repr, of_classes | of_subgroups)) == sorted(repr(place(k)) for k in by_class + by_subgroup)
     shares = {(each.subgroup and each.subgroup[0], each.table) for each in by_class + by_subgroup}
     equal = len(shares) == len({column for column, _ in shares})
@@ -87,6 +90,31 @@ def _check_tables(model: Model, sections: dict[Any, list[Question]]) -> list[Che
         Check("planned tables", len(by_class + by_subgroup), len(of_classes | of_subgroups), whole, note=_FIXED),
         Check("equal shares in a table", None, None, equal, note="No class or subgroup may be favoured."),
     ]
+
+
+def _check_metrics(model: Model, questions: list[Question]) -> list[Check]:
+    """Each reported metric has just the claims that it follows from, and those divide δ."""
+    labels, basis, checks = model.schema.classes.values, model.certificate and model.certificate.basis, []
+    per_group = bool(model.fit.groups) and not (basis and basis.prevalence)
+    f1, brier = "group_f1" if per_group else "jaccard", "brier" if len(labels) == 2 else "brier_sum"
+    of_one = {"precision": "false_discovery", "recall": "miss", "specificity": "false_alarm", "npv": "false_omission"}
+    of_one |= {"f1": f1, "roc_auc": "misordered"}
+    of_each = {
+        "f1_macro": f1,
+        "precision_macro": "false_discovery",
+        "balanced_accuracy": "miss",
+        "roc_auc": "misordered",
+    }
+    of_all = {"accuracy": "error", "brier_score": brier, "balanced_accuracy": "balanced_error"}
+    of_all |= {f"top_{k}_accuracy": f"outside_top_{k}" for k in range(1, len(labels))}
+    for key in dict.fromkeys(str(each.reported_as) for each in questions):
+        own, name = [each for each in questions if each.reported_as == key], key.partition(":")[0]
+        allowed = [[(of_all.get(name), None)], [(of_each.get(name), label) for label in labels]]
+        allowed += [[(of_one.get(name), label)] for label in labels]
+        fits = [(k.risk, k.label) for k in own] in allowed and not any(k.subgroup for k in own)
+        checks.append(Check(f"claims of the metric {key!a}", None, None, fits, note="It does not follow from those."))
+        checks.append(_fits_within_delta(f"metric {key!a}", own))
+    return checks
 
 
 def _check_searches(model: Model, sections: dict[Any, list[Question]]) -> list[Check]:
@@ -101,5 +129,5 @@ def _check_searches(model: Model, sections: dict[Any, list[Question]]) -> list[C
         due += [("uncovered", label, None, COVERAGE) for label in model.schema.classes.values]
     elif coverage:
         due += [("uncovered", None, each, COVERAGE) for each in [None, *(named if coverage.for_each else ())]]
-    tests = [place(each) for name in (REQUIRED, TRADE_OFF, COVERAGE) for each in sections[name]]
+    tests = [place(each)[:-1] for name in (REQUIRED, TRADE_OFF, COVERAGE) for each in sections[name]]
     return [Check("planned tests", len(tests), len(due), Counter(tests) == Counter(due), note=_FIXED)]

@@ -1,6 +1,6 @@
 """The labelled rows on each side of a split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from pbgnet.claims.claim import Claim
 from pbgnet.model.model import Model
+from pbgnet.tables.grades import read_grades, read_weights
 from pbgnet.tables.subgroups import subgroup_masks
 from pbgnet.verify import noise
-from pbgnet.verify.metrics import Results, count
+from pbgnet.verify.metrics import Results
+from pbgnet.verify.terms import Drawing, Found
 from pbgnet.verify.verdict import Check, compare
 
 
@@ -29,7 +31,7 @@ class Split:
     def rows(self) -> np.ndarray:
         return noise.bound_rows(self.model.fit, self.prior_rows, self.all_groups)
 
-    @property
+    @cached_property
     def labels(self) -> np.ndarray:
         return self.all_labels[self.rows]
 
@@ -51,12 +53,32 @@ class Split:
         sizes = np.bincount(units, counts)
         return counts / np.maximum(sizes[units], 1), int(np.count_nonzero(sizes))
 
-    def counts(self, claim: Claim, results: Results) -> list[tuple[float, int]]:
-        """The claim's errors and terms on all the bound rows, and then on the distinct ones if some are copies."""
-        c = None if claim.label is None else self.model.schema.classes.values.index(claim.label)
+    @cached_property
+    def drawing(self) -> Drawing:
+        model, columns = self.model, self.model.prediction_columns
+        basis: Any = model.certificate and model.certificate.basis
+        weights = judge = None
+        if columns and columns.weight:
+            weights = read_weights(self.X[columns.weight])[self.rows] / basis.max_weight
+        if columns and columns.judge and model.schema.grading:
+            keys = noise.word(noise.key(0, "judge"), self.rows if self.groups is None else self.groups) >> 32
+            judge = read_grades(self.X[columns.judge], model.schema.grading)[self.rows], keys * 1.0
+        prevalence = np.array([share for _, share in basis.prevalence]) if basis.prevalence else None
+        return Drawing(self.groups, bool(model.fit.clock), weights, basis.sequential, judge, prevalence)
+
+    @property
+    def ways(self) -> list[np.ndarray]:
+        """All the bound rows, and then the distinct ones if some are copies."""
+        every = np.ones(len(self.rows), bool)
+        return [every] if self.copies is None else [every, ~self.copies]
+
+    def counts(self, claim: Claim, results: Results) -> list[Found]:
+        """The claim's terms, for each of the `ways`."""
+        classes = self.model.schema.classes.values
+        c = None if claim.label is None else classes.index(claim.label)
         within = True if claim.subgroup is None else self.subgroups[claim.subgroup]
-        ways = [within] if self.copies is None else [within, within & ~self.copies]
-        return [count(claim.risk, c, results, rows, self.groups) for rows in ways]
+        drawing = self.drawing if claim.predictor == self.model.rule else replace(self.drawing, prevalence=None)
+        return [drawing.count(claim.risk, c, results, within, kept, len(classes)) for kept in self.ways]
 
     @cached_property
     def subgroups(self) -> Any:
@@ -77,7 +99,10 @@ class Split:
 
     def check_subgroups(self) -> list[Check]:
         """A model from outside has no prior rows of ours. Its own rows name the subgroups, unless they are grouped."""
-        given, grouped = self.model.prediction_columns is not None, self.all_groups is not None
+        given, grouped = (
+            self.model.prediction_columns is not None,
+            self.all_groups is not None or self.drawing.sequential,
+        )
         rows = np.arange(0 if grouped else len(self.all_labels)) if given else self.prior
         people = None if self.all_groups is None or self.model.fit.clock else self.all_groups[rows]
         note, checks = "Subgroups must be declared, or be the values that the prior rows hold.", []

@@ -10,12 +10,17 @@ from typing import Any
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import (
+    Bets,
+    ByClass,
     CatoniDraw,
     CatoniGrid,
     ClopperPearson,
     Compression,
     Drawn,
+    FromRows,
+    Gaffke,
     Hoeffding,
+    Pairings,
     Seeger,
     SingleDraw,
     Tandem,
@@ -39,6 +44,7 @@ from pbgnet.model.model import Model
 from pbgnet.verify.arithmetic import catoni_grid, clopper_pearson, compression, kl_inverse, seeger
 from pbgnet.verify.metrics import TWINS
 from pbgnet.verify.plan import check_plan, place
+from pbgnet.verify.terms import Found
 from pbgnet.verify.verdict import Check, compare, no_less
 
 BOUND_TOLERANCE = 1e-10  # above the margin that training's root finding adds
@@ -140,12 +146,12 @@ def distinct_errors(claim: Claim) -> float:
 
 
 def _is_binomial(claim: Claim) -> bool:
-    return TWINS[claim.risk].binary and not claim.grouped
+    return TWINS[claim.risk].binary and not claim.grouped and not isinstance(claim.evidence, FromRows)
 
 
 def rounding_allowance(claim: Claim) -> float:
     """A count is exact, and a sum of fractions is not."""
-    return 0.0 if _is_binomial(claim) else ROUNDING
+    return 0.0 if _is_binomial(claim) else TWINS[claim.risk].rounding
 
 
 def _in_range(claim: Claim, share: float) -> float:
@@ -207,6 +213,12 @@ def counted_bound(case: Case, errors: float, n: int) -> float:
     return _in_range(case.claim, _scaled_bound(case, errors, n))
 
 
+def bound_on_rows(case: Case, found: Found) -> float:
+    if isinstance(case.evidence, FromRows):
+        return _in_range(case.claim, found.bound(_counted_shares(case)[case.evidence.purpose]))
+    return counted_bound(case, found.errors, found.n)
+
+
 def _scaled_bound(case: Case, errors: float, n: int) -> float:
     evidence, delta = case.evidence, _counted_shares(case)[case.evidence.purpose]
     if n == 0:
@@ -240,30 +252,26 @@ def _drawn(case: Case, source: str) -> list[Check]:
     ]
 
 
-def _counted(case: Case) -> list[Check]:
+def _recorded(case: Case) -> list[Check]:
+    """The ledger and the rates. `counts.py` checks the bound of a theorem that needs the rows."""
     claim, name, distinct = case.claim, claim_name(case.claim), case.claim.fresh
+    rate = _in_range(claim, case.evidence.errors / claim.n) if claim.n else None
+    checks = [*_check_ledger(claim, _counted_shares(case), f"{name} "), _follows(f"{name} rate", claim.empirical, rate)]
+    if distinct and distinct.n:
+        rate = _in_range(claim, distinct_errors(claim) / distinct.n)
+        checks.append(_follows(f"{name} distinct rate", distinct.empirical, rate))
+    return checks
+
+
+def _counted(case: Case) -> list[Check]:
+    claim, name = case.claim, claim_name(case.claim)
     names = dict.fromkeys([f"{name} bound", "prediction bound" if claim is case.prediction_claim else f"{name} bound"])
     bound = counted_bound(case, case.evidence.errors, claim.n)
 
     def of_distinct(_: float, n: int) -> float:
         return counted_bound(case, distinct_errors(claim), n)
 
-    return [
-        *_check_ledger(claim, _counted_shares(case), f"{name} "),
-        _follows(
-            f"{name} rate", claim.empirical, _in_range(claim, case.evidence.errors / claim.n) if claim.n else None
-        ),
-        *(
-            [
-                _follows(
-                    f"{name} distinct rate", distinct.empirical, _in_range(claim, distinct_errors(claim) / distinct.n)
-                )
-            ]
-            if distinct and distinct.n
-            else []
-        ),
-        *(check for each in names for check in _larger(each, claim, bound, of_distinct)),
-    ]
+    return [*_recorded(case), *(check for each in names for check in _larger(each, claim, bound, of_distinct))]
 
 
 _BY_KIND = "The theorem is fixed by the kind of prior, and may not be chosen afterwards."
@@ -275,6 +283,7 @@ _CHECKERS: dict[Any, Callable[[Case], list[Check]]] = {
     Tandem: _tandem,
     ClopperPearson: _held_out,
     Hoeffding: _held_out,
+    **dict.fromkeys([Gaffke, Bets, ByClass, Pairings], _recorded),
     Compression: _counted,
     SingleDraw: lambda case: _drawn(case, "random"),
     CatoniDraw: lambda case: _drawn(case, "transfer"),
@@ -288,7 +297,7 @@ def claim_name(claim: Claim) -> str:
         return name
     of = "" if claim.label is None else f" of {claim.label!a}"
     within = f" where {subgroup_name(claim.subgroup)}" if claim.subgroup else ""
-    return f"{SECTION_NAMES.get(claim.section, claim.section) or name}: {claim.risk}{of}{within}"
+    return f"{claim.reported_as or SECTION_NAMES.get(claim.section, claim.section) or name}: {claim.risk}{of}{within}"
 
 
 def feature_error(c: Certificate) -> float:

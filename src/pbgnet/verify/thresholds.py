@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
 from pbgnet.claims.certificate import Certificate
+from pbgnet.claims.evidence import FromRows
 from pbgnet.claims.plan import COVERAGE, REQUIRED
 from pbgnet.claims.rule import Coverage
 from pbgnet.model.model import Model
 from pbgnet.verify.counts import CHANGED, check_counts
-from pbgnet.verify.metrics import Results, of_classes
+from pbgnet.verify.metrics import TWINS, Results, of_classes
 from pbgnet.verify.split import Split
-from pbgnet.verify.theorems import Case, cases_in, counted_bound
+from pbgnet.verify.theorems import Case, bound_on_rows, cases_in
 from pbgnet.verify.verdict import Check, compare
 
 # Training takes fewer rows for near-ties than lie this close to a threshold, as a fraction of the outputs' size.
@@ -38,6 +39,8 @@ class Decisions:
     def at(self, index: int | None, *, wide: bool = False) -> Results:
         """At this threshold of the requirement's list."""
         deployed, x, true = self.model.predictor, self.outputs, self.split.labels
+        if self.model.schema.grading:
+            return of_classes(true, true, np.zeros(len(true), bool))._replace(grades=x[:, 0])
         if deployed is not None and self.model.schema.number:
             gap, tolerance = np.abs(true - x[:, 0]), deployed.tolerance or np.inf
             if deployed.prediction_columns and deployed.prediction_columns.decimal_ties:
@@ -90,8 +93,9 @@ def check_decisions(c: Certificate, decisions: Decisions) -> list[Check]:
     model, split = decisions.model, decisions.split
     deployed, checks = cast(Any, model.predictor), _check_search(c, decisions)
     results = decisions.at(deployed.threshold_search.last if deployed.threshold_search else None)
-    if any(claim.metric.reads_scores for claim in c.claims) and decisions.outputs.shape[1]:
-        results = results._replace(probabilities=softmax(decisions.outputs * deployed.log_odds_scale, axis=1))
+    if any(TWINS[claim.risk].of_scores for claim in c.claims) and decisions.outputs.shape[1] > 1:
+        scale = deployed.log_odds_scale
+        results = results._replace(scores=decisions.outputs * scale, score_error=decisions.error * scale)
     if deployed.coverage is not None:
         covered, size = decisions.covered(deployed.coverage, deployed.log_odds_scale)
         results = results._replace(covered=covered)
@@ -100,18 +104,24 @@ def check_decisions(c: Certificate, decisions: Decisions) -> list[Check]:
         checks.append(Check("coverage, against its worst test", level, worst, worst <= level + 1e-15, note=note))
         checks.append(compare("mean size", deployed.coverage.size, size, _SIZE_TOLERANCE * size, CHANGED))
     if model.posterior is None:
-        weights, n = split.weights()
-        kinds = np.unique(split.labels, return_inverse=True)[1]
-        baseline = 1.0 if model.schema.number else 1 - float(np.bincount(kinds, weights).max()) / n
-        checks.append(compare("baseline risk", c.baseline_risk, baseline, 1e-11, CHANGED))
+        checks.append(compare("baseline risk", c.baseline_risk, _baseline(model, split), 1e-11, CHANGED))
     return check_counts(c, model.rule, split, results) + split.check_groups() + split.check_subgroups() + checks
+
+
+def _baseline(model: Model, split: Split) -> float:
+    drawing = split.drawing
+    if model.schema.number or model.schema.grading:
+        return 1.0
+    weights = split.weights()[0] * (1 if drawing.weights is None else drawing.weights)
+    mass = np.bincount(np.unique(split.labels, return_inverse=True)[1], weights)
+    return 1 - float(np.max(mass / mass.sum() if drawing.prevalence is None else drawing.prevalence))
 
 
 def _test(case: Case, split: Split, results: Results) -> float:
     """The bound that a requirement's or a coverage's claim has on these results, at its due share of δ."""
     if case.claim.subgroup not in (None, *split.subgroups):
         return 1.0
-    return max(counted_bound(case, *each) for each in split.counts(case.claim, results))
+    return max(bound_on_rows(case, each) for each in split.counts(case.claim, results))
 
 
 def _check_search(c: Certificate, decisions: Decisions) -> list[Check]:
@@ -125,7 +135,9 @@ def _check_search(c: Certificate, decisions: Decisions) -> list[Check]:
         found = decisions.at(index, wide=wide)
         return max(_test(case, decisions.split, found) for case in cases)
 
-    worst = float(np.max([bound(index) for index in range(search.first, search.last + 1)]))
+    # A row that a threshold misses is missed by all the later ones, so the last test of a miss rate is the worst.
+    tested = range(search.last if wanted.risk == "miss" else search.first, search.last + 1)
+    worst = float(np.max([bound(index) for index in tested]))
     note = "A threshold on the way to the deployed one does not meet the requirement."
     checks = [
         Check(
@@ -139,7 +151,7 @@ def _check_search(c: Certificate, decisions: Decisions) -> list[Check]:
                 "requirement, against the next test",
                 wanted.level,
                 following,
-                following > wanted.level - 1e-9,
+                following > wanted.level - (1e-5 if isinstance(cases[0].evidence, FromRows) else 1e-9),
                 note=note,
             )
         )

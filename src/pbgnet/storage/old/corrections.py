@@ -20,7 +20,7 @@ def _with_sound_comparison(certificate: Certificate) -> Certificate:
     comparison, ties = certificate.comparison, getattr(certificate.main_claim.evidence, "near_ties", 0)
     if comparison is None or comparison.near_ties or not ties:
         return certificate
-    return replace(certificate, comparison=replace(comparison, low=-1.0, near_ties=ties))
+    return replace(certificate, comparisons=(replace(comparison, low=-1.0, near_ties=ties),))
 
 
 def _with_sound_bounds(certificate: Certificate) -> Certificate:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from pbgnet.claims.design import design_of
 from pbgnet.claims.metrics import FALSE_DISCOVERY, MISS
 from pbgnet.claims.plan import OVERALL, SUBGROUPS, Plan, make_plan
 from pbgnet.claims.predictors import PRIOR
@@ -19,7 +20,17 @@ def as_format4(header: Any) -> Any:
         )
         if isinstance(predictor, dict) and predictor.get("threshold_search"):
             predictor["threshold_search"] = _renamed(predictor["threshold_search"], target="requirement")
+        if isinstance(predictor, dict) and isinstance(columns := predictor.get("prediction_columns"), dict):
+            predictor["prediction_columns"] = _listed(columns, "versus", "versus")
+    if isinstance(header, dict) and isinstance(header.get("certificate"), dict):
+        header["certificate"] = _listed(header["certificate"], "comparison", "comparisons")
     return header
+
+
+def _listed(fields: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    """A field that held one value or none now holds a list."""
+    values = [] if fields.get(old) is None else [fields[old]]
+    return {key: value for key, value in fields.items() if key != old} | {new: values}
 
 
 def _renamed(fields: Any, **names: str) -> Any:
@@ -43,7 +54,7 @@ def plan_of(model: Model) -> Plan | None:
         rule=deployed and replace(deployed, threshold_search=None, coverage=None),
         requirement=model.requirement,
         coverage=deployed.coverage if deployed else None,
-        unit="group" if model.fit.groups else "row",
+        design=design_of(model.fit.row_groups),
         drawn=drawn,
         of_numbers=bool(model.schema.number),
         by_class=[MISS.name] if drawn else [MISS.name, FALSE_DISCOVERY.name],
