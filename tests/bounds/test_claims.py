@@ -76,6 +76,6 @@ def test_unsure_rows_count_against_a_risk_however_they_fall(rows):
         for flipped in itertools.product(range(3), repeat=int(unsure.sum())):
             other = predicted.copy()
             other[unsure] = flipped
-            for c, (errors, n) in enumerate(claimed):
+            for c, (errors, n, _) in enumerate(claimed):
                 among = (true if risk is MISS else other) == c
                 assert errors * among.sum() >= (true != other)[among].sum() * n and n >= among.sum()

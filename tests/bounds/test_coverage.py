@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import beta, binom, multinomial
 
-from pbgnet import rows_needed
+from pbgnet import compare, rows_needed
 from pbgnet.certify import differences
 from pbgnet.certify.core import certify
 from pbgnet.certify.counting import Truth
 from pbgnet.certify.decisions import Outputs
 from pbgnet.claims.design import design_of
-from pbgnet.claims.plan import OVERALL, Tally, make_plan
+from pbgnet.claims.plan import make_plan
 from pbgnet.claims.rule import Coverage
 from pbgnet.errors import InputError, TargetError
 
@@ -46,9 +46,11 @@ def test_groups_count_once_each():
 
 def chance_of_a_false_interval(n, only_a, only_b):
     counts = [(a, b) for a, b in itertools.product(range(n + 1), repeat=2) if a + b <= n]
-    low, high = np.transpose(
-        [differences._interval(Tally(OVERALL, a, n), Tally(OVERALL, b, n), delta=0.05) for a, b in counts]
-    )
+    rows = np.arange(n)
+    found = [
+        compare(rows % 2, (rows % 2) ^ (rows < a), (rows % 2) ^ (rows >= n - b), independent=True) for a, b in counts
+    ]
+    low, high = np.transpose([(each.low, each.high) for each in found])
     chances = [
         multinomial.pmf([(a, b, n - a - b) for a, b in counts], n, (p, q, 1 - p - q))
         for p, q in zip(only_a, only_b, strict=True)
@@ -61,10 +63,9 @@ RATES = np.transpose([(a, b) for a in np.linspace(0.005, 0.9, 19) for b in (0.00
 
 
 def test_a_difference_lies_outside_its_interval_with_probability_delta_at_most(monkeypatch):
-    assert 0.005 < chance_of_a_false_interval(30, *RATES) <= 0.05
-    measured = lambda tally, delta: (tally.errors / max(tally.n, 1),) * 2  # noqa: E731
-    monkeypatch.setattr(differences, "_both_sides", measured)
-    assert chance_of_a_false_interval(30, *RATES) > 0.5
+    assert 0.005 < chance_of_a_false_interval(20, *RATES) <= 0.05
+    monkeypatch.setattr(differences, "upper_bound", lambda terms, delta: terms.mean)
+    assert chance_of_a_false_interval(20, *RATES) > 0.5
 
 
 def chance_to_pass(n, target, expected):

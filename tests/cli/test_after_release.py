@@ -44,7 +44,9 @@ def test_a_requirement_decides_the_exit_code_and_says_how_many_rows_would_settle
 
 
 def test_fit_takes_metrics_and_requirements_and_saves_the_model_either_way(run):
-    code, out, _ = run("fit", "rows.csv", "--metric", "roc_auc", "--require", "accuracy>=0.999", "--out", "m.pbg")
+    code, out, _ = run(
+        "fit", "rows.csv", "--target", "label", "--metric", "roc_auc", "--require", "accuracy>=0.999", "--out", "m.pbg"
+    )
     assert code == 1 and "ROC AUC" in out and "FAILED" in out
     assert run("verify", "m.pbg", "rows.csv")[0] == 0
 
@@ -89,7 +91,7 @@ def test_check_keeps_the_saved_threshold(run):
     assert "these very rows" in run("check", "c.pbg", "scores.csv")[2]
     worse = scores(2000, seed=2, gap=0.5)
     assert run("check", "c.pbg", saved("worse.csv", worse), "--out", "check.html")[0] == 1
-    claim = pbgnet.check("c.pbg", worse["p_ill"], worse["label"]).certificate.claim("miss", "ill")
+    claim = pbgnet.check("c.pbg", worse["p_ill"], worse["label"]).certificate.claim("miss", label="ill")
     assert claim.empirical == pytest.approx(np.mean(worse["p_ill"][worse["label"] == "ill"] <= threshold))
 
 
@@ -113,7 +115,7 @@ def test_the_monitor_is_quiet_until_the_model_gets_worse(run):
 
 
 def test_the_monitor_watches_a_model_and_refuses_its_training_rows(run):
-    run("fit", "rows.csv", "--out", "m.pbg")
+    run("fit", "rows.csv", "--target", "label", "--out", "m.pbg")
     X, y = table(seed=5)
     assert run("monitor", "m.pbg", saved("new.csv", X.assign(label=y)))[0] == 0
     assert run("monitor", "m.pbg", saved("wrong.csv", X.assign(label=np.roll(y, 1))))[0] == 1

@@ -44,7 +44,6 @@ def test_a_file_of_answers_is_certified_saved_verified_and_reported(run, answers
     assert run("verify", "c.pbg", "better.csv")[0] == 1
     for command in (
         ["predict", "c.pbg", "answers.csv"],
-        ["check", "c.pbg", "answers.csv"],
         ["export", "c.pbg", "answers.csv", "--out", "c.onnx"],
     ):
         code, _, err = run(*command)

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 import sklearn
 from samples import QUICK, visits
-from scipy.special import rel_entr
 from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 
@@ -51,13 +50,13 @@ def test_the_group_is_the_unit_everywhere(tmp_path, name):
     assert export_onnx(model, X, Y, tmp_path / "m.onnx").certificate.n == c.n
 
 
-def test_a_groups_loss_is_its_mean_under_hoeffdings_bound():
+def test_a_groups_loss_is_its_mean_under_gaffkes_bound():
     model = PBGNetClassifier((), **QUICK).fit(X, Y, groups="patient")
     rows, c = model.bound_rows_, model.certificate_
     losses, claim = group_mean(model.predict(X.iloc[rows]) != Y[rows], rows), c.claim()
-    assert (claim.theorem, claim.n, claim.empirical) == ("hoeffding", 90, pytest.approx(losses.mean()))
-    kl = rel_entr(losses.mean(), claim.bound) + rel_entr(1 - losses.mean(), 1 - claim.bound)
-    assert kl == pytest.approx(np.log(20) / 90, rel=1e-5)
+    assert (claim.theorem, claim.n, claim.empirical) == ("gaffke", 90, pytest.approx(losses.mean()))
+    means = np.random.default_rng(0).dirichlet(np.ones(91), 40_000) @ np.append(losses, 1)
+    assert claim.bound == pytest.approx(np.quantile(means, 0.95), abs=1e-3)
     assert c.claim("miss", label="ill").n == X["patient"].iloc[rows][Y[rows] == "ill"].nunique()
 
 

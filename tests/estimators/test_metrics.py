@@ -45,7 +45,7 @@ def test_a_model_with_metrics_and_a_prevalence_saves_verifies_and_exports(kind, 
     loaded = pbgnet.load(tmp_path / "m.pbg")
     assert loaded.certificate_.metrics == model.certificate_.metrics and loaded.prevalence == {1: 0.1}
     assert (verdict := pbgnet.verify.verify(tmp_path / "m.pbg", X, Y)).ok, verdict
-    assert "10%" in str(pbgnet.export_onnx(model, X, Y, tmp_path / "m.onnx").certificate)
+    assert "10%" in str(pbgnet.export.export_onnx(model, X, Y, tmp_path / "m.onnx").certificate)
 
 
 def test_check_bounds_the_metrics_of_any_classifier():
@@ -56,5 +56,5 @@ def test_check_bounds_the_metrics_of_any_classifier():
 
 @pytest.mark.parametrize("model", [PickToLearnClassifier(), PBGNetClassifier(prior="random")], ids=["picks", "random"])
 def test_a_model_without_held_out_rows_refuses_auc_and_says_why(model):
-    with pytest.raises(InputError, match=r"(?i)no theorem.*check"):
+    with pytest.raises(InputError, match=r"No theorem covers the metric roc_auc.*Use "):
         model.set_params(metrics=["roc_auc"]).fit(X, Y)

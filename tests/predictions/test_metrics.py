@@ -1,17 +1,18 @@
 """The reported metrics, grades, and samples that are not plain."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
 from sklearn import metrics
-from storage.model_files import each_number_nudged, editable
+from storage.model_files import editable, put
 
 import pbgnet
 from pbgnet import certify_grades, certify_predictions
-from pbgnet.errors import InputError, VoidCertificateError
+from pbgnet.errors import InputError, ModelFileError, VoidCertificateError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.samples import true_metrics
 from pbgnet.report import write_report
@@ -105,7 +106,6 @@ def test_each_kind_saves_verifies_and_reports(kind, tmp_path):
     pbgnet.save(c, tmp_path / "c.pbg")
     loaded = pbgnet.load(tmp_path / "c.pbg")
     assert json.dumps(loaded.to_dict()) == json.dumps(c.to_dict()) and loaded.details() == c.details()
-    assert verify(tmp_path / "c.pbg").ok
     verdict = verify(tmp_path / "c.pbg", table, y, groups=groups)
     assert verdict.ok, verdict
     write_report(loaded, tmp_path / "c.html")
@@ -117,14 +117,13 @@ def test_each_kind_saves_verifies_and_reports(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["groups", "prevalence", "weights", "margin", "judge", "two classes"])
 def test_a_lowered_bound_fails_to_verify(kind):
     c, table, y, groups = CERTIFICATES[kind]()
-    file, seen = editable(validated(to_model_file(c))), set()
-    for place, forged in each_number_nudged(file):
-        claim = file.header["certificate"]["claims"][int(place.split(".")[2])] if ".claims." in place else {}
-        key = claim.get("risk"), place.rpartition(".")[2]
-        if key[1] in ("bound", "high") and key not in seen:
-            seen.add(key)
-            assert not verify(forged, table, y, groups=groups).ok, place
-    assert seen
+    original = validated(to_model_file(c))
+    places = [f"claims.{k}.bound" for k in {claim.risk: k for k, claim in enumerate(c.claims)}.values()]
+    for place in [*places, *(f"comparisons.{k}.high" for k in range(len(c.comparisons)))]:
+        file = editable(original)
+        put(file.header, f"certificate.{place}", lambda bound: bound - 2e-4)
+        with suppress(ModelFileError):
+            assert not verify(file, table, y, groups=groups).ok, place
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,7 @@ def test_a_saved_certificate_verifies_and_every_number_in_it_matters(asked, tmp_
     original = validated(to_model_file(c))
     for place, file in each_number_nudged(original):
         with suppress(ModelFileError):
-            assert not verify(file, table, y, **units).ok or place.endswith("comparison.high"), place
+            assert not verify(file, table, y, **units).ok or place.endswith("comparisons.0.high"), place
 
 
 def test_a_cutoff_that_was_lowered_afterwards_fails_to_verify():

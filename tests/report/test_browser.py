@@ -67,7 +67,7 @@ def test_nothing_overflows(seen):
 @pytest.mark.parametrize("name", ["table", "sampled", "weak"])
 def test_the_page_is_self_contained_and_its_figures_load(seen, name):
     page = seen[f"{name} 375"]
-    assert page["images"] == [True] * 4
+    assert page["images"] == [True] * (6 if name == "table" else 4)
     assert set(page["addresses"]) == {"data:"} and page["requests"] == 0 and "script" not in page["tags"]
 
 

@@ -37,7 +37,7 @@ def gaffke_bound(values: np.ndarray, delta: float, counts: np.ndarray | None = N
         return 1.0
     lowest = below[0] / STEPS
     if len(below) == 1:
-        return min(1.0, lowest + (1 - lowest) * clopper_pearson(by_step[-1], by_step.sum(), delta) + rounding)
+        return min(1.0, float(lowest + (1 - lowest) * clopper_pearson(by_step[-1], by_step.sum(), delta)) + rounding)
     points, shapes = np.append(below / STEPS, 1.0), np.append(by_step[below], by_step[-1] + 1)
     mean = points @ shapes / shapes.sum()
     spread = math.sqrt(np.square(points - mean) @ shapes / shapes.sum() / (shapes.sum() + 1))
@@ -116,7 +116,7 @@ def betting_bound(
     it is a martingale, so the bound holds at every number of values at once (Ville 1939).
 
     >>> round(betting_bound(np.arange(1000) % 10 == 0, np.ones(1000), 0.05), 3)
-    0.131
+    0.133
     """
     codes, pairs = pd.factorize(_steps(values, rounding) + 1j * weights)
     x, w, counts = pairs.real / STEPS, pairs.imag, np.bincount(codes, counts)

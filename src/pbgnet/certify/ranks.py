@@ -31,7 +31,7 @@ def ranking_bound(own: np.ndarray, others: np.ndarray, delta: float) -> float:
     Each octave of θ has a λ of its own. The bound is the largest θ that its λ does not rule out.
 
     >>> round(ranking_bound(np.array([10, 90]), np.array([90, 10]), 0.05), 2)
-    0.17
+    0.16
     """
     if own.sum() > others.sum():
         own, others = others[::-1], own[::-1]

@@ -99,9 +99,9 @@ def class_mix(c: "Certificate") -> list[str]:
         mix += " and so on"
     free = "Recall and specificity hold" if len(rarest) == 2 else "Recall holds"
     if c.basis.prevalence:
-        return [f"The claims are for the class mix that was given as the prevalence: {mix}. {free} for any mix."]
+        return [f"This assumes the given class mix: {mix}. {free} for any mix."]
     rows = "these rows" if c.basis.max_weight is None else "these rows, weighted"
-    return [f"The claims assume the class mix of {rows}: {mix}. {free} for any mix. For another, give a prevalence."]
+    return [f"This assumes the class mix of {rows}: {mix}. {free} for any mix."]
 
 
 def sampling(c: "Certificate") -> list[str]:

@@ -12,6 +12,7 @@ from pbgnet.claims.predictors import NETWORK
 from pbgnet.claims.sentences import class_mix, promise
 from pbgnet.claims.summary import assumed
 from pbgnet.claims.wording import confidence, weakness
+from pbgnet.records import to_json
 
 _ONE_DRAW = "this is the one network drawn from this model (to keep the best of k draws, divide delta by k)"
 
@@ -130,4 +131,5 @@ class DrawCertificate:
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values, with `weak` and `assumptions`."""
         claims = [claim.to_dict() for claim in self.claims]
-        return {**asdict(self), "claims": claims, "weak": self.weak, "assumptions": list(self.assumptions)}
+        more = {"basis": to_json(self.basis), "claims": claims, "weak": self.weak}
+        return {**asdict(self), **more, "assumptions": list(self.assumptions)}
