@@ -34,7 +34,7 @@ def test_fit_and_verify_state_the_claim_in_few_words(clinic, flags):
     verified = clinic("verify", "model.pbg", "clinic.csv")[1]
     assert code == 0 and claim.startswith("With 95% confidence") and "on trust" in verified
     for text in (fitted, verified):
-        assert claim in text and len(text.split()) <= 165 and not re.search("δ|KL|Gibbs", text)
+        assert claim in text and len(text.split()) <= 170 and not re.search("δ|KL|Gibbs", text)
     assert "on its own" in fitted and "KL" in clinic("verify", "model.pbg", "clinic.csv", "--details")[1]
 
 

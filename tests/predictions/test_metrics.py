@@ -91,6 +91,7 @@ CERTIFICATES = {
     "prevalence of three": lambda: of_predictions(3, ["f1:1"], prevalence={1: 0.1, 2: 0.1}),
     "required precision": lambda: of_predictions(2, [], prevalence={1: 0.2}, min_precision={1: 0.4}),
     "weights": lambda: of_predictions(2, ["f1", "brier_score"], weights=WEIGHTS, max_miss_rate={1: 0.3}),
+    "other class": lambda: of_predictions(2, ["specificity:0", "specificity:1"], max_miss_rate={1: 0.2}),
     "sequential": lambda: of_predictions(2, ["recall"], sequential=True, coverage=0.8),
     "margin": lambda: of_predictions(2, [], versus={k: v * 1 for k, v in RIVALS.items()}, margin=0.02),
     "grades": lambda: of_grades(report_by={"site": SITE}, versus={"old": np.roll(STARS, 1)}),
@@ -166,6 +167,12 @@ def test_labels_that_depend_on_the_prediction_need_weights():
         certify_predictions(chosen, said)
     c = certify_predictions(chosen, said, weights=1 / chances, metrics=["recall"])
     assert 0.6 < c.metric("recall").bound < metrics.recall_score(y, said)
+    with pytest.raises(VoidCertificateError, match="weights do not fit"):
+        certify_predictions(chosen, said, weights=chances)
+    only_flagged = certify_predictions(
+        np.where(said, y, np.nan), said, weights=np.where(said, 1, 9000), metrics=["recall"]
+    )
+    assert only_flagged.metric("recall").bound < 0.1 and only_flagged.basis.max_weight == 9000
     assert certify_predictions(np.where(luck < 0.1, y, np.nan), said).n == np.sum(luck < 0.1)
 
 
@@ -210,3 +217,36 @@ def test_several_comparisons_divide_delta_and_a_margin_needs_one_side():
     assert [each.delta for each in both] == [0.025, 0.025] and both[0].high > one[0].high
     sided = certify_predictions(y, said, versus=rivals["old"], margin=0.05).comparison
     assert sided.high < one[0].high and sided.within_margin
+
+
+def test_subgroups_at_a_prevalence_must_be_declared():
+    y, p = rows(2)
+    with pytest.raises(InputError, match="Declare their values"):
+        certify_predictions(y, scores=p, prevalence={1: 0.1}, report_by=SITE)
+    assert certify_predictions(y, scores=p, prevalence={1: 0.1}, report_by=pd.Categorical(SITE)).section("subgroups")
+
+
+def test_check_refuses_the_certificates_own_rows_in_another_order_and_rows_without_their_weights():
+    (y, p), order = rows(2), RNG.permutation(N)
+    with pytest.raises(VoidCertificateError, match="these very rows"):
+        pbgnet.check(certify_predictions(y, scores=p), p[order], y[order])
+    weighted, (new_y, new_p) = certify_predictions(y, scores=p, weights=WEIGHTS), rows(2, seed=1)
+    with pytest.raises(InputError, match="had sampling weights"):
+        pbgnet.check(weighted, new_p, new_y)
+    assert not pbgnet.check(weighted, new_p, new_y, weights=np.ones(N)).contradicted
+
+
+def test_the_monitor_watches_claims_at_their_prevalence():
+    (y, p), (new_y, new_p) = rows(2), rows(2, 6000, seed=1)
+    c = certify_predictions(y, (p[:, 1] > 0.8) * 1, prevalence={1: 0.02}, metrics=["f1"])
+    assert np.mean((new_p[:, 1] > 0.8) != new_y) > 2 * c.prediction_bound
+    assert pbgnet.monitor(c, (new_p[:, 1] > 0.8) * 1, new_y).alarm is None
+    assert "the F1 for 1 was certified as at least" in str(pbgnet.monitor(c, (new_p[:, 1] > 0.2) * 1, new_y))
+
+
+def test_the_monitor_names_what_it_cannot_watch_and_sees_an_outage():
+    (y, p), (new_y, new_p) = rows(2), rows(2, seed=1)
+    c = certify_predictions(y, scores=p, groups=GROUPS, metrics=["roc_auc"])
+    assert "`pbgnet check`: the ROC AUC" in str(pbgnet.monitor(c, new_p, new_y, GROUPS))
+    passed = RNG.random(4000) < 0.92
+    assert 3000 <= pbgnet.monitor(certify_grades(passed[:1000]), np.append(passed[1000:], [False] * 3000)).alarm < 3020

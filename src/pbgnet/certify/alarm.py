@@ -6,7 +6,7 @@ alarm. The weights add up to one, so by Ville's inequality the total ever reache
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -41,14 +41,17 @@ def log_evidence(stream: Stream, bound: float) -> np.ndarray:
     return total
 
 
-def stream_of(question: Question, rows: Evaluation, outcomes: Outcomes) -> Stream:
-    """Groups come in the order in which they begin."""
-    metric, design, true = question.metric, rows.design, rows.truth.values
+def stream_of(question: Question, rows: Evaluation, outcomes: Outcomes) -> Stream | None:
+    """Groups come in the order in which they begin. None if the claim needs a plain sample, and this is none."""
+    metric, design, true, classes = question.metric, rows.design, rows.truth.values, len(rows.truth.labels)
     c = None if question.label is None else list(rows.truth.labels).index(question.label)
-    if metric in (MISORDERED, BALANCED_ERROR):
-        return _across_classes(c, rows, outcomes)
+    if metric is MISORDERED:
+        return _of_pairs(true == c, MISORDERED.ranking(outcomes, cast(int, c))) if design.is_plain else None
     losses, counted, _ = metric.losses(outcomes, c)
     counted = counted & ~np.isnan(losses) & rows.truth.subgroups.get(question.subgroup, True)  # type: ignore[arg-type]
+    if metric is BALANCED_ERROR or metric.depends_on_mix(question.label, len(rows.prevalence)):
+        shares = np.full(classes, 1 / classes) if metric is BALANCED_ERROR else [k for _, k in rows.prevalence]
+        return _at_mix(metric.scaled(losses), counted, true, np.array(shares)) if design.is_plain else None
     values = metric.of_group(design.by_unit(metric.scaled(losses), counted))
     weights = np.ones(len(values)) if design.weights is None else design.by_unit(design.weights, counted)
     if design.groups is None:
@@ -58,16 +61,26 @@ def stream_of(question: Question, rows: Evaluation, outcomes: Outcomes) -> Strea
     return Stream(values, weights, np.maximum.accumulate(last[np.unique(design.groups[counted])]))
 
 
-def _across_classes(c: int | None, rows: Evaluation, outcomes: Outcomes) -> Stream:
-    """Each loss takes the next row of every class; or for ROC AUC, the next of the class `c` and the next other one."""
-    true, design = rows.truth.values, rows.design
-    kinds = [true == k for k in range(len(rows.truth.labels))] if c is None else [true == c, true != c]
-    queues = [np.flatnonzero(each) for each in kinds]
-    count = min(map(len, queues)) if design.is_plain else 0
-    tuples = np.array([each[:count] for each in queues])
-    if c is None:
-        losses = BALANCED_ERROR.loss(outcomes)[tuples].mean(0)
-    else:
-        own, other = MISORDERED.ranking(outcomes, c)[tuples]
-        losses = (np.sign(other - own) + 1) / 2
-    return Stream(losses, np.ones(count), tuples.max(0))
+def _of_pairs(own: np.ndarray, scores: np.ndarray) -> Stream:
+    """Each loss takes the next of the class's `own` rows, and the next other row."""
+    count = min(own.sum(), np.sum(~own))
+    first, second = np.flatnonzero(own)[:count], np.flatnonzero(~own)[:count]
+    return Stream((np.sign(scores[second] - scores[first]) + 1) / 2, np.ones(count), np.maximum(first, second))
+
+
+def _at_mix(losses: np.ndarray, counted: np.ndarray, true: np.ndarray, shares: np.ndarray) -> Stream:
+    """The rows are cut into the shortest blocks that have every class, and in each the classes get these `shares`.
+
+    The cuts read only the labels, given which the rows of each class are still independent draws from it.
+    """
+    ends, seen = [], set()
+    for row, label in enumerate(true.tolist()):
+        seen.add(label)
+        if len(seen) == len(shares):
+            ends.append(row)
+            seen.clear()
+    blocks = np.searchsorted(ends, np.arange(len(true)))
+    cells = blocks * len(shares) + true
+    mass = shares[true] / np.bincount(cells)[cells] * counted
+    lost, weights = (np.bincount(blocks, each)[: len(ends)] for each in (np.nan_to_num(losses) * mass, mass))
+    return Stream(lost / weights.clip(1e-300), weights.clip(max=1), np.array(ends, int))

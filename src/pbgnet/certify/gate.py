@@ -97,7 +97,7 @@ def margin_outcome(comparison: Comparison, c: Certificate, units: int) -> Outcom
     """Of the requirement that a model is no worse than another by more than the comparison's margin."""
     margin, (_, measured, bound) = comparison.margin or 0.0, comparison.as_row()
     text = f"not worse than {comparison.names[1]!r} by more than {number(margin)}"
-    found = f"it is worse by {bound}, and was measured as worse by {measured}"
+    found = f"its excess over that model is {bound}, and was measured as {measured}"
     if comparison.within_margin or comparison.difference >= margin:
         return Outcome(text, comparison.within_margin, found, noun=_noun(c.main_claim))
     ratio = (comparison.high - comparison.difference) / (margin - comparison.difference)

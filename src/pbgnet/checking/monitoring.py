@@ -69,13 +69,20 @@ def monitor(
         new = _with_fixed_limit(new, max_weight or c.basis.max_weight)
     if not independent:
         _guard(new, batches)
-    rows, rule = _evaluation(own, new), new.rule
+    rows, rule = replace(_evaluation(own, new), prevalence=c.basis.prevalence), new.rule
     claims = _shares(c, delta)
     outcomes = with_coverage(rows.outcomes(rule, with_scores=any(k.metric.reads_scores for k in claims)), rule, rows)
-    watches = (_watch(k, share, stream_of(k.question, rows, outcomes), new.positions) for k, share in claims.items())
-    name = os.path.basename(model) if source is not model else new.name
+    watches, unwatched = [], []
+    for claim, share in claims.items():
+        if (stream := stream_of(claim.question, rows, outcomes)) is None:
+            unwatched.append(claim)
+        else:
+            watches.append(_watch(claim, share, stream, new.positions))
+    if not watches:
+        raise InputError("None of this certificate's claims can be watched with groups, times or weights. Use check.")
+    name, mix = os.path.basename(model) if source is not model else new.name, _class_mix(own, c, new)
     return Monitoring(
-        tuple(watches), len(new.true), delta, _class_mix(own, c, new), tuple(warnings), name, tuple(batches)
+        tuple(watches), len(new.true), delta, mix, tuple(warnings), name, tuple(batches), tuple(unwatched)
     )
 
 

@@ -23,10 +23,11 @@ from pbgnet.estimators.persistence import load
 from pbgnet.estimators.probes import are_class_scores
 from pbgnet.estimators.seen_rows import refuse_rows_seen_by
 from pbgnet.fitting.seen import refuse_seen
+from pbgnet.guards.batches import unordered_digest
 from pbgnet.guards.sampling import largest_weight, refuse_unused_weights
 from pbgnet.limits import MAX_CLASSES
 from pbgnet.model.model import Model
-from pbgnet.predictions.sampling import require_random_labels, warn_of_unlabelled, with_weights
+from pbgnet.predictions.sampling import check_labelling, warn_of_unlabelled, with_weights
 from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.tables.columns import Column
 from pbgnet.tables.grades import read_weights
@@ -110,7 +111,7 @@ def read_new_rows(
     model = load(model) if is_path else model
     own, scored = model_in(model), any(find(each)[0].metric.reads_scores for each in metrics)
     if own is not None and isinstance(model, Certificate):
-        found, weights = _read_outputs(own, name, X, y, groups, time, weights, scored=scored)
+        found, weights, max_weight = _read_outputs(own, name, X, y, groups, time, weights, max_weight, scored=scored)
     else:
         rows = check_rows(X) if own and not own.prediction_columns else as_table(X)
         y = check_labels(y, rows, groups=groups, time=time, weights=weights)
@@ -144,9 +145,18 @@ def for_new_outputs(model: Model, *, scored: bool = False) -> Model:
 
 
 def _read_outputs(
-    saved: Model, name: str, X: Any, y: Any, groups: Any, time: Any, weights: Any, *, scored: bool
-) -> tuple[NewRows, Any]:
-    """New outputs for a certificate, and the weights of their labelled rows."""
+    saved: Model,
+    name: str,
+    X: Any,
+    y: Any,
+    groups: Any,
+    time: Any,
+    weights: Any,
+    max_weight: float | None,
+    *,
+    scored: bool,
+) -> tuple[NewRows, Any, float | None]:
+    """New outputs for a certificate, the weights of their labelled rows, and the largest weight if that is known."""
     model = for_new_outputs(saved, scored=scored)
     columns: Any = model.prediction_columns
     given, schema = _as_outputs(from_arrow(X), columns), model.schema
@@ -164,20 +174,28 @@ def _read_outputs(
     labelled = has_label(y, words=weights is not None, classes=schema.classes.values)
     if weights is None:
         refuse_unused_weights(given, [each.column for each in model.fit.breakdowns] + columns.names)
-        require_random_labels(given.assign(**table[columns.names]), labelled, columns.names, groups)
+        if cast(Any, saved.prediction_columns).weight:
+            raise InputError(
+                "The certificate's rows had sampling weights, and these have none. Give them (--weight, or weights=). "
+                "If these rows are a plain random sample, give each the weight 1."
+            )
+    outputs = replace(columns, weight=None).names
+    max_weight = check_labelling(given.assign(**table[columns.names]), labelled, outputs, groups, weights, max_weight)
     table, given, y, groups, time, weights = only_labelled(labelled, table, given, y, groups, time, weights)
     warn_of_unlabelled(unlabelled := int(np.sum(~labelled)))
     true = schema.read_labels(y)
-    if (digest := saved.schema.fingerprint(table, true)) == model.fit.fingerprint:
+    digest, found, first = saved.schema.fingerprint(table, true), columns.outputs(table, schema), slice(model.fit.rows)
+    reordered = model.fit.unordered and model.fit.unordered == unordered_digest(true[first], found.values[first])
+    if digest == model.fit.fingerprint or reordered:
         raise VoidCertificateError(
             "The certificate was made from these very rows, so they can show nothing. Give new rows. To recompute it, "
             "use `pbgnet verify`."
         )
     model = replace(model, predictor=replace(cast(Any, model.predictor), prediction_columns=columns))
-    given, outputs = given.assign(**table[columns.names]), columns.outputs(table, schema)
+    given = given.assign(**table[columns.names])
     units, positions = _units_for(model, given, groups, time), np.flatnonzero(labelled)
-    run = _Run(schema.classes.labels, true, outputs, digest)
-    return NewRows(model, name, given, *run, units, positions, unlabelled, of_outputs=True), weights
+    run = _Run(schema.classes.labels, true, found, digest)
+    return NewRows(model, name, given, *run, units, positions, unlabelled, of_outputs=True), weights, max_weight
 
 
 def _as_outputs(X: Any, columns: PredictionColumns) -> pd.DataFrame:

@@ -7,10 +7,23 @@ import numpy as np
 
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.metrics import Label
+from pbgnet.claims.reported import MetricBound, find
 from pbgnet.claims.sentences import stated, subject
 from pbgnet.claims.wording import amount, counted, percent
 
 _MOST_ALARMS = 6
+
+
+def _as_reported(claim: Claim) -> MetricBound | None:
+    """The metric that it serves, such as F1, unless it has a usual name of its own."""
+    if claim.reported_as is None or claim.metric.complement:
+        return None
+    reported = find(claim.reported_as)[0]
+    return MetricBound.of(reported._replace(words=reported.words.removeprefix("macro-")), [claim])
+
+
+def _subject(claim: Claim) -> str:
+    return metric.subject if (metric := _as_reported(claim)) else subject(claim)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +48,33 @@ class Watch:
         """A mean loss as the figure that the claim is stated in."""
         if self.claim.grading is not None:
             return self.claim.grading.grade(loss)
+        if _as_reported(self.claim):
+            return np.vectorize(self.claim.reported, otypes=[float])(loss)
         return 1 - loss if self.claim.metric.complement else loss
 
     @property
-    def lately(self) -> str:
+    def subject(self) -> str:
+        return _subject(self.claim)
+
+    @property
+    def stated(self) -> str:
+        return metric.stated if (metric := _as_reported(self.claim)) else stated(self.claim)
+
+    def _around(self, place: int) -> str:
         if len(self.rates) == 0:
             return "nothing"
-        claim = self.claim
-        return amount(self.shown(self.rates[-1]), claim.grading.as_percent if claim.grading else claim.metric.binary)
+        scale: Any = self.claim.grading or _as_reported(self.claim)
+        return amount(float(self.shown(self.rates[place])), scale.as_percent if scale else self.claim.metric.binary)
+
+    @property
+    def lately(self) -> str:
+        return self._around(-1)
 
     def __str__(self) -> str:
-        return f"the {subject(self.claim)} was certified as {stated(self.claim)}, and has lately been {self.lately}"
+        found = f"has lately been {self.lately}"
+        if self.alarm is not None:
+            found = f"was {self._around(int(np.searchsorted(self.positions, self.alarm)))} just before the alarm"
+        return f"the {self.subject} was certified as {self.stated}, and {found}"
 
     def to_dict(self) -> dict[str, Any]:
         latest = {"latest_rate": self.rates, "log_evidence": self.log_evidence}
@@ -71,6 +100,7 @@ class Monitoring:
         watches: One for each claim, the certificate's main claim first.
         class_mix: Each class's share, then and now.
         batches: The name and the number of rows of each file, if the rows came from files.
+        unwatched: The claims that no alarm covers, since they need a plain sample of single rows.
     """
 
     watches: tuple[Watch, ...]
@@ -80,6 +110,7 @@ class Monitoring:
     warnings: tuple[str, ...] = ()
     model_name: str = ""
     batches: tuple[tuple[str, int], ...] = ()
+    unwatched: tuple[Claim, ...] = ()
 
     @property
     def raised(self) -> list[Watch]:
@@ -119,10 +150,14 @@ class Monitoring:
         )
         return (
             f"The class mix has changed: {most.label!r} was {most.assumed:.1%} of the rows, and is {most.overall:.1%} "
-            f"of "
-            f"the new ones and {most.latest:.1%} of their latest quarter. That alone moves the error and precision, "
-            "and not recall."
+            f"of the new ones and {most.latest:.1%} of their latest quarter. That alone moves the error and "
+            "precision, and not recall."
         )
+
+    @property
+    def not_watched(self) -> str:
+        names = "; ".join(dict.fromkeys(f"the {_subject(claim)}" for claim in self.unwatched[:_MOST_ALARMS]))
+        return names and f"No alarm covers these with groups, times or weights, so use `pbgnet check`: {names}."
 
     def __str__(self) -> str:
         promise = (
@@ -132,7 +167,7 @@ class Monitoring:
         shown = self.verdict[:_MOST_ALARMS]
         if len(self.verdict) > len(shown):
             shown.append(f"There are {len(self.verdict) - len(shown):,} more alarms.")
-        return "\n".join(filter(None, [*shown, self.about_the_mix, promise]))
+        return "\n".join(filter(None, [*shown, self.not_watched, self.about_the_mix, promise]))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -143,5 +178,6 @@ class Monitoring:
             "mix_changed": self.mix_changed,
             "class_mix": [each._asdict() for each in self.class_mix],
             "claims": [each.to_dict() for each in self.watches],
+            "unwatched": [each.to_dict() for each in self.unwatched],
             "warnings": list(self.warnings),
         }

@@ -283,7 +283,5 @@ def _pays_for_threshold(question: Question, wanted: Requirement, others_are_free
     if wanted.abstains:
         return isinstance(question.metric, OfAnswers)  # `predict` is the same at every threshold
     # The rows of one class alone choose a threshold for its recall, and are independent of the other classes' rows.
-    of_other_classes = question.risk == FALSE_ALARM.name or (
-        question.risk == MISS.name and question.label != wanted.label
-    )
+    of_other_classes = question.risk == (FALSE_ALARM.name if question.label == wanted.label else MISS.name)
     return not (wanted.risk == MISS.name and others_are_free and of_other_classes)

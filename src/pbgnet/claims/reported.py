@@ -69,6 +69,8 @@ def find(text: str) -> tuple[Reported, str | None]:
         if colon and found.over != "class" and found.metric is not metrics.MISORDERED:
             raise InputError(f"The metric {found.name} is about all the classes, so leave out {colon + label!r}.")
         return found, label.strip() if colon else None
+    if "," in name:
+        raise InputError(f"There is no metric {text!r}. Name one at a time, as in --metric f1 --metric roc_auc.")
     names = ", ".join(each.name for each in _LISTED)
     raise InputError(
         f"There is no metric {text!r}. There are {names} and top_k_accuracy, such as top_5_accuracy. To bound the "
@@ -113,6 +115,9 @@ class MetricBound:
 
         measured = [value(claim, claim.empirical) for claim in claims if claim.empirical is not None]
         label = first.label if len(claims) == 1 else None
+        words = reported.words if label is None else f"{reported.words} for {label!r}"
+        if first.metric is metrics.GROUP_F1:  # which differs from the F1 of all their rows together
+            words += f" of a {first.noun}, on average"
         return cls(
             reported.name,
             label,
@@ -120,7 +125,7 @@ class MetricBound:
             fmean(value(claim, claim.bound) for claim in claims),
             higher,
             as_percent,
-            reported.words if label is None else f"{reported.words} for {label!r}",
+            words,
             tuple(claims),
         )
 

@@ -94,7 +94,7 @@ def class_mix(c: "Certificate") -> list[str]:
         return []
     rarest = sorted(c.class_mix, key=lambda each: each[1])
     shown = rarest[:1] if len(rarest) == 2 else rarest[:_MOST_SHARES]
-    mix = ", ".join(f"{100 * part:.3g}% {label!r}" for label, part in shown)
+    mix = ", ".join(f"{100 * part:.3g}% of class {label!r}" for label, part in shown)
     if len(rarest) > _MOST_SHARES:
         mix += " and so on"
     free = "Recall and specificity hold" if len(rarest) == 2 else "Recall holds"

@@ -9,6 +9,7 @@ from pbgnet.claims.evidence import Compression, Counted, Drawn
 from pbgnet.claims.metrics import ERROR, GRADE, MISS
 from pbgnet.claims.plan import CLASSES, COVERAGE, REQUIRED, SECTION_NAMES, SUBGROUPS, TRADE_OFF
 from pbgnet.claims.predictors import GIBBS, POSTERIOR_RULES, VOTE
+from pbgnet.claims.reported import find
 from pbgnet.claims.sentences import (
     class_mix,
     findings,
@@ -80,6 +81,8 @@ def summarise(c: "Certificate") -> Summary:
         notes.append("Some rows are copies. The bounds take the distinct rows for independent draws.")
     if c.weak:
         notes.append(weakness(c.baseline_risk, c.main_claim.unit))
+    if any(each.label is None and find(each.name)[0].over == "classes" for each in c.metrics):
+        notes.append("A mean over the classes leaves out any class that these rows lack.")
     notes += class_mix(c)
     notes.append(assumed(c.basis, c.main_claim.noun, c.checked))
     return Summary(headline(c), table, [note for note in dict.fromkeys(notes) if note])

@@ -89,6 +89,7 @@ def certify(
     from pbgnet.certify.gate import margin_outcome
     from pbgnet.files.reading import ReadOptions, read_data
     from pbgnet.guards.sampling import refuse_unused_weights
+    from pbgnet.predictions.sampling import check_labelling
     from pbgnet.predictions.table import TableRequest, certify_table
     from pbgnet.predictors.prediction_columns import PredictionColumns
     from pbgnet.tables.labels import only_labelled
@@ -123,9 +124,10 @@ def certify(
         if grade is not None:
             truths = Truths.of_grades(len(table), _range(grade_range), lower_is_better)
         else:
-            labelled = _labelled(
-                table, rows.y, [*columns.answers[: bool(prediction)], *scores], groups, weight, exact_labels
-            )
+            own = [*columns.answers[: bool(prediction)], *scores]
+            labelled, tested = _labelled(table[own[0]], rows.y, bool(weight), exact_labels)
+            largest = check_labelling(table, tested, own, groups, columns.weight, max_weight)
+            request = replace(request, max_weight=largest)
             table, y = only_labelled(labelled, table, rows.y)
             truths, spellings = _truths(y, regression, exact_labels)
         if not (prevalence or weight):
@@ -164,18 +166,17 @@ def _range(text: str | None) -> Any:
     return (0, 1) if text is None else tuple(text.split(","))
 
 
-def _labelled(table: Any, y: Any, own: list[str], groups: str | None, weight: str | None, exact: bool | None) -> Any:
-    """Which rows have a label. A word such as NA may be a class, so without weights the user is asked about it."""
-    from pbgnet.predictions.sampling import require_random_labels
+def _labelled(answers: Any, y: Any, weighted: bool, exact: bool | None) -> tuple[Any, Any]:
+    """Which rows are kept, and which have a label for sure.
+
+    A word such as NA may be a class. Without weights such rows are kept, so that the user is asked about them.
+    """
     from pbgnet.tables.labels import has_label
 
-    labelled = has_label(y, words=not exact)
-    if weight is not None:
-        return labelled
-    filled = has_label(y)
-    if (filled == labelled).all() or not table[own[0]].isin(y[filled & ~labelled]).any():
-        require_random_labels(table, labelled, own, groups)
-    return filled
+    labelled, filled = has_label(y, words=not exact), has_label(y)
+    if weighted:
+        return labelled, labelled
+    return filled, filled if answers.isin(y[filled & ~labelled]).any() else labelled
 
 
 def _truths(y: Any, regression: bool, exact_labels: bool | None) -> tuple[Any, tuple[tuple[str, str], ...]]:

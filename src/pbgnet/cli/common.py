@@ -152,8 +152,10 @@ def conclude(result: Any, fields: dict[str, Any] | None, details: bool, outcomes
         show(result, details)
         if outcomes:
             print("", *outcomes, sep="\n")
-        if any(each.more for each in outcomes) and not getattr(getattr(result, "basis", None), "sequential", False):
-            print("To add rows until it passes would overstate the confidence. Use new rows, or certify --sequential.")
+        basis = getattr(result, "certificate", result).basis
+        if any(each.more for each in outcomes) and not basis.sequential:
+            remedy = "with true grades for the same share" if basis.judged else "or certify --sequential"
+            print(f"To add rows until it passes would overstate the confidence. Use new rows, {remedy}.")
     return all(each.met for each in outcomes)
 
 

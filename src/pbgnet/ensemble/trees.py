@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 from pbgnet import progress
 from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors import operations
-from pbgnet.predictors.ensemble import MAX_DEPTH, MAX_TREES, Forest, Member
+from pbgnet.predictors.ensemble import Member
+from pbgnet.predictors.forests import MAX_DEPTH, MAX_TREES, Forest
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.rows import slices
 from pbgnet.training.folds import FittedMember, FoldedRows, class_scores

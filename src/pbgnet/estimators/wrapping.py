@@ -184,7 +184,7 @@ class Wrapper(ModelEstimator):
         if set_aside:
             breakdowns = settle(goals.breakdowns, whole, sample.order(seed)[:set_aside])
         else:
-            breakdowns = settle_on_own_rows(goals.breakdowns, whole)
+            breakdowns = settle_on_own_rows(goals, whole)
         columns = [*(unit_cells(each.column, rows, "subgroups")[0] for each in breakdowns), *carried.values()]
         for cells in columns:
             if cells.name in (*outputs.scores, outputs.prediction, TRUTH):

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from pbgnet import __version__
 from pbgnet.certify.decisions import Threshold
-from pbgnet.export.operators import Graph, emit, ints
+from pbgnet.export.operators import ML, Graph, emit, ints
 from pbgnet.export.text import CATEGORIES, CELLS, Spellings
 from pbgnet.predictors.predictor import Predictor
 
@@ -22,7 +22,7 @@ PREDICTION = "prediction"
 INTERVAL = "interval"
 # Fixed, so that the newest onnx package still writes a file that older runtimes read.
 OPSET = 17
-_ML_OPSET = 2
+_ML_OPSETS = {"LabelEncoder": 2, "TreeEnsemble": 5}
 _IR_VERSION = 8
 
 
@@ -37,9 +37,7 @@ def _from_text(graph: Graph, columns: Sequence[Spellings], cells: int) -> str:
         # A LabelEncoder needs at least one key, and the empty text is missing anyway.
         keys, indices = zip(*({"": -1} | spellings).items(), strict=True)
         text = graph.add("Gather", CATEGORIES, ints(texts), axis=1)
-        index = graph.add(
-            "LabelEncoder", text, domain="ai.onnx.ml", keys_strings=keys, values_int64s=indices, default_int64=-1
-        )
+        index = graph.add("LabelEncoder", text, domain=ML, keys_strings=keys, values_int64s=indices, default_int64=-1)
         index = graph.add("Cast", index, to=TensorProto.DOUBLE)
         parts.append(graph.add("Where", graph.add("Less", index, 0.0), np.nan, index))
         texts += 1
@@ -129,11 +127,12 @@ def build_model(
     )
     widths = {(CELLS, TensorProto.DOUBLE): cells - texts, (CATEGORIES, TensorProto.STRING): texts}
     inputs = [helper.make_tensor_value_info(*named, ["rows", width]) for named, width in widths.items() if width]
+    ml_opset = max(_ML_OPSETS.get(node.op_type, 0) for node in graph.nodes)
     model = helper.make_model(
         helper.make_graph(graph.nodes, "certified network", inputs, results, graph.constants),
         opset_imports=[
             helper.make_opsetid("", OPSET),
-            *([helper.make_opsetid("ai.onnx.ml", _ML_OPSET)] if texts else []),
+            *([helper.make_opsetid(ML, ml_opset)] if ml_opset else []),
         ],
         ir_version=_IR_VERSION,
         producer_name="pbgnet",

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from pbgnet.predictors.encoding import LARGEST
-from pbgnet.predictors.ensemble import VOTE_FLOOR, LogVotes, WalkTrees, depth
+from pbgnet.predictors.forests import VOTE_FLOOR, LogVotes, WalkTrees
 from pbgnet.predictors.operations import (
     HOG_FLOOR,
     Activate,
@@ -28,6 +28,7 @@ from pbgnet.predictors.operations import (
     ToImages,
 )
 
+ML = "ai.onnx.ml"
 _END = 2**62  # a slice that runs to the end of its axis
 
 
@@ -193,21 +194,29 @@ def _side_by_side(operation: SideBySide, graph: Graph, x: str) -> str:
 
 @emit.register
 def _forest(operation: WalkTrees, graph: Graph, x: str) -> str:
-    """All the trees take one step at a time, and a leaf leads to itself. ONNX's own tree operator adds in float32."""
-    is_leaf, own = operation.feature < 0, np.arange(len(operation.feature), dtype=np.int32)
-    feature, value = graph.constant(np.maximum(operation.feature, 0)), graph.constant(operation.value)
-    left, right = (graph.constant(np.where(is_leaf, own, child)) for child in (own + 1, operation.right))
-    x, rows = graph.add("Cast", x, to=TensorProto.FLOAT), graph.add("Shape", x, end=1)
-    node = graph.add("Expand", operation.roots, graph.add("Concat", rows, ints(len(operation.roots)), axis=0))
-    for _ in range(depth(operation.roots, operation.feature, operation.right)):
-        cell = graph.add("GatherElements", x, graph.add("Gather", feature, node), axis=1)
-        goes_left = graph.add("LessOrEqual", cell, graph.add("Gather", value, node))
-        node = graph.add("Where", goes_left, graph.add("Gather", left, node), graph.add("Gather", right, node))
-    zeros = graph.add("Expand", 0.0, graph.add("Concat", rows, ints(operation.outputs), axis=0))
-    values = graph.add("Cast", graph.add("Gather", value, node), to=TensorProto.DOUBLE)
-    return graph.add(
-        "ScatterElements", zeros, graph.add("Gather", ~operation.feature, node), values, axis=1, reduction="add"
+    """TreeEnsemble adds in float64, unlike the older tree operators. It numbers splits and leaves apart."""
+    is_leaf, value = operation.feature < 0, operation.value.astype(np.float64)
+    lone = operation.roots[is_leaf[operation.roots]]  # the operator takes no tree without a split
+    constant = np.bincount(~operation.feature[lone], value[lone], operation.outputs).astype(np.float64)
+    if is_leaf[operation.roots].all():
+        return graph.add("Expand", constant, graph.add("Concat", graph.add("Shape", x, end=1), ints(1), axis=0))
+    numbers, splits = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1, np.flatnonzero(~is_leaf)
+    lists = {
+        "tree_roots": numbers[operation.roots[~is_leaf[operation.roots]]],
+        "nodes_featureids": operation.feature[splits],
+        "leaf_targetids": ~operation.feature[is_leaf],
+    }
+    for side, children in (("true", splits + 1), ("false", operation.right[splits])):
+        lists |= {f"nodes_{side}nodeids": numbers[children], f"nodes_{side}leafs": is_leaf[children] * 1}
+    at_most = np.zeros(len(splits), np.uint8)
+    tensors: dict[str, Any] = {"nodes_modes": at_most, "nodes_splits": value[splits], "leaf_weights": value[is_leaf]}
+    sums = graph.add("TreeEnsemble", x, domain=ML, n_targets=operation.outputs)
+    # make_node would test the type of every entry.
+    graph.nodes[-1].attribute.extend(
+        [onnx.AttributeProto(name=k, type=onnx.AttributeProto.INTS, ints=each.tolist()) for k, each in lists.items()]
+        + [helper.make_attribute(k, numpy_helper.from_array(each)) for k, each in tensors.items()]
     )
+    return graph.apply("Add", sums, constant)
 
 
 @emit.register

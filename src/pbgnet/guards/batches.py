@@ -14,6 +14,8 @@ _SHORTEST_BATCH = 10
 _SURPRISE = 14.0
 _BASE = 0x9E3779B97F4A7C15
 _FEWEST_CHANGES = 40
+_FEWEST_KINDS = 50
+_FIRST_ROWS = 600
 
 
 def row_digests(*columns: np.ndarray | None) -> np.ndarray:
@@ -21,6 +23,12 @@ def row_digests(*columns: np.ndarray | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         cells = np.column_stack([each.astype(np.float32) for each in columns if each is not None])
     return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy()
+
+
+def unordered_digest(true: np.ndarray, values: np.ndarray) -> str | None:
+    """The same for these rows in any order. None if they are so alike that chance could give them again."""
+    digests = row_digests(true, values[:, :1], values[:, -1:])
+    return f"{digests.sum():016x}" if len(pd.unique(digests)) >= _FEWEST_KINDS else None
 
 
 def refuse_repeated_batch(digests: np.ndarray, batches: Sequence[tuple[str, int]] = ()) -> None:
@@ -62,14 +70,22 @@ def _repeated_stretch(digests: np.ndarray) -> tuple[int, int] | None:
 
 
 def refuse_sorted(columns: dict[str, np.ndarray]) -> None:
-    """In sorted rows the errors come together, which would look like a rise."""
+    """In sorted rows the errors come together, which would look like a rise. A real outage begins with mixed rows."""
     for name, values in columns.items():
         values = values[~np.isnan(values)]
-        steps, shares = np.diff(values), np.unique(values, return_counts=True)[1] / max(1, len(values))
-        ups, downs, expected = np.sum(steps > 0), np.sum(steps < 0), len(steps) * (1 - shares @ shares)
-        if expected >= _FEWEST_CHANGES and (ups + downs < expected / 4 or min(ups, downs) < 0.03 * (ups + downs)):
+        beginnings = values[:_FIRST_ROWS], values[: len(values) // 4]
+        if _is_sorted(values, _FEWEST_CHANGES) and all(_is_sorted(each, 0) for each in beginnings):
             raise DependentRowsError(
                 f"The rows seem to be sorted by their {name}, which could raise a false alarm. Put them in the order "
                 "in which they arrived, or shuffle each batch. If that is their order, give --independent "
                 "(independent=True)."
             )
+
+
+def _is_sorted(values: np.ndarray, fewest_changes: int) -> bool:
+    """Whether they change far less often than shuffled ones would, or nearly always in one direction."""
+    steps, shares = np.diff(values), np.unique(values, return_counts=True)[1] / max(1, len(values))
+    ups, downs, expected = np.sum(steps > 0), np.sum(steps < 0), len(steps) * (1 - shares @ shares)
+    return bool(
+        expected >= fewest_changes and (ups + downs <= expected / 4 + 2 or min(ups, downs) < 0.03 * (ups + downs))
+    )

@@ -16,6 +16,7 @@ _FEW_VALUES, _PARTS = 12, 5
 # Classes are "almost exactly balanced" if their counts differ by at most this share of one class's.
 _BALANCED = 0.02
 _FEWEST_HEAVY_ROWS = 5
+_CLEAR_Z = 5.0  # standard errors
 
 
 def require_random_pick(
@@ -41,6 +42,27 @@ def require_random_pick(
             )
 
 
+def require_fitting_weights(
+    weights: np.ndarray, largest: float, columns: Mapping[str, pd.Series], groups: np.ndarray | None
+) -> None:
+    """The `weights`, which are zero for unlabelled rows, must add up in proportion to all the rows of each kind."""
+    rows = slice(None) if groups is None else first_rows(groups)
+    for name, cells in columns.items():
+        kinds, own = _kinds(cells)[rows], weights[rows] / largest
+        sizes, sums = np.bincount(kinds), np.bincount(kinds, own)
+        # Each weight lies between 0 and 1, so its variance is at most its mean.
+        gaps = np.abs(sums - sizes * own.mean()) - 1
+        excess = gaps - _CLEAR_Z * np.sqrt(own.mean() * sizes * (1 - sizes / len(own)))
+        if excess[k := int(excess.argmax())] > 0:
+            example = cells.iloc[np.arange(len(cells))[rows][np.argmax(kinds == k)]]
+            raise VoidCertificateError(
+                f"The weights do not fit the rows that were labelled, so a certificate would be false. The rows whose "
+                f"{show(name)} is like {show(example)} are {sizes[k] / len(own):.1%} of all, and have "
+                f"{sums[k] / own.sum():.1%} of the labelled rows' weight. A weight is one over the row's chance to be "
+                "labelled, such as 50 for 2%, and every row needs a chance."
+            )
+
+
 def _kinds(cells: pd.Series) -> np.ndarray:
     """Each row's value, or of many numbers its fifth of them. The highest and the lowest few are set apart."""
     numbers = read_cells(cells).numbers
@@ -57,8 +79,9 @@ def refuse_unused_weights(table: pd.DataFrame, used: Collection[str | None]) -> 
             continue
         numbers = read_cells(cells).numbers
         values = np.unique(numbers[np.isfinite(numbers)])
-        # A body's weight has many values, all of one order of magnitude.
-        measured = len(values) > _FEW_VALUES and values[0] > 1.5 and values[-1] < 10 * values[0]
+        # A body's weight has many values, most of one order of magnitude.
+        low, high = np.quantile(values, [0.1, 0.9]) if len(values) > _FEW_VALUES else (0, 0)
+        measured = low > 1.5 and high < 6 * low
         if len(values) > 1 and not (measured and names_any_weight(str(name))):
             raise VoidCertificateError(
                 f"The column {show(name)} is named like a sampling weight, and is not used. If some rows were likelier "

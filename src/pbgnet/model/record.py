@@ -106,6 +106,7 @@ class Fit(Stored):
         confusion: How often it took one class for another on its bound rows, as (true, predicted, rows).
         curves: Estimates from those rows' scores.
         class_weights: If the rows have sampling weights, each class's share of those.
+        unordered: A digest of a table's labels and outputs that ignores their order, by which `check` knows them.
     """
 
     release: Text
@@ -132,6 +133,7 @@ class Fit(Stored):
     confusion: tuple[tuple[Count, Count, Count], ...] = ()
     curves: Curves | None = None
     class_weights: tuple[Probability, ...] = ()
+    unordered: Text | None = None
 
     prefix = "split"
 

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbgnet.compiling import compiled
 from pbgnet.pacbayes.kernels import numba_kernel
 from pbgnet.pacbayes.kernels.plan import MAX_NODES, plan_from_arrays
 from pbgnet.pacbayes.layers import GaussianLayer, squares_along
-from pbgnet.training.runtime import ON_AMD, compiled, thread_count
+from pbgnet.training.runtime import ON_AMD, thread_count
 
 Array = np.ndarray
 

@@ -12,7 +12,7 @@ from pbgnet import notices
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.comparison import Comparison
 from pbgnet.errors import InputError, WeakCertificateWarning
-from pbgnet.predictions.sampling import require_random_labels
+from pbgnet.predictions.sampling import check_labelling
 from pbgnet.predictions.table import TableRequest, certify_table
 from pbgnet.predictors.prediction_columns import PredictionColumns
 from pbgnet.tables.cells import tidy
@@ -86,8 +86,8 @@ def certify_predictions(
     given = PredictionColumns(
         None if y_pred is None else "prediction", versus=tuple(rivals), weight=None if weights is None else _WEIGHT
     )
-    if weights is None:
-        require_random_labels(table, labelled, [*given.names[:1], *scored], groups)
+    outputs = [name for name in own if name != _WEIGHT and name in table]
+    asked["max_weight"] = check_labelling(table, labelled, outputs, groups, given.weight, max_weight)
     table, groups, time = only_labelled(labelled, table, groups, time)
     classes = {name: label for name, (label, _) in scored.items()}
     model = certify_table(table, truths, given, classes, TableRequest.of(asked), groups, time, int(np.sum(~labelled)))

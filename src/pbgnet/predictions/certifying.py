@@ -21,7 +21,7 @@ from pbgnet.claims.reported import Wanted
 from pbgnet.claims.rule import DecisionRule
 from pbgnet.errors import InputError
 from pbgnet.guards import guard_errors
-from pbgnet.guards.batches import refuse_repeated_batch, row_digests
+from pbgnet.guards.batches import refuse_repeated_batch, row_digests, unordered_digest
 from pbgnet.guards.runs import require_runs, run_length, run_length_like
 from pbgnet.model.goals import Goals, Request, warn_if_poor
 from pbgnet.model.metrics_asked import require_scores
@@ -106,6 +106,9 @@ class Answers:
         if measured.design.weights is not None and labels:
             mass = np.bincount(truth.values, measured.design.weights, len(labels))
             record["class_weights"] = tuple((mass / mass.sum()).tolist())
+        if len(columns.scores) or columns.grade or schema.number:
+            whole = columns.outputs(self.table, schema) if self.set_aside else measured.outputs
+            record["unordered"] = unordered_digest(sample.labels, whole.values)
         fit = Fit.of(
             sample,
             self.units,
@@ -193,21 +196,20 @@ class Answers:
         return replace(self, columns=columns, set_aside=count)
 
 
-def settle_on_own_rows(
-    breakdowns: Sequence[Breakdown], sample: Sample, *, sequential: bool = False
-) -> tuple[Breakdown, ...]:
+def settle_on_own_rows(goals: Goals, sample: Sample, *, sequential: bool = False) -> tuple[Breakdown, ...]:
     """Given which value each row has, a subgroup's rows are still independent, so those values may name the subgroups.
 
-    That fails for groups, whose rows can lie in several subgroups, and where the rows change with each look.
+    That fails for groups, whose rows can lie in several subgroups; where the rows change with each look; and with a
+    prevalence, whose bounds take the rows of each class as random.
     """
-    if sample.groups is None and not sequential:
+    breakdowns = goals.breakdowns
+    if sample.groups is None and not sequential and not goals.prevalence:
         return settle(breakdowns, sample, slice(None))
     if open_ended := [each.column for each in breakdowns if not each.declared]:
         raise InputError(
-            f"With groups, times or repeated looks, the subgroups of {listing(open_ended)} must be fixed without "
-            f"these rows. Declare "
-            "their values: --report-by sex=F,M; report_by={'sex': ['F', 'M']}; or for certify_predictions, a "
-            "Categorical."
+            f"With groups, times, a prevalence or repeated looks, the subgroups of {listing(open_ended)} must be fixed "
+            "without these rows. Declare their values: --report-by sex=F,M; report_by={'sex': ['F', 'M']}; or for "
+            "certify_predictions, a Categorical."
         )
     return tuple(breakdowns)
 

@@ -1,6 +1,7 @@
 """Samples that are not plain: rows without a label, sampling weights, and a judge."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,40 @@ from pbgnet import notices
 from pbgnet.claims.design import Design, Judge
 from pbgnet.claims.rule import Grading
 from pbgnet.errors import InputError
-from pbgnet.guards.sampling import require_random_pick
+from pbgnet.guards.sampling import largest_weight, require_fitting_weights, require_random_pick
 from pbgnet.predictors.prediction_columns import PredictionColumns
-from pbgnet.tables.grades import read_grades
+from pbgnet.tables.grades import read_grades, read_weights
 from pbgnet.tables.keys import derive_key, words
-from pbgnet.tables.units import read_units
+from pbgnet.tables.labels import has_label
+from pbgnet.tables.units import read_units, unit_cells
 
 _MOST_TESTED_SCORES = 5
 
 
-def require_random_labels(table: pd.DataFrame, labelled: np.ndarray, outputs: list[str], groups: Any) -> None:
-    """For rows without weights. `outputs` names the model's columns."""
-    if not labelled.all():
+def check_labelling(
+    table: pd.DataFrame, labelled: np.ndarray, outputs: list[str], groups: Any, weights: Any, max_weight: Any
+) -> Any:
+    """Stop unless the `labelled` rows, with any `weights`, may stand for them all. `outputs` are the model's columns.
+
+    It returns the `max_weight`, which an unlabelled row's weight settles if that is the largest.
+    """
+    if labelled.all():
+        return max_weight
+    columns, units = {name: table[name] for name in outputs[:_MOST_TESTED_SCORES]}, read_units(table, groups).codes
+    if weights is None:
         remedy = (
             "Add a column with one over each row's chance to be labelled, such as 50 for 2%, and name it with --weight "
             "(weights=). Or label a random sample."
         )
-        columns = {name: table[name] for name in outputs[:_MOST_TESTED_SCORES]}
-        require_random_pick(labelled, columns, read_units(table, groups).codes, "a label", remedy)
+        require_random_pick(labelled, columns, units, "a label", remedy)
+        return max_weight
+    cells = unit_cells(weights, table, "weights")[0]
+    known, numbers = labelled | has_label(cells, words=True), np.zeros(len(labelled))
+    numbers[known] = read_weights(cells[known].rename(cells.name or "weights"))
+    require_fitting_weights(numbers * labelled, numbers.max(), columns, units)
+    if numbers.max() > numbers[labelled].max(initial=0) and (max_weight is None or isinstance(max_weight, Real)):
+        return largest_weight(numbers, numbers.max() if max_weight is None else float(max_weight))
+    return max_weight
 
 
 def warn_of_unlabelled(count: int) -> None:

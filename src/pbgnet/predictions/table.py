@@ -92,7 +92,7 @@ def certify_table(
         goals.require_covered(sample, weighted=columns.weight is not None)
         if not asked.independent:
             answers = replace(answers, copies=copies_in_outputs(table, columns, truths, units))
-        goals = replace(goals, breakdowns=settle_on_own_rows(goals.breakdowns, sample, sequential=asked.sequential))
+        goals = replace(goals, breakdowns=settle_on_own_rows(goals, sample, sequential=asked.sequential))
         largest = columns.weight and largest_weight(read_weights(table[columns.weight]), asked.max_weight)
         warn_of_unlabelled(unlabelled)
         basis = Basis(asked.independent, trained_elsewhere=True, sequential=asked.sequential, unlabelled=unlabelled)

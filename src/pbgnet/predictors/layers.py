@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -26,6 +27,7 @@ from pbgnet.predictors.operations import (
 )
 from pbgnet.records import Layout, Stored, require
 from pbgnet.tables.rows import cells_per_row, flat, slices
+from pbgnet.threads import in_threads
 
 _NUMBERS_AT_ONCE = 1 << 19  # 4 MB for each working array, of which the search for near-ties has many
 
@@ -59,11 +61,13 @@ def run_layers(layers: Sequence[Layer], cells: Any, label: str, *, careful: bool
     cells, chain = flat(cells), [operation for layer in layers for operation in layer.operations]
     width = cells.shape[1] if cells.shape[1] <= MOST_DENSE_COLUMNS else cells_per_row(cells)
     batches = slices(cells.shape[0], max(1, _NUMBERS_AT_ONCE // max(1, width, *(layer.breadth for layer in layers))))
-    with np.errstate(all="ignore"):
-        parts = [
-            operations.run(chain, cells[part], EXACT if careful else None) for part in progress.track(batches, label)
-        ]
-    values, rounding_errors = zip(*parts, strict=True)
+
+    @np.errstate(all="ignore")
+    def run(part: slice) -> tuple[Any, Any]:
+        return operations.run(chain, cells[part], EXACT if careful else None)
+
+    with closing(in_threads(run, batches)) as parts:
+        values, rounding_errors = zip(*progress.track(parts, label, len(batches)), strict=True)
     return np.concatenate(values), np.concatenate(rounding_errors) if careful else None
 
 

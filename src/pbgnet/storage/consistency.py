@@ -188,6 +188,9 @@ def _check_sampling(model: Model, c: Certificate) -> None:
     basis, columns = c.basis, model.prediction_columns
     require((basis.max_weight is not None) == bool(columns and columns.weight), "its weights do not fit its columns")
     require(columns or not (basis.sequential or basis.unlabelled), "it speaks of a model from outside")
+    require(not basis.recognises_rows, "it speaks of a check on new rows")
+    word = basis.trained_elsewhere or basis.pretrained_on
+    require(word or model.seen or not columns, "it hides that the user's word is needed for a model from outside")
     require(not basis.judged or (columns and columns.judge), "it speaks of a judge that it lacks")
     bets = basis.sequential or basis.max_weight is not None
     require(not (bets and model.fit.clock), "no theorem covers its runs in time")

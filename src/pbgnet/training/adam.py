@@ -7,7 +7,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from pbgnet.training.runtime import compiled, compiled_parallel, run_parts, thread_count
+from pbgnet.compiling import compiled, compiled_parallel
+from pbgnet.training.runtime import run_parts, thread_count
 
 Array = np.ndarray
 

@@ -9,8 +9,8 @@ from numpy.polynomial import Polynomial
 from scipy import special
 from torch import Tensor
 
+from pbgnet.compiling import compiled
 from pbgnet.tables.keys import derive_key, word
-from pbgnet.training.runtime import compiled
 
 _word = compiled(word)
 

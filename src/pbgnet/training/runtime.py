@@ -1,4 +1,4 @@
-"""How work runs: Numba's compiled code and threads, and joblib's workers."""
+"""How work runs: Numba's threads, and joblib's workers."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -19,19 +19,6 @@ ON_AMD = binding.get_host_cpu_name().startswith("znver")
 
 _launch_lock = threading.Lock()
 _layer: str | None = None
-
-
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`numba.njit`, cached on disk wherever a cache can be written."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
-
-
-def compiled_parallel(function: Callable[..., Any]) -> Any:
-    return compiled(function, parallel=True)
 
 
 def as_arrays(*tensors: torch.Tensor) -> list[np.ndarray]:

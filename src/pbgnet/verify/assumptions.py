@@ -47,6 +47,11 @@ def _has_built_network(model: Model) -> bool:
 
 
 def unchecked(model: Model, c: Certificate) -> tuple[str, ...]:
+    curves = ["the report's ROC and calibration curves, which are estimates and no claims, are of these rows"]
+    return *_unchecked_for_claims(model, c), *(curves if model.fit.curves else ())
+
+
+def _unchecked_for_claims(model: Model, c: Certificate) -> tuple[str, ...]:
     if model.prediction_columns is not None:
         return *c.assumptions, "the table holds the model's real outputs, and every row that it was tested on"
     source, (prior, network, preprocessing, backbone, starting, _) = model.prior_source, TRAINED_HERE

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
+from pbgnet.compiling import compiled, compiled_parallel
 from pbgnet.pacbayes.kernels.simd import aligned_zeros, fma, lane_count, load, splat, store
 from pbgnet.training.noise import fill_normal, quantile_table
-from pbgnet.training.runtime import compiled, compiled_parallel, run_parts, thread_count
+from pbgnet.training.runtime import run_parts, thread_count
 
 Array = np.ndarray
 

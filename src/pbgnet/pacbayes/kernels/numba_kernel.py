@@ -3,6 +3,7 @@
 import numpy as np
 from numba import prange
 
+from pbgnet.compiling import compiled, compiled_parallel
 from pbgnet.pacbayes.kernels.plan import Plan
 from pbgnet.pacbayes.kernels.products import TILE, fill_tile, product, start_rotation, workspace
 from pbgnet.pacbayes.kernels.simd import (
@@ -16,7 +17,7 @@ from pbgnet.pacbayes.kernels.simd import (
     store,
     take_sum,
 )
-from pbgnet.training.runtime import compiled, compiled_parallel, run_parts, thread_count
+from pbgnet.training.runtime import run_parts, thread_count
 
 Array = np.ndarray
 

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pbgnet.training.runtime import as_arrays, compiled
+from pbgnet.compiling import compiled
+from pbgnet.training.runtime import as_arrays
 
 MAX_NODES = 1 << 22
 

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from pbgnet.compiling import compiled
 from pbgnet.pacbayes.kernels.simd import Vector, fma, lane_count, load, negated, splat
-from pbgnet.training.runtime import compiled
 
 Array = np.ndarray
 

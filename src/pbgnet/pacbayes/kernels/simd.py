@@ -15,7 +15,8 @@ from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-from pbgnet.training.runtime import ON_AMD, compiled
+from pbgnet.compiling import compiled
+from pbgnet.training.runtime import ON_AMD
 
 _FEATURES = getattr(numba.config, "CPU_FEATURES", None)
 _FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
