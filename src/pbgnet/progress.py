@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TypeVar, cast
 
 from rich.console import Console
@@ -17,6 +18,8 @@ _SECONDS_BETWEEN_LINES = 10
 _LONG_SECONDS = 30
 
 _display: ContextVar[Progress | None] = ContextVar("pbgnet_progress", default=None)
+stop_signal: ContextVar[Event | None] = ContextVar("pbgnet_stop", default=None)
+"""Ctrl-C reaches only the main thread. Once this is set, another thread stops at the next item that it tracks."""
 
 
 @contextmanager
@@ -49,12 +52,12 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
     """The items, with the share of them that is done shown. `total` is needed only if they have no length."""
     display = _display.get()
     if display is None:
-        yield from items
+        yield from _until_stopped(items)
         return
     total = total or len(cast(Sized, items))
     identifier, last_line = display.add_task(label, total=total), time.monotonic()
     try:
-        for done, item in enumerate(items, 1):
+        for done, item in enumerate(_until_stopped(items), 1):
             yield item
             display.update(identifier, completed=done)
             if display.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
@@ -62,6 +65,14 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
                 last_line = time.monotonic()
     finally:
         display.remove_task(identifier)
+
+
+def _until_stopped(items: Iterable[T]) -> Iterator[T]:
+    stop = stop_signal.get()
+    for item in items:
+        if stop is not None and stop.is_set():
+            raise KeyboardInterrupt
+        yield item
 
 
 @contextmanager

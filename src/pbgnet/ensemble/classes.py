@@ -1,14 +1,17 @@
 """The ensemble for classes: which members train, and how they are blended. It sees only training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pbgnet.certify.decisions import Outputs
+from pbgnet.devices import torch_threads
 from pbgnet.ensemble import sparse_members, trees
+from pbgnet.ensemble.gaussian_units import gaussian_units
 from pbgnet.predictors.architectures import GaussianArchitecture
 from pbgnet.predictors.encoding import MOST_DENSE_COLUMNS, Encoder
 from pbgnet.predictors.ensemble import Ensemble
@@ -16,12 +19,14 @@ from pbgnet.predictors.layers import PlainNetwork
 from pbgnet.tables.keys import derive_key
 from pbgnet.tables.rows import cells_per_row, flat
 from pbgnet.tables.sample import PriorSample
+from pbgnet.threads import side_by_side
 from pbgnet.training import networks
 from pbgnet.training.blending import blend, blending_layer
 from pbgnet.training.encoders import Style
 from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.loop import Length
 from pbgnet.training.networks import NetworkPlan
+from pbgnet.training.runtime import thread_count
 
 # Each member is the mean of its folds' copies, so more folds make a better ensemble, at a price in time.
 _FOLDS = 5
@@ -29,8 +34,6 @@ _FEWER_FOLDS = 3
 _ROWS_FOR_FEWER_FOLDS = 50_000
 # The members train on at most so many cells, which is 120 MB in float32.
 _MOST_CELLS = 30_000_000
-# A member's features may be up to this many, since some encodings widen a row.
-_MOST_FEATURES = 100_000_000
 # Boosting grows a tree for each class in each round. With more classes it took long and added nothing.
 _MOST_BOOSTED_CLASSES = 10
 # A member with a smaller share of the blend's spread changes few predictions, and is not worth running.
@@ -50,8 +53,7 @@ _MOST_PUSH = 0.12
 # and not at all where the best member so far errs this often.
 _MOST_PUSHED_ERROR = 0.15
 
-_NETWORK = NetworkPlan("networks", (128, 128), Length(60, 300, 2500), rate=0.02, decay=0.05, smoothing=0.05)
-_LINEAR = NetworkPlan("linear model", (), Length(15, 200, 1000), rate=0.1, penalty=1.0)
+_NETWORK = NetworkPlan("networks", (128, 128), Length(40, 150, 2500), rate=0.022, decay=0.045, smoothing=0.05)
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,26 @@ class Trainer:
             plan = replace(plan, hidden=tuple(min(width, _QUICK_WIDTH) for width in plan.hidden), quick=True)
         return networks.networks(self._folded(prior, encoder, plan.name), plan)
 
-    def _on_columns(self, table: PriorSample, network: NetworkPlan, linear: NetworkPlan) -> Iterator[FittedMember]:
-        """A network on scaled columns, and a linear model on binned ones."""
+    def _network(self, table: PriorSample, plan: NetworkPlan) -> FittedMember:
         robust, columns = Style("robust").fit(table), flat(table.take(slice(1))).shape[1]
-        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, network.hidden[0]))
-        yield self._train(table, robust, replace(network, hidden=(first, *network.hidden[1:])))
-        binned = Style("robust", bins=True, codes=True).fit(table)
-        yield self._train(table, binned if binned.width(columns) * len(table) <= _MOST_FEATURES else robust, linear)
+        first = int(np.clip(_MOST_FIRST_WEIGHTS // robust.width(columns), _NARROWEST_LAYER, plan.hidden[0]))
+        return self._train(table, robust, replace(plan, hidden=(first, *plan.hidden[1:])))
+
+    def _beside_network(
+        self, table: PriorSample, plan: NetworkPlan, others: Callable[[], Sequence[FittedMember | None]]
+    ) -> list[FittedMember]:
+        """The `others`, and then the network. Each side gains little from a second thread, so they share the cores."""
+        network, threads = partial(self._network, table, plan), thread_count()
+        if threads == 1:
+            return list(filter(None, [*others(), network()]))
+        with torch_threads(threads // 2):
+            trained, found = side_by_side(network, others)
+        return list(filter(None, [*found, trained]))
+
+    def _gaussian_units(self, table: PriorSample) -> FittedMember:
+        """Columns that share one scale may do better without a scale of their own."""
+        plain = Style("range" if any(table.categories or ()) else "centered").fit(table)
+        return gaussian_units(self._folded(table, Style("robust").fit(table), "Gaussian units"), [plain])
 
 
 def without_text(prior: PriorSample) -> PriorSample:
@@ -126,20 +141,25 @@ class TrainClassifiers(Trainer):
             return
 
         ordered = Style("order").fit(table)
-        forest = trees.extra_trees(self._folded(table, ordered, "extra trees"))
-        yield forest
+        forest = partial(trees.extra_trees, self._folded(table, ordered, "extra trees"))
         like_pixels = columns > _MOST_UNROTATED_COLUMNS and ordered.width(columns) <= 3 * columns
         rotated = Style(rotate=True).fit(table) if like_pixels else None
         if rotated is not None and rotated.basis is not None:
             # Such columns are like pixels: each says little, which suits neither splits nor a scale for each.
-            error = float(np.mean(forest.held_out.argmax(1) != table.labels))
+            yield (grown := forest())
+            error = float(np.mean(grown.held_out.argmax(1) != table.labels))
             push = _MOST_PUSH * max(0.0, 1 - error / _MOST_PUSHED_ERROR)
             yield self._train(table, replace(rotated, scale=rotated.scale * 2), replace(_NETWORK, push=push))
-            yield self._train(table, rotated, _LINEAR)
+            yield gaussian_units(self._folded(table, rotated, "Gaussian units"))
             return
-        if len(prior.classes) <= _MOST_BOOSTED_CLASSES:
-            yield trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True))
-        yield from self._on_columns(table, _NETWORK, _LINEAR)
+
+        def others() -> list[FittedMember | None]:
+            units, boosted = self._gaussian_units(table), None
+            if len(prior.classes) <= _MOST_BOOSTED_CLASSES:
+                boosted = trees.boosted_trees(self._folded(table, ordered, "boosting", few_folds=True), rival=units)
+            return [forest(), boosted, units]
+
+        yield from self._beside_network(table, _NETWORK, others)
 
     def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[FittedMember]:
         """Members that read the columns and the texts' features together."""

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -16,14 +15,13 @@ from pbgnet import progress
 from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors import operations
 from pbgnet.predictors.ensemble import Member
-from pbgnet.predictors.forests import MAX_DEPTH, MAX_TREES, Forest
+from pbgnet.predictors.forests import MAX_DEPTH, Forest
 from pbgnet.tables.keys import derive_key
-from pbgnet.tables.rows import slices
 from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.runtime import thread_count
 
-# Over all the folds. More gain little, and each costs time at prediction.
-_EXTRA_TREES = 120
+# More gain little, and each costs time at prediction.
+_EXTRA_TREES = 100
 _QUICK_EXTRA_TREES = 15
 # Grown whole, a forest has about as many leaves in each tree as rows.
 _MOST_ROWS_FOR_EXTRA_TREES = 20_000
@@ -31,17 +29,19 @@ _FEWEST_ROWS_FOR_THREADS = 5000
 # The share of the features among which a tree of numbers picks each split.
 _SPLIT_AMONG = 0.7
 
-# Boosting goes on to the next of these numbers of rounds while the held-out loss still falls.
-_ROUNDS = (40, 100, 200, 400)
-_QUICK_ROUNDS = (6, 12)
-# It must fall by this share over the last quarter of the rounds.
-_WORTHWHILE_GAIN = 0.005
-# Each round grows a tree for each class, so beyond the first 100 rounds, many classes get fewer.
-_MOST_BOOSTED_TREES = 600
-_BOOSTING = {"learning_rate": 0.1, "max_features": 0.5, "max_depth": 12, "l2_regularization": 0.1}
+# Boosting ends after so many rounds without a gain on the held-out fold.
+_PATIENCE, _PATIENCE_FOR_NUMBERS = 10, 25
+_QUICK_ROUNDS = 12
+# Each round grows a tree for each class, so many classes get fewer rounds.
+_MOST_BOOSTED_TREES = 400
+_BOOSTING = {"max_features": 0.5, "max_depth": 12, "l2_regularization": 0.1}
+# Where rounds are dear, with many rows or classes, it takes longer steps.
+_RATE, _FASTER_RATE, _ROWS_FOR_FASTER_RATE = 0.1, 0.2, 10_000
+# Boosting is given up if it makes this many times a rival's errors on the first fold, and this many more.
+_HOPELESS_RATIO, _HOPELESS_EXCESS = 1.3, 5
 # Boosting reads every feature at every split, so of more it gets the most telling.
 _MOST_BOOSTED_FEATURES = 1000
-_MOST_ROWS_FOR_BOOSTING = 100_000
+_MOST_ROWS_FOR_BOOSTING, _ROWS_TO_STOP_BY = 100_000, 4000
 # With more rows, the folds' forests agree, and one predicts as well as their mean.
 _MOST_ROWS_FOR_AVERAGING = 50_000
 # With fewer cells, threads wait for each other longer than they work.
@@ -83,15 +83,17 @@ def _member(name: str, data: FoldedRows, folds: list[list[_Tree]], outputs: int,
     return Member(Forest(name, data.inputs, outputs, len(trees), len(feature), votes), data.encoder, arrays)
 
 
+def _scores(data: FoldedRows, forest: list[_Tree], X: np.ndarray, outputs: int, *, votes: bool) -> np.ndarray:
+    learner, _, arrays = _member("forest", data, [forest], outputs, votes=votes)
+    return operations.run(learner.operations(arrays), X)[0]
+
+
 def _trained(
     name: str, data: FoldedRows, X: np.ndarray, folds: list[list[_Tree]], outputs: int, *, votes: bool
 ) -> FittedMember:
     held_out = np.empty((len(X), outputs))
     for forest, (_, held) in zip(folds, data.splits(), strict=True):
-        learner, _, arrays = _member(name, data, [forest], outputs, votes=votes)
-        own = learner.operations(arrays)
-        for part in slices(len(held), 1024):
-            held_out[held[part]] = operations.run(own, X[held[part]])[0]
+        held_out[held] = _scores(data, forest, X[held], outputs, votes=votes)
     kept = folds if len(X) <= _MOST_ROWS_FOR_AVERAGING else folds[:1]
     return FittedMember(_member(name, data, kept, outputs, votes=votes), held_out)
 
@@ -100,13 +102,24 @@ def _seed(data: FoldedRows, fold: int) -> int:
     return derive_key(data.seed, f"fold {fold}") % 2**32
 
 
+def _tree_count(data: FoldedRows) -> int:
+    """Over all the folds. With many rows a forest adds little to the other members, and costs the most."""
+    if data.quick:
+        return _QUICK_EXTRA_TREES
+    return _EXTRA_TREES if len(data.prior) < _MOST_ROWS_FOR_EXTRA_TREES else _EXTRA_TREES // (3 if data.classes else 2)
+
+
+def _threads(rows: np.ndarray) -> int:
+    return thread_count() if len(rows) > _FEWEST_ROWS_FOR_THREADS else 1
+
+
 def extra_trees(data: FoldedRows) -> FittedMember:
     """Geurts, Ernst and Wehenkel (2006). Each leaf votes for its commonest class."""
     X, splits, folds = data.features(), data.splits(), []
-    count = (_QUICK_EXTRA_TREES if data.quick else _EXTRA_TREES) // len(splits)
-    for fold, (rows, _) in enumerate(splits):
+    count = _tree_count(data) // len(splits)
+    for fold, (rows, _) in enumerate(progress.track(splits, "Growing the extra trees")):
         rows = rows[:_MOST_ROWS_FOR_EXTRA_TREES]
-        forest = ExtraTreesClassifier(count, max_depth=MAX_DEPTH, random_state=_seed(data, fold), n_jobs=1)
+        forest = ExtraTreesClassifier(count, max_depth=MAX_DEPTH, random_state=_seed(data, fold), n_jobs=_threads(rows))
         forest.fit(X[rows], data.labels[rows])
         folds.append([_voting(tree.tree_, forest.classes_, 1 / count) for tree in forest.estimators_])
     return _trained("extra trees", data, X, folds, data.classes, votes=True)
@@ -122,11 +135,11 @@ def averaging_trees(
 ) -> FittedMember:
     """Extra trees whose leaves hold the means of (rows, outputs) `numbers`. There are a `share` of the usual count."""
     X, splits, folds = data.features(), data.splits(), []
-    count = max(1, int(share * (_QUICK_EXTRA_TREES if data.quick else _EXTRA_TREES)) // len(splits))
+    count = max(1, int(share * _tree_count(data)) // len(splits))
     options = {"max_depth": MAX_DEPTH, "min_samples_leaf": fewest_rows, "max_features": _SPLIT_AMONG}
     for fold, (rows, _) in enumerate(progress.track(splits, f"Growing the {name}")):
-        rows, threads = rows[:_MOST_ROWS_FOR_EXTRA_TREES], thread_count() if len(rows) > _FEWEST_ROWS_FOR_THREADS else 1
-        forest = ExtraTreesRegressor(count, **options, random_state=_seed(data, fold), n_jobs=threads)
+        rows = rows[:_MOST_ROWS_FOR_EXTRA_TREES]
+        forest = ExtraTreesRegressor(count, **options, random_state=_seed(data, fold), n_jobs=_threads(rows))
         forest.fit(X[rows], numbers[rows] if numbers.shape[1] > 1 else numbers[rows, 0])
         folds.append([_averaging(tree.tree_, k, count) for tree in forest.estimators_ for k in range(numbers.shape[1])])
     return _trained(name, data, X, folds, numbers.shape[1], votes=False)
@@ -137,40 +150,46 @@ def _averaging(tree: Any, output: int, count: int) -> _Tree:
     return _tree(tree.children_left < 0, tree.feature, tree.threshold, tree.children_right, output, means)
 
 
-def boosted_trees(data: FoldedRows) -> FittedMember:
-    """Gradient boosting (Friedman 2001), for as many rounds as lower the loss on the held-out folds."""
-    X, labels = data.features(), data.labels
-    splits = [(rows[:_MOST_ROWS_FOR_BOOSTING], held) for rows, held in data.splits()]
-    fewest = int(np.clip(len(X) // 50, 2 if data.classes else FEWEST_TO_KEEP, 20))
-    options = _BOOSTING | {"min_samples_leaf": fewest, "early_stopping": False, "warm_start": True}
-    kind = HistGradientBoostingClassifier if data.classes else HistGradientBoostingRegressor
-    models = [kind(**options, random_state=_seed(data, k)) for k in range(len(splits))]
-    chosen = [
-        _telling_features(X[rows], labels[rows]) if X.shape[1] > _MOST_BOOSTED_FEATURES else None for rows, _ in splits
-    ]
-    usable = [
-        (model, X if columns is None else X[:, columns], *split)
-        for model, columns, split in zip(models, chosen, splits, strict=True)
-        if np.ptp(labels[split[0]])
-    ]
-    most = min(max(_ROUNDS[1], _MOST_BOOSTED_TREES // data.outputs), MAX_TREES // (len(splits) * data.outputs) - 2)
-    best, stages = 0, sorted({min(each, most) for each in (_QUICK_ROUNDS if data.quick else _ROUNDS) if usable})
-    threads = thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
-    with threadpool_limits(threads, "openmp"):
-        for rounds in progress.track(stages, "Boosting trees"):
-            losses = np.zeros(rounds)
-            for model, features, rows, held in usable:
-                model.set_params(max_iter=rounds).fit(features[rows], labels[rows])
-                losses += _staged_losses(model, features[held[:10_000]], labels[held[:10_000]])
-            best = int(losses.argmin()) + 1
-            if losses[-1] > (1 - _WORTHWHILE_GAIN) * losses[rounds * 3 // 4]:
-                break
-    folds = [
-        _boosted(model, best, labels[rows], data.classes, columns)
-        for model, columns, (rows, _) in zip(models, chosen, splits, strict=True)
-    ]
-    folds = [_between_rows(forest, X[rows]) for forest, (rows, _) in zip(folds, splits, strict=True)]
+def boosted_trees(data: FoldedRows, rival: FittedMember | None = None) -> FittedMember | None:
+    """Gradient boosting (Friedman 2001). None if it is plainly worse than the `rival`, a classifier."""
+    X, folds = data.features(), []
+    with threadpool_limits(thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1, "openmp"):
+        for fold, (rows, held) in enumerate(progress.track(data.splits(), "Boosting trees")):
+            rows, held = rows[:_MOST_ROWS_FOR_BOOSTING], held[:_ROWS_TO_STOP_BY]
+            folds.append(_between_rows(_boost(data, X, rows, held, _seed(data, fold)), X[rows]))
+            if fold == 0 and rival is not None:
+                scores = _scores(data, folds[0], X[held], data.outputs, votes=False), rival.held_out[held]
+                own, other = (np.sum(class_scores(each).argmax(1) != data.labels[held]) for each in scores)
+                if own > _HOPELESS_RATIO * other + _HOPELESS_EXCESS:
+                    return None
     return _trained("boosted trees", data, X, folds, data.outputs, votes=False)
+
+
+def _boost(data: FoldedRows, X: np.ndarray, rows: np.ndarray, held: np.ndarray, seed: int) -> list[_Tree]:
+    """One fold's trees. It trains on the `rows`, and stops by the `held` ones."""
+    labels, rare = data.labels, np.log(len(rows) + 1.0)
+    if np.ptp(labels[rows]) == 0:
+        only = labels[rows[0]]
+        if data.classes > 2:
+            return [_leaf(only, rare)]
+        return [_leaf(0, rare * (2 * only - 1) if data.classes else only)]
+    columns = np.arange(X.shape[1])
+    if len(columns) > _MOST_BOOSTED_FEATURES:
+        columns = _telling_features(X[rows], labels[rows])
+    if data.classes:  # it can be tested only on classes that it has seen
+        held = held[np.isin(labels[held], labels[rows])]
+    held = held if len(held) else rows
+    model = (HistGradientBoostingClassifier if data.classes else HistGradientBoostingRegressor)(
+        **_BOOSTING,
+        learning_rate=_FASTER_RATE if data.outputs > 1 or len(rows) >= _ROWS_FOR_FASTER_RATE else _RATE,
+        max_iter=_QUICK_ROUNDS if data.quick else _MOST_BOOSTED_TREES // data.outputs,
+        min_samples_leaf=int(np.clip(len(X) // 50, 2 if data.classes else FEWEST_TO_KEEP, 20)),
+        early_stopping=True,
+        n_iter_no_change=_PATIENCE if data.classes else _PATIENCE_FOR_NUMBERS,
+        random_state=seed,
+    )
+    model.fit(X[np.ix_(rows, columns)], labels[rows], X_val=X[np.ix_(held, columns)], y_val=labels[held])
+    return _boosted(model, labels[rows], data.classes, columns)
 
 
 def _between_rows(forest: list[_Tree], X: np.ndarray) -> list[_Tree]:
@@ -198,32 +217,16 @@ def _telling_features(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.sort(np.argsort(-between / (np.square(centered).sum(0) + 1e-12), kind="stable")[:_MOST_BOOSTED_FEATURES])
 
 
-def _staged_losses(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """After each round, the Brier score, which a few sure mistakes cannot ruin; or a number's squared error."""
-    if labels.dtype.kind == "f":
-        return np.array([np.square(each - labels).sum() for each in model.staged_predict(X)])
-    truth = labels[:, None] == model.classes_
-    stages = (class_scores(scores.reshape(len(X), -1)) for scores in model.staged_decision_function(X))
-    return np.array([np.square(softmax(scores, axis=1) - truth).sum() for scores in stages])
-
-
-def _boosted(
-    model: Any, rounds: int, labels: np.ndarray, classes: int, columns: np.ndarray | None = None
-) -> list[_Tree]:
+def _boosted(model: Any, labels: np.ndarray, classes: int, columns: np.ndarray) -> list[_Tree]:
     """A class that the fold lacks gets the score of one row in all of them. The model read these `columns`."""
     present, rare = np.unique(labels), np.log(len(labels) + 1.0)
-    if len(present) == 1 and classes == 0:
-        return [_leaf(0, present[0])]
-    if len(present) == 1:
-        return [_leaf(0, rare * (2 * present[0] - 1))] if classes == 2 else [_leaf(present[0], rare)]
     outputs = [0] if classes in (0, 2) else present[1:] if len(present) == 2 else present
     # scikit-learn has no public way to its trees. A test compares these arrays with its own scores.
-    baseline, stages = np.ravel(model._baseline_prediction), model._predictors[:rounds]
+    baseline, stages = np.ravel(model._baseline_prediction), model._predictors
     trees = [_leaf(output, value) for output, value in zip(outputs, baseline, strict=True)]
     trees += [_leaf(absent, -2 * rare) for absent in np.setdiff1d(np.arange(classes), present)]
     for stage in stages:
         for output, nodes in zip(outputs, (predictor.nodes for predictor in stage), strict=True):
-            feature, threshold = nodes["feature_idx"], nodes["num_threshold"]
-            feature = feature if columns is None else columns[feature]
+            feature, threshold = columns[nodes["feature_idx"]], nodes["num_threshold"]
             trees.append(_tree(nodes["is_leaf"] > 0, feature, threshold, nodes["right"], output, nodes["value"]))
     return trees

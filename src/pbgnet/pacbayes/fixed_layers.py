@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.ensemble import Ensemble, GaussianUnits, Member, Networks
 from pbgnet.predictors.operations import Bumps
-from pbgnet.tables.cells import first_rows
 from pbgnet.tables.keys import derive_key
-from pbgnet.tables.rows import dense, flat
+from pbgnet.tables.rows import flat
 from pbgnet.tables.sample import PriorSample
-from pbgnet.training.encoders import Style, coarse, fit_encoder
+from pbgnet.training.centres import means_of_neighbours, one_row_each, rounded_rows
+from pbgnet.training.encoders import Style, fit_encoder
 
 # With fewer ReLU units, the leading components are noisy. More take longer, and gain little.
 _RELU_UNITS = 384
@@ -29,8 +28,7 @@ def _encoded(prior: PriorSample, most: int, style: Style) -> tuple[Encoder, np.n
     cells = cells if prior.categories is None else cells[:, : len(prior.categories)]
     people = None if prior.people is None else prior.people[:most]
     encoder = fit_encoder(cells, prior.categories, style, people)
-    # Rare values are rounded, since the mean of one of them and two zeros would give it away.
-    return encoder, encoder.transform(coarse(np.asarray(dense(cells), np.float64).clip(-1e150, 1e150), people))
+    return encoder, rounded_rows(prior, most, encoder)
 
 
 @dataclass(frozen=True)
@@ -62,12 +60,11 @@ class FixedGaussianLayer:
     components: int
 
     def fit(self, prior: PriorSample) -> Ensemble:
-        one_for_each_person = prior if prior.people is None else prior[first_rows(prior.people)]
         encoder, rows = _encoded(
-            one_for_each_person, ROWS_FOR_GAUSSIAN_UNITS, Style(rotate=True, least_variance_kept=0.0)
+            one_row_each(prior), ROWS_FOR_GAUSSIAN_UNITS, Style(rotate=True, least_variance_kept=0.0)
         )
         rows = rows.astype(np.float64)
-        units = Bumps(_means_of_neighbours(rows), float(self.sharpness / (rows.var(0).sum() or 1)))
+        units = Bumps(means_of_neighbours(rows), float(self.sharpness / (rows.var(0).sum() or 1)))
         values, vectors = np.linalg.eigh(units(units.centres))
         whitening, outputs = vectors / np.sqrt(values.clip(0) + _LEAST_EIGENVALUE), units(rows)
         white = (outputs - outputs.mean(0)) @ whitening
@@ -76,13 +73,3 @@ class FixedGaussianLayer:
         record = GaussianUnits("fixed Gaussian units", rows.shape[1], len(units.centres), len(weight), units.sharpness)
         single = {name: np.ascontiguousarray(each, np.float32) for name, each in arrays.items()}
         return Ensemble.of([Member(record, encoder, single)])
-
-
-def _means_of_neighbours(rows: np.ndarray) -> np.ndarray:
-    """Each is the mean of three different rows, since a model file must hold none."""
-    left, means = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])], []
-    while len(left) >= FEWEST_TO_KEEP:
-        nearest = np.argsort(np.square(left - left[0]).sum(1), kind="stable")[:FEWEST_TO_KEEP]
-        means.append(left[nearest].mean(0))
-        left = np.delete(left, nearest, axis=0)
-    return np.array(means or [rows.mean(0)])

@@ -29,7 +29,7 @@ from pbgnet.records import Layout, Stored, require
 from pbgnet.tables.rows import cells_per_row, flat, slices
 from pbgnet.threads import in_threads
 
-_NUMBERS_AT_ONCE = 1 << 19  # 4 MB for each working array, of which the search for near-ties has many
+_NUMBERS_AT_ONCE = 1 << 18  # 2 MB for each working array, of which the search for near-ties has many
 
 
 class Layer(Stored):

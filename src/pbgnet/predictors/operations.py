@@ -63,7 +63,9 @@ class Affine(Operation):
         return np.abs(self.weight)
 
     def __call__(self, x: Any) -> Array:
-        return self._sums(x, self.weight) + self.bias
+        sums = self._sums(x, self.weight)
+        sums += self.bias
+        return sums
 
     def rounding_error(self, x: Any, rounding_error: Any) -> Array:
         rounding = sum_error(self.terms)

@@ -133,7 +133,7 @@ def fit_encoder(
         whole, cut = (
             fit_encoder(prior_cells, categories, style._replace(pieces=0, bins=k), people) for k in (False, True)
         )
-        return _joined(whole, _stretched(cut, style.pieces))
+        return _joined(whole, stretched(cut, style.pieces))
 
     cells = np.asarray(dense(prior_cells), np.float64)
     cells = coarse(cells.clip(-1e150, 1e150), people)
@@ -149,7 +149,7 @@ def fit_encoder(
         if style.scaling == "robust":
             spread = np.where(_is_indicator(encoder), 1.0, spread + _LEAST_SPREAD)
         spread[spread < 1e-9] = 1
-        return replace(_stretched(encoder, 1 / spread), center=values.mean(0) / spread)
+        return replace(stretched(encoder, 1 / spread), center=values.mean(0) / spread)
     encoder = replace(encoder, center=values.mean(0))
     values -= values.mean(0)
     rotate = style.rotate and not (style.only_if_correlated and _look_independent(values))
@@ -212,7 +212,8 @@ def _is_indicator(encoder: Encoder) -> np.ndarray:
     return encoder.low == 0
 
 
-def _stretched(encoder: Encoder, factors: Any) -> Encoder:
+def stretched(encoder: Encoder, factors: Any) -> Encoder:
+    """Each feature is multiplied by its factor."""
     parts = ("gain", "low", "high", "fill", "center")
     return replace(encoder, **{part: getattr(encoder, part) * factors for part in parts})
 
@@ -222,7 +223,7 @@ def _with_text(cells: Any, categories: Sequence[int | None], style: Style, peopl
     encoder = fit_encoder(head, categories, style._replace(rotate=False), people)
     if style.scaling == "order":
         return encoder
-    encoder = _stretched(encoder, _scale_to_norm(encoder.features(head), len(head)) / _ROW_NORM * _COLUMNS_BESIDE_TEXT)
+    encoder = stretched(encoder, _scale_to_norm(encoder.features(head), len(head)) / _ROW_NORM * _COLUMNS_BESIDE_TEXT)
     return replace(encoder, tail=np.array([len(categories), cells.shape[1]]), scale=np.array([_ROW_NORM]))
 
 

@@ -75,9 +75,9 @@ class _Copies:
             parameter.requires_grad_()
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x * self.scale
-        for k, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.baddbmm(bias, x.relu() if k else x, weight)
+        x = torch.baddbmm(self.biases[0], x, self.weights[0] * self.scale.mT)
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            x = torch.baddbmm(bias, x.relu_(), weight)
         return x
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -137,7 +137,7 @@ def _train(
         rng = np.random.default_rng(derive_key(seed, "batches"))
         while True:
             for order in seen[:, rng.permutation(rows)].split(size, 1)[: rows // size]:
-                yield X[order], labels[order]
+                yield X.index_select(0, order.flatten().to(X.device)).unflatten(0, order.shape), labels[order]
 
     def log_loss(x: Tensor, y: Tensor) -> Tensor:
         return functional.cross_entropy(copies(x).flatten(0, 1), y.flatten(), label_smoothing=plan.smoothing) * len(x)
