@@ -8,7 +8,9 @@ import pytest
 from samples import QUICK, blobs, table
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.svm import SVC
 from storage.model_files import editable, write_unchecked
 
 from pbgnet import CertifiedClassifier, PBGNetClassifier, load, refit, save
@@ -47,7 +49,7 @@ def test_the_arrays_give_scikit_learns_own_scores(classes):
     boosted = HistGradientBoostingClassifier(max_iter=20).fit(X, y)
     extra = ExtraTreesClassifier(10, random_state=0).fit(X, y)
     for rows in (X, new):
-        found = scores(trees._boosted(boosted, 20, y, classes), lesson.outputs, rows)
+        found = scores(trees._boosted(boosted, y, classes, np.arange(5)), lesson.outputs, rows)
         np.testing.assert_allclose(found.squeeze(), boosted.decision_function(rows), atol=1e-5)
         votes = [trees._voting(tree.tree_, extra.classes_, 0.1) for tree in extra.estimators_]
         np.testing.assert_allclose(scores(votes, classes, rows), extra.predict_proba(rows), atol=1e-6)
@@ -159,7 +161,7 @@ def test_wide_sparse_rows_get_a_linear_model(tmp_path, columns):
     ],
 )
 def test_altered_trees_are_refused_or_fail(tmp_path, every_member, array, change, refused):
-    X = np.random.default_rng(0).uniform(-2, 2, (900, 2))
+    X = np.random.default_rng(0).uniform(-3, 3, (1500, 2))
     y = np.floor(X).sum(1) % 2 > 0  # a checkerboard, on which the trees have the most weight
     file = editable(to_model_file(CertifiedClassifier(random_state=0).fit(X, y)))
     before = file.tensors[f"backbone.0.{array}"]
@@ -195,3 +197,21 @@ def test_the_default_is_within_two_points_of_boosted_trees(data_dir, name):
     ours = CertifiedClassifier(random_state=0).fit(X[:1400], y[:1400]).score(X[1400:], y[1400:])
     X = X.astype({column: "category" for column in X if column == "postcode"})
     assert ours >= HistGradientBoostingClassifier().fit(X[:1400], y[:1400]).score(X[1400:], y[1400:]) - 0.02
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_numpy_and_numba_walk_a_forest_to_the_same_sums(every_member, classes):
+    X, y = blobs(400, classes=classes)
+    learner, _, arrays = CertifiedClassifier(random_state=0).fit(X, y).model_.layers[0].parts[0]
+    walk, rows = learner.operations(arrays)[0], blobs(2500, seed=1)[0].astype(np.float32)
+    sums = np.zeros((len(rows), classes))
+    walk._add_leaves(rows, sums)
+    assert sums.any() and np.array_equal(walk(rows), sums) and np.array_equal(walk(rows[-1:]), sums[-1:])
+
+
+@pytest.mark.full_size
+def test_columns_that_share_a_scale_do_as_well_as_with_an_svm():
+    X, y = load_digits(return_X_y=True)
+    model = CertifiedClassifier(random_state=0).fit(X, y)
+    held, seen = model.bound_rows_, np.setdiff1d(np.arange(len(y)), model.bound_rows_)
+    assert model.score(X[held], y[held]) > SVC(C=5).fit(X[seen], y[seen]).score(X[held], y[held]) - 0.008

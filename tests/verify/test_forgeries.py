@@ -23,7 +23,7 @@ from pbgnet.cli import main
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.experiments.scenarios import _leaking
-from pbgnet.export import export_onnx, exporting
+from pbgnet.export import export_onnx
 from pbgnet.fitting.run import Run
 from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.pacbayes.measurement import measure
@@ -67,7 +67,7 @@ def test_a_posterior_placed_against_a_foretold_draw_gains_nothing(tmp_path, monk
     layer.weight.mean.data.copy_(wanted - torch.tensor(foretold[0]))
     layer.bias.mean.data.copy_(-torch.tensor(foretold[1]))
     assert export_onnx(model, X, y, tmp_path / "net.onnx").certificate.bound > 0.5
-    monkeypatch.setattr(exporting, "frozen_seed", lambda *_: known)  # as if the seed alone keyed it
+    monkeypatch.setattr("pbgnet.pacbayes.draws.frozen_seed", lambda *_: known)  # as if the seed alone keyed it
     assert export_onnx(model, X, y, tmp_path / "net.onnx").certificate.bound < 0.01
 
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from pbgnet import PBGNetClassifier
 from pbgnet.estimators.persistence import to_model_file
-from pbgnet.predictors import ensemble, operations
+from pbgnet.predictors import forests, operations
 from pbgnet.verify import noise, verify
 from pbgnet.verify.arithmetic import clopper_pearson, kl_inverse
 from pbgnet.verify.quadrature import expected_signs
@@ -63,6 +63,6 @@ def test_words_are_splitmix64():
 def test_the_checker_runs_none_of_a_models_own_operations(monkeypatch, backbone):
     model = PBGNetClassifier(backbone=backbone, **QUICK).fit(*images())
     file, before = to_model_file(model), model.predict_proba(images()[0])
-    for kind in (operations.Affine, operations.ApplyEncoder, operations.RootsOnSphere, ensemble.WalkTrees):
+    for kind in (operations.Affine, operations.ApplyEncoder, operations.RootsOnSphere, forests.WalkTrees):
         monkeypatch.setattr(kind, "__call__", lambda self, x, call=kind.__call__: -call(self, x) / 2)
     assert not np.allclose(model.predict_proba(images()[0]), before) and verify(file, *images()).ok

@@ -34,6 +34,9 @@ _FEWER_FOLDS = 3
 _ROWS_FOR_FEWER_FOLDS = 50_000
 # The members train on at most so many cells, which is 120 MB in float32.
 _MOST_CELLS = 30_000_000
+# A member's features may be up to this many, since binning widens a row.
+_MOST_FEATURES = 100_000_000
+_FEW_CODES = 8
 # Boosting grows a tree for each class in each round. With more classes it took long and added nothing.
 _MOST_BOOSTED_CLASSES = 10
 # A member with a smaller share of the blend's spread changes few predictions, and is not worth running.
@@ -54,6 +57,7 @@ _MOST_PUSH = 0.12
 _MOST_PUSHED_ERROR = 0.15
 
 _NETWORK = NetworkPlan("networks", (128, 128), Length(40, 150, 2500), rate=0.022, decay=0.045, smoothing=0.05)
+_LINEAR = NetworkPlan("linear model", (), Length(15, 200, 1000), rate=0.1, penalty=1.0)
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,12 @@ class Trainer:
             trained, found = side_by_side(network, others)
         return list(filter(None, [*found, trained]))
 
+    def _binned(self, table: PriorSample) -> Encoder:
+        """For a linear model: each column cut at its quantiles, and an indicator for each value that may be a code."""
+        binned = Style("robust", bins=True, codes=True).fit(table)
+        fits = binned.width(flat(table.take(slice(1))).shape[1]) * len(table) <= _MOST_FEATURES
+        return binned if fits else Style("robust").fit(table)
+
     def _gaussian_units(self, table: PriorSample) -> FittedMember:
         """Columns that share one scale may do better without a scale of their own."""
         plain = Style("range" if any(table.categories or ()) else "centered").fit(table)
@@ -115,6 +125,15 @@ def without_text(prior: PriorSample) -> PriorSample:
     if prior.categories is None or len(prior.categories) == prior.take(slice(1)).shape[1]:
         return prior
     return replace(prior.with_rows(prior.take()[:, : len(prior.categories)]), categories=prior.categories)
+
+
+def _has_codes(table: PriorSample, binned: Encoder, columns: int) -> bool:
+    """Whether some columns of whole numbers may be codes, such as postcodes. If most are so, they are measurements."""
+    if binned.source is None or binned.match is None:
+        return False
+    with_indicators = np.unique(binned.source[~np.isnan(binned.match)])
+    count = sum(table.categories is None or table.categories[j] is None for j in with_indicators)
+    return 0 < count <= max(_FEW_CODES, columns / 2)
 
 
 class TrainClassifiers(Trainer):
@@ -160,6 +179,8 @@ class TrainClassifiers(Trainer):
             return [forest(), boosted, units]
 
         yield from self._beside_network(table, _NETWORK, others)
+        if _has_codes(table, binned := self._binned(table), columns):
+            yield self._train(table, binned, _LINEAR)
 
     def _for_text(self, prior: PriorSample, *, is_sparse: bool) -> Iterator[FittedMember]:
         """Members that read the columns and the texts' features together."""

@@ -12,7 +12,6 @@ from pbgnet.limits import FEWEST_TO_KEEP
 from pbgnet.predictors.architectures import GaussianArchitecture
 from pbgnet.predictors.ensemble import Ensemble
 from pbgnet.predictors.layers import PlainNetwork
-from pbgnet.tables.rows import flat
 from pbgnet.tables.sample import PriorSample
 from pbgnet.training.encoders import Style, coarse
 from pbgnet.training.folds import FittedMember
@@ -21,8 +20,6 @@ from pbgnet.training.networks import NetworkPlan
 
 _NETWORK = NetworkPlan("networks", (64, 64), Length(60, 400, 2500), rate=0.03, decay=0.05)
 _LINEAR = NetworkPlan("linear model", (), Length(15, 250, 1000), rate=0.05, penalty=0.1)
-# A member's features may be up to this many, since binning widens a row.
-_MOST_FEATURES = 100_000_000
 # Beside the interval's own ends, these say how wide the bulk of the errors is, whatever outliers do.
 _INNER_QUANTILES = (0.2, 0.8)
 # The trees of spreads have two outputs and large leaves, so they can be fewer.
@@ -63,7 +60,7 @@ class TrainRegressors(Trainer):
                 ]
 
             members += self._beside_network(table, replace(_NETWORK, quantiles=quantiles), others)
-            members.append(self._binned_linear(table, replace(_LINEAR, quantiles=quantiles)))
+            members.append(self._train(table, self._binned(table), replace(_LINEAR, quantiles=quantiles)))
         weights, bias = _blend(np.column_stack([each.held_out[:, 0] for each in members]), y)
         errors = y - bias - sum(weight * each.held_out[:, 0] for weight, each in zip(weights, members, strict=True))
         if not only_sparse:
@@ -78,11 +75,6 @@ class TrainRegressors(Trainer):
             GaussianArchitecture((hidden.shape[1] - 1, len(hidden), 3)), [each.copy() for each in parts]
         )
         return Ensemble.of([each.member for each in members]), head, usual_error(errors * scale, coverage)
-
-    def _binned_linear(self, table: PriorSample, plan: NetworkPlan) -> FittedMember:
-        binned = Style("robust", bins=True, codes=True).fit(table)
-        fits = binned.width(flat(table.take(slice(1))).shape[1]) * len(table) <= _MOST_FEATURES
-        return self._train(table, binned if fits else Style("robust").fit(table), plan)
 
 
 def _scaled(numbers: np.ndarray, centre: float, scale: float) -> np.ndarray:

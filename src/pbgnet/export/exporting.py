@@ -24,7 +24,6 @@ from pbgnet.export.certificate import DrawCertificate
 from pbgnet.export.text import CELLS, Spellings, newly_spelled, seen_spellings, text_inputs
 from pbgnet.model.description import describe_model
 from pbgnet.model.model import Model
-from pbgnet.pacbayes.draws import draw_predictors, frozen_seed
 from pbgnet.predictors.predictor import Predictor
 from pbgnet.predictors.readers import Sentences
 from pbgnet.tables.keys import derive_key
@@ -134,6 +133,8 @@ def export_model(
 
 def _draw(model: Model, c: Certificate) -> tuple[Predictor, Theorem]:
     """One network from the posterior, and the way from its errors to its claim."""
+    from pbgnet.pacbayes.draws import draw_predictors, frozen_seed  # it loads torch
+
     fit, terms = model.fit, DrawTerms(c.delta, c.priors, c.scale_index)
     seed = frozen_seed(fit.seed, model.require_posterior(), model.text, fit.fingerprint, fit.prior_rows)
     ((drawn, log_ratio),) = draw_predictors(model.require_posterior(), derive_key(seed, "export"), 1, fit.prior_rows)

@@ -150,4 +150,7 @@ def _is_library(module: ModuleType | None) -> bool:
     if file is None or package == "pbgnet":
         return package == "pbgnet" or package in sys.stdlib_module_names
     path = Path(file)
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
+    if {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(_STANDARD_LIBRARY):
+        return True
+    # As after `pip install --target`.
+    return any(any(each.parent.glob(f"{package}[-_]*.dist-info")) for each in path.parents if each.name == package)

@@ -5,14 +5,16 @@ draws no random number and reads no other row, and the size of each round is fix
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 
 from pbgnet.predictors.operations import Bumps
 from pbgnet.tables.rows import slices
+from pbgnet.threads import in_threads
 
 # These are part of the file's format, as `verify` replays the run.
 ROUNDS_BETWEEN_STOPS = 4
@@ -26,7 +28,8 @@ _SHARPNESS = 0.4
 _RIDGE = 0.1
 # The last picks swing the weights, so a running mean takes their place. It keeps this share in each round.
 _MEMORY = 0.75
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 256
+_ERRORS_TO_ESTIMATE_BY = 4000
 
 Features = Callable[[slice], np.ndarray]
 
@@ -55,8 +58,13 @@ class Learner:
         centres, labels = np.vstack([self.units.centres, x]), np.append(self.labels, labels)
         variance, classes = (centres - centres[0]).var(0).sum() or 1.0, self.weights.shape[1]
         units = Bumps(centres, float(_SHARPNESS / variance))
-        gram = units(centres) + _RIDGE * np.eye(len(centres))
-        latest = solve(gram, np.eye(classes)[labels] - 1 / classes, assume_a="pos", overwrite_a=True)
+        gram = np.empty((len(centres), len(centres)))
+        parts = slices(len(gram), _ROWS_AT_ONCE)
+        for part, block in zip(parts, in_threads(lambda k: units(centres[k]), parts), strict=True):
+            gram[part] = block
+        gram[np.diag_indices_from(gram)] += _RIDGE
+        factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        latest = cho_solve(factor, np.eye(classes)[labels] - 1 / classes, check_finite=False)
         return Learner(units, labels, _MEMORY * np.pad(self.weights, [(0, len(x)), (0, 0)]) + (1 - _MEMORY) * latest)
 
     def gets_wrong(self, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -68,7 +76,9 @@ class Learner:
 
 @dataclass(frozen=True)
 class Stop:
-    """A run after so many `rounds`. It picked the `rows`, each in its `round`. `kept` adds those still wrong."""
+    """A run after so many `rounds`. It picked the `rows`, each in its `round`. `kept` adds about as many as are
+    still wrong.
+    """
 
     learner: Learner
     rounds: int
@@ -102,6 +112,18 @@ def run_rounds(
         x = np.reshape(list(picked.values()), (len(picked), learner.units.centres.shape[1]))
         learner = learner.with_rows(x, labels[list(picked)])
         if (number + 1) % ROUNDS_BETWEEN_STOPS == 0:
-            wrong = np.concatenate([learner.gets_wrong(features(k), labels[k]) for k in batches])
-            wrong[rows] = True
-            yield Stop(learner, number + 1, np.array(rows, np.int64), np.array(rounds, np.int64), int(wrong.sum()))
+            picks = np.array(rows, np.int64)
+            kept = len(picks) + _others_wrong(learner, features, labels, picks)
+            yield Stop(learner, number + 1, picks, np.array(rounds, np.int64), kept)
+
+
+def _others_wrong(learner: Learner, features: Features, labels: np.ndarray, picks: np.ndarray) -> int:
+    """Many are estimated from the last rows. That only chooses among the stops, and each stop has its share of δ."""
+    others, wrong, seen = ~np.isin(np.arange(len(labels)), picks), 0, 0
+    batches = slices(len(labels), _ROWS_AT_ONCE)[::-1]
+    with closing(in_threads(lambda k: learner.gets_wrong(features(k), labels[k]), batches)) as results:
+        for part, found in zip(batches, results, strict=True):
+            wrong, seen = wrong + int(found[others[part]].sum()), seen + int(others[part].sum())
+            if wrong >= _ERRORS_TO_ESTIMATE_BY:
+                return round(wrong * others.sum() / seen)
+    return wrong

@@ -23,7 +23,7 @@ def add_leaves(splits: Splits, roots: Array, feature: Array, value: Array, x: Ar
         for root in roots:
             for row in range(len(own)):
                 rows[row], nodes[row] = row, root
-            count = len(own)
+            count = np.int64(len(own))
             while count:
                 for _ in range(_STEPS_AT_ONCE):
                     for k in range(count):

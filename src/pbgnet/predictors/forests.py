@@ -17,8 +17,9 @@ MAX_TREES = 200_000
 MAX_DEPTH = 64
 VOTE_FLOOR = 0.02
 """A forest that votes scores a class by ln(its share of the votes + this), so that no vote is not certainty."""
-# Pairs of a row and a tree. NumPy walks fewer in less time than it takes to load Numba.
-_FEWEST_WALKS_TO_COMPILE = 400_000
+# NumPy takes so many pairs of a row and a tree in about the time that Numba takes to load. Both give the same sums.
+_WALKS_WITHOUT_NUMBA = 2_000_000
+_walks = 0
 
 
 class Splits(NamedTuple):
@@ -57,8 +58,10 @@ class WalkTrees(Operation):
         return Splits(self.feature.clip(0).astype(np.uint32), threshold, right.astype(np.uint32))
 
     def __call__(self, x: Array) -> Array:
+        global _walks
+        _walks += len(x) * len(self.roots)
         x, sums = np.ascontiguousarray(x, np.float32), np.zeros((len(x), self.outputs))
-        if "numba" in sys.modules or len(x) * len(self.roots) >= _FEWEST_WALKS_TO_COMPILE:
+        if "numba" in sys.modules or _walks > _WALKS_WITHOUT_NUMBA:
             from pbgnet.predictors.compiled_walk import add_leaves
 
             add_leaves(self._splits, self.roots.astype(np.uint32), self.feature, self.value, x, sums)

@@ -185,12 +185,15 @@ class Bumps(Operation):
         centres = self.centres - self.centres[:1]
         return centres, np.square(centres).sum(1)
 
+    @cached_property
+    def _factors(self) -> Array:
+        """Of x, ‖x‖² and 1, so that one product gives the exponents."""
+        centres, lengths = self.shifted
+        return self.sharpness * np.vstack([2 * centres.T, -np.ones(len(centres)), -lengths])
+
     def __call__(self, x: Array) -> Array:
-        (centres, lengths), x = self.shifted, x - self.centres[:1].sum(0)
-        exponents = (2 * x) @ centres.T
-        exponents -= lengths
-        exponents -= np.square(x).sum(1, keepdims=True)
-        exponents *= self.sharpness
+        x = x - self.centres[:1].sum(0)
+        exponents = np.column_stack([x, np.square(x).sum(1), np.ones(len(x))]) @ self._factors
         return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
 
     def rounding_error(self, x: Array, rounding_error: Any) -> Array:

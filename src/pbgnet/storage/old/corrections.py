@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from pbgnet.certify.inequalities import clopper_pearson
-from pbgnet.certify.theorems import ROUNDING
 from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.evidence import ClopperPearson
@@ -29,6 +28,8 @@ def _with_sound_bounds(certificate: Certificate) -> Certificate:
     def right(claim: Claim) -> Claim:
         if not isinstance(claim.evidence, ClopperPearson) or claim.evidence.errors != 999 or claim.section == REQUIRED:
             return claim
+        from pbgnet.certify.theorems import ROUNDING  # it loads much of SciPy, which `predict` can do without
+
         bound = clopper_pearson(999, claim.n, claim.delta)
         return claim if claim.bound > bound - ROUNDING else replace(claim, bound=bound)
 
