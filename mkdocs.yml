@@ -1,7 +1,6 @@
 site_name: pbgnet
 site_description: Neural networks with PAC-Bayes risk certificates
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 plugins:
@@ -20,6 +19,10 @@ nav:
   - How to:
       - Limit missed cases: guarantees.md
       - Certify any model: any-model.md
+      - Metrics and gates: metrics.md
+      - Grades and judges: grades.md
+      - Samples that are not plain: sampling.md
+      - Check and monitor after release: after-release.md
       - Sets, intervals and regression: sets-and-intervals.md
       - Handle patients, time and copies: independence.md
       - Choose a model: models.md

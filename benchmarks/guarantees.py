@@ -102,7 +102,7 @@ def patients(folder):
         results = []
         for seed in range(20):
             held = X["patient"].isin(train_test_split(ids, test_size=0.25, random_state=seed)[1])
-            model = CertifiedClassifier(random_state=seed).fit(X[~held], y[~held], groups)
+            model = CertifiedClassifier(independent=groups is None, random_state=seed).fit(X[~held], y[~held], groups)
             errors = (y[held] != model.predict(X[held])).groupby(X["patient"][held]).mean()
             results.append((model.certificate_.prediction_bound, errors.mean()))
         bounds, errors = np.transpose(results)

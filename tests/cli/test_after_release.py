@@ -120,3 +120,26 @@ def test_the_monitor_watches_a_model_and_refuses_its_training_rows(run):
     assert run("monitor", "m.pbg", saved("new.csv", X.assign(label=y)))[0] == 0
     assert run("monitor", "m.pbg", saved("wrong.csv", X.assign(label=np.roll(y, 1))))[0] == 1
     assert run("monitor", "m.pbg", "rows.csv")[0] == 2
+
+
+def test_a_log_of_lm_evaluation_harness_is_read_as_it_is(run):
+    rng, lines = np.random.default_rng(0), []
+    for k in range(200):
+        doc = {"id": f"Mercury_{k}", "question": f"Which is {k}?", "choices": {"text": ["a", "b"]}, "answerKey": "A"}
+        asked = {"gen_args_0": {"arg_0": f"Question: {doc['question']}\nAnswer:", "arg_1": " a"}}
+        said = [[str(-rng.random()), "False"] for _ in range(2)]
+        line = {"doc_id": k, "doc": doc, "target": "0", "arguments": asked, "resps": [said], "filtered_resps": said}
+        lines.append(line | {"filter": "none", "metrics": ["acc"], "acc": float(rng.random() < 0.8)})
+    Path("samples.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    code, out, _ = run("certify", "samples.jsonl", "--grade", "acc", "--out", "c.pbg", "--json")
+    assert code == 0 and json.loads(out)["metrics"][0]["measured"] == pytest.approx(np.mean([k["acc"] for k in lines]))
+    assert run("verify", "c.pbg", "samples.jsonl")[0] == 0
+
+
+def test_a_file_may_hold_the_grades_alone(run):
+    first, second = (pd.DataFrame({"stars": np.random.default_rng(k).integers(3, 6, 200)}) for k in (0, 1))
+    flags = ["--grade", "stars", "--range", "1,5"]
+    assert run("certify", saved("stars.csv", first), *flags, "--out", "c.pbg")[0] == 0
+    assert run("verify", "c.pbg", "stars.csv")[0] == run("check", "c.pbg", saved("later.csv", second))[0] == 0
+    Path("gap.csv").write_text("stars\n5\n\n4\n")
+    assert "has no grade" in run("certify", "gap.csv", *flags)[2]

@@ -7,16 +7,18 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
+from samples import QUICK, blobs
 
-from pbgnet import save
+from pbgnet import PBGNetClassifier, save
 from pbgnet.bounds import percent
 from pbgnet.report import write_report
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
 
-WIDTHS = (320, 375, 1280)
+WIDTHS = (320, 375, 390, 1280)
 # The report has no scripts, so a page around it does the measuring.
 MEASURE = """<pre id="found"></pre><script>
 onload = () => found.textContent = JSON.stringify(Object.fromEntries([...document.querySelectorAll("iframe")].map(f => {
@@ -28,6 +30,11 @@ onload = () => found.textContent = JSON.stringify(Object.fromEntries([...documen
     requests: f.contentWindow.performance.getEntriesByType("resource").length,
     images: [...page.images].map(image => image.naturalWidth > 0 && image.width > 250 && image.alt > ""),
     names: [...page.querySelectorAll("bdi")].map(e => e.textContent),
+    broken: [...page.querySelectorAll("table bdi")].filter(e => /^\\w{1,16}$/.test(e.textContent)).filter(e => {
+      const range = page.createRange();
+      range.selectNodeContents(e);
+      return range.getClientRects().length > 1;
+    }).map(e => e.textContent),
     text: page.body.innerText,
   }];
 })));
@@ -40,7 +47,9 @@ def seen(models, tmp_path_factory):
     path = folder / f"{'m' * 100}&amp;.pbg"
     save(models["table"], path)
     pages = {"notebook": "<!DOCTYPE html>" + models["sampled"].certificate_._repr_html_()}
-    for name, model in {"table": path, "sampled": models["sampled"], "weak": models["weak"]}.items():
+    X, y = blobs(400, classes=3)
+    named = PBGNetClassifier((), **QUICK).fit(X, np.array(["hypothyroid", "hyperthyroid", "unremarkable"])[y])
+    for name, model in {"table": path, "sampled": models["sampled"], "weak": models["weak"], "named": named}.items():
         write_report(model, folder / "page.html")
         pages[name] = (folder / "page.html").read_text("utf-8")
     frames = "".join(
@@ -59,8 +68,12 @@ def seen(models, tmp_path_factory):
     return json.loads(html.unescape(found[1]))
 
 
+def test_class_names_do_not_break_in_mid_word(seen):
+    assert "hyperthyroid" in seen["named 390"]["names"] and seen["named 390"]["broken"] == []
+
+
 def test_nothing_overflows(seen):
-    assert len(seen) == 4 * len(WIDTHS)
+    assert len(seen) == 5 * len(WIDTHS)
     assert {name: page["overflow"] for name, page in seen.items()} == dict.fromkeys(seen, 0)
 
 

@@ -46,8 +46,8 @@ class Share(Record):
 class Ledger:
     """Shares of a total `delta`. It cannot be built overspent.
 
-    >>> [share.delta for share in Ledger(0.5).spend("first", 0.25).spend("second", 0.125)]
-    [0.25, 0.125]
+    >>> tuple(share.delta for share in Ledger(0.5).spend("first", 0.25).spend("second", 0.125))
+    (0.25, 0.125)
     """
 
     delta: float

@@ -53,6 +53,8 @@ def find_table(path: Path, grid: Grid, header: bool | None, target: str | None, 
 
     predicting = expected if expected and not expected.labelled else None
     keep, names = np.ones(len(filled), bool) if predicting else filled.copy(), None
+    if used.sum() == 1:  # an empty line within a single column is a missing cell, such as a grade
+        keep[top[start] : np.flatnonzero(filled)[-1]] = True
     dialect = replace(grid.dialect, header=header)
     if header:
         columns = [column for column, u in zip(columns, used, strict=True) if u]
@@ -78,7 +80,7 @@ def find_table(path: Path, grid: Grid, header: bool | None, target: str | None, 
 
     skipped = filled & ~keep
     skipped[top[start]] &= not header
-    _announce(path, columns, np.flatnonzero(skipped), np.flatnonzero(~filled[keep]))
+    _announce(path, columns, np.flatnonzero(skipped), np.flatnonzero(~filled[keep] & bool(predicting)))
     first, count = int(keep.argmax()), int(keep.sum())
     contiguous = keep[first : first + count].all()
     return Table([c[first : first + count] if contiguous else c.filter(keep) for c in columns], names, dialect)

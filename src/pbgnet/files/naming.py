@@ -30,8 +30,6 @@ def name_columns(
         j = _find_target(path, target, names, header is not None)
     else:
         j = _find_labels(path, frame.iloc[:_ROWS_TO_JUDGE], names, expected) if expected and expected.labelled else None
-    if j is not None and len(names) == 1:
-        raise InputError(f"{path} has one column, so no features. If it should have more, give --separator.")
     return _distinct_names(names), j
 
 

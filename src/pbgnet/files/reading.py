@@ -55,6 +55,8 @@ def read_data(
     shape of a row.
     """
     data = _read(Path(path), None if target is None else str(target), options, expected, prior_rows)
+    if data.y is not None and data.typed is not None and data.X.shape[1] == 0 and not raw_labels:
+        raise InputError(f"{path} has one column, so no features. If it should have more, give --separator.")
     if data.y is None or expected is not None or options.regression or raw_labels:
         return data
     labels = clean_labels(data.y, exact=options.exact_labels is True)
