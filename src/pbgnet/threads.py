@@ -1,5 +1,6 @@
 """Work on several threads. NumPy, torch and the compiled kernels release Python's lock."""
 
+import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,23 @@ _lock, _users = threading.Lock(), 0
 _limit: tuple[int, Any] = (1, None)
 
 
+def _after_fork() -> None:
+    """The threads that held the lock, or would have lifted the limit, do not exist in the child."""
+    global _lock, _users
+    if _users:
+        _limit[1].restore_original_limits()
+    _lock, _users = threading.Lock(), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def thread_pools(kind: str) -> Any:
+    """Those of the libraries for "blas" or for "openmp"."""
+    return ThreadpoolController().select(user_api=kind)
+
+
 def in_threads(function: Callable[[A], B], batches: Sequence[A]) -> Generator[B, None, None]:
     """Each batch's result, in order. It takes over BLAS's threads, so whatever limits those limits these too."""
     if len(batches) < _FEWEST_BATCHES:
@@ -36,7 +54,7 @@ def one_blas_thread() -> Iterator[int]:
     global _limit, _users
     with _lock:
         if _users == 0:
-            blas = ThreadpoolController().select(user_api="blas")
+            blas = thread_pools("blas")
             _limit = min((each["num_threads"] for each in blas.info()), default=1), blas.limit(limits=1)
         _users += 1
         count, limiter = _limit

@@ -1,6 +1,7 @@
 """The ensemble, which `CertifiedClassifier()` trains."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.svm import SVC
 from storage.model_files import editable, write_unchecked
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pbgnet import CertifiedClassifier, PBGNetClassifier, load, refit, save
 from pbgnet.ensemble import classes as recipe
-from pbgnet.ensemble import trees
+from pbgnet.ensemble import gaussian_units, trees
 from pbgnet.errors import InputError, ModelFileError
 from pbgnet.estimators.persistence import to_model_file
 from pbgnet.export import export_onnx
@@ -25,6 +27,7 @@ from pbgnet.report import write_report
 from pbgnet.storage.model_file import VERSION
 from pbgnet.tables.sample import Sample
 from pbgnet.training.blending import blend
+from pbgnet.training.centres import means_of_neighbours
 from pbgnet.training.folds import FoldedRows
 from pbgnet.verify import verify
 
@@ -215,3 +218,26 @@ def test_columns_that_share_a_scale_do_as_well_as_with_an_svm():
     model = CertifiedClassifier(random_state=0).fit(X, y)
     held, seen = model.bound_rows_, np.setdiff1d(np.arange(len(y)), model.bound_rows_)
     assert model.score(X[held], y[held]) > SVC(C=5).fit(X[seen], y[seen]).score(X[held], y[held]) - 0.008
+
+
+def test_every_fold_in_time_gives_the_gaussian_units_some_rows(monkeypatch):
+    monkeypatch.setattr(gaussian_units, "_MOST_ROWS", 300)
+    X, runs = np.random.default_rng(0).normal(size=(3000, 2)), np.arange(3000) // 50
+    prior = Sample(X, X[:, 0], np.empty(0), groups=runs, times=np.arange(3000.0)).split(0, 2500)[0]
+    data = FoldedRows(prior, PLAIN, 5, 0)
+    held_out = gaussian_units.gaussian_units(data).held_out[:, 0]
+    assert all(np.mean(np.square(held_out[held] - prior.labels[held])) < 0.05 for _, held in data.splits())
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_too_few_rows_give_no_centre_of_their_own(count):
+    assert not means_of_neighbours(np.array([[76.0, 78.0], [70.0, 71.0]])[:count]).any()
+
+
+def test_fits_on_several_threads_leave_blas_as_it_was():
+    X, y = blobs(300)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        assert (
+            len(set(pool.map(lambda _: str(CertifiedClassifier(random_state=0).fit(X, y).certificate_), range(4)))) == 1
+        )
+        assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {2}

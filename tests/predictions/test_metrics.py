@@ -250,3 +250,16 @@ def test_the_monitor_names_what_it_cannot_watch_and_sees_an_outage():
     assert "`pbgnet check`: the ROC AUC" in str(pbgnet.monitor(c, new_p, new_y, GROUPS))
     passed = RNG.random(4000) < 0.92
     assert 3000 <= pbgnet.monitor(certify_grades(passed[:1000]), np.append(passed[1000:], [False] * 3000)).alarm < 3020
+
+
+def test_an_unlabelled_row_does_not_vouch_for_a_rare_large_weight():
+    y, weights = rows(2)[0], np.append(np.ones(N - 3), [20, 20, 21])
+    with pytest.raises(VoidCertificateError, match="near the largest"):
+        certify_predictions(np.append(y[:-1], np.nan), y, weights=weights)
+
+
+def test_the_monitor_says_when_it_waits_for_a_class():
+    y, p = rows(2)
+    c, (new_y, new_p) = certify_predictions(y, scores=p, prevalence={1: 0.1}), rows(2, seed=1)
+    with pytest.warns(UserWarning, match="lack the class"):
+        assert pbgnet.monitor(c, new_p[new_y == 0], new_y[new_y == 0]).warnings

@@ -17,12 +17,14 @@ from pbgnet.claims.certificate import Certificate
 from pbgnet.claims.claim import Claim
 from pbgnet.claims.design import InRuns
 from pbgnet.claims.ledger import ROUND_DOWN, check_delta
+from pbgnet.claims.metrics import BALANCED_ERROR
 from pbgnet.claims.monitoring import Monitoring, Share, Watch
 from pbgnet.claims.plan import TABLES, Question
 from pbgnet.errors import InputError
 from pbgnet.estimators.persistence import load
 from pbgnet.guards.batches import refuse_repeated_batch, refuse_sorted, row_digests
 from pbgnet.model.model import Model
+from pbgnet.tables.names import listing
 from pbgnet.tables.units import ROW_ORDER
 
 # The tables of classes and subgroups get this share of δ, and the few claims that a summary leads with get the rest.
@@ -78,12 +80,25 @@ def monitor(
             unwatched.append(claim)
         else:
             watches.append(_watch(claim, share, stream, new.positions))
+    if c.basis.prevalence or any(claim.metric is BALANCED_ERROR for claim in claims):
+        with notices.keeping() as more:
+            _warn_of_absent_classes(new)
+        warnings += more
     if not watches:
         raise InputError("None of this certificate's claims can be watched with groups, times or weights. Use check.")
     name, mix = os.path.basename(model) if source is not model else new.name, _class_mix(own, c, new)
     return Monitoring(
         tuple(watches), len(new.true), delta, mix, tuple(warnings), name, tuple(batches), tuple(unwatched)
     )
+
+
+def _warn_of_absent_classes(new: NewRows) -> None:
+    latest = new.true[len(new.true) // 2 :]
+    if len(absent := np.delete(new.classes, latest)):
+        notices.warn(
+            f"The latest {len(latest):,} rows lack the class(es) {listing(absent)}. A claim that weighs the classes "
+            "gets no evidence until each has come again, so it can raise no alarm until then."
+        )
 
 
 def _with_fixed_limit(new: NewRows, largest: float | None) -> NewRows:

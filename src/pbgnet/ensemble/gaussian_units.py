@@ -27,6 +27,8 @@ _JITTER = 1e-6  # keeps the weights of units that are nearly alike within float3
 # having seen every fold (Akaike 1974).
 _WORTHWHILE = 0.05
 
+Folds = list[np.ndarray]
+
 
 class _Fit(NamedTuple):
     """`weights` are (folds, units + 1, outputs), with the biases last."""
@@ -40,26 +42,23 @@ class _Fit(NamedTuple):
 @one_blas_thread()  # NumPy's and SciPy's threads would wait for each other
 def gaussian_units(data: FoldedRows, others: Sequence[Encoder] = ()) -> FittedMember:
     """It reads the rows through their own encoder or one of the `others`, whichever does best."""
-    trial = replace(data, prior=data.prior[:_TRIAL_ROWS])
+    trial, folds = _at_most(data, _TRIAL_ROWS)
     fit, encoder = min(
-        ((_best(replace(trial, encoder=each)), each) for each in (data.encoder, *others)),
+        ((_best(replace(trial, encoder=each), folds), each) for each in (data.encoder, *others)),
         key=lambda found: found[0].loss,
     )
     if encoder.source is not None and encoder.basis is None:
         weighted = stretched(encoder, _relevance(fit, replace(trial, encoder=encoder).features()))
         gain = _WORTHWHILE + 2 * len(encoder.source) / len(trial.prior)
-        if gain < 1 and (again := _best(replace(trial, encoder=weighted))).loss < (1 - gain) * fit.loss:
+        if gain < 1 and (again := _best(replace(trial, encoder=weighted), folds)).loss < (1 - gain) * fit.loss:
             fit, encoder = again, weighted
 
     data = replace(data, encoder=encoder)
-    X, units = data.features(), Bumps(_centres(data, _MOST_UNITS), fit.units.sharpness)
-    splits = [(rows[rows < _MOST_ROWS], held) for rows, held in data.splits()]
-    first = [(rows, held[held < _MOST_ROWS]) for rows, held in splits]
-    weights = _ridge(
-        units, X[:_MOST_ROWS], _targets(data)[:_MOST_ROWS], first, data, (fit.ridge, fit.ridge / 8)
-    ).weights
+    some, folds = _at_most(data, _MOST_ROWS)
+    X, units = data.features(), Bumps(_centres(some, _MOST_UNITS), fit.units.sharpness)
+    weights = _ridge(units, some, some.features(), folds, (fit.ridge, fit.ridge / 8)).weights
     held_out = np.empty((len(X), data.outputs))
-    for own, (_, held) in zip(weights, splits, strict=True):
+    for own, (_, held) in zip(weights, data.splits(), strict=True):
         for part in slices(len(held), 1024):
             held_out[held[part]] = units(X[held[part]]) @ own[:-1] + own[-1]
     mean = weights.mean(0)
@@ -81,29 +80,30 @@ def _centres(data: FoldedRows, most: int) -> np.ndarray:
     return means_of_neighbours(rows).astype(np.float32).astype(np.float64)
 
 
-def _best(data: FoldedRows) -> _Fit:
-    X, centres, targets, splits = data.features(), _centres(data, _TRIAL_UNITS), _targets(data), data.splits()
+def _at_most(data: FoldedRows, most: int) -> tuple[FoldedRows, Folds]:
+    """Some of the rows, and which of them each fold holds out. Groups and times are in order, so those are thinned."""
+    count = min(most, len(data.prior))
+    chosen = np.arange(count) if data.prior.design.unit == "row" else np.arange(count) * len(data.prior) // count
+    return replace(data, prior=data.prior[chosen]), [np.flatnonzero(np.isin(chosen, held)) for _, held in data.splits()]
+
+
+def _best(data: FoldedRows, folds: Folds) -> _Fit:
+    X, centres = data.features(), _centres(data, _TRIAL_UNITS)
     variance = float(X.var(0, np.float64).sum())
     all_units = (Bumps(centres, each / (variance if variance > 1e-30 else 1)) for each in _SHARPNESSES)
-    return min((_ridge(units, X, targets, splits, data, _RIDGES) for units in all_units), key=lambda fit: fit.loss)
+    return min((_ridge(units, data, X, folds, _RIDGES) for units in all_units), key=lambda fit: fit.loss)
 
 
-def _ridge(
-    units: Bumps,
-    X: np.ndarray,
-    targets: np.ndarray,
-    splits: list[tuple[np.ndarray, np.ndarray]],
-    data: FoldedRows,
-    ridges: Sequence[float],
-) -> _Fit:
+def _ridge(units: Bumps, data: FoldedRows, X: np.ndarray, folds: Folds, ridges: Sequence[float]) -> _Fit:
     """For the best of these `ridges`. A fold's sums are those of all the rows, less those of the rows it holds out."""
-    count = len(units.centres)
+    count, targets = len(units.centres), _targets(data)
     root = cholesky(units(units.centres) + _JITTER * np.eye(count), lower=True)
     whitening = solve_triangular(root, np.eye(count), lower=True).T
     features = np.column_stack([units(X) @ whitening, np.ones(len(X))])
-    parts = [(features[held], targets[held]) for _, held in splits]
+    parts = [(features[held], targets[held]) for held in folds]
     grams, sums = np.array([x.T @ x for x, _ in parts]), np.array([x.T @ y for x, y in parts])
-    grams, sums = grams.sum(0) - grams, sums.sum(0) - sums
+    if len(folds) > 1:
+        grams, sums = grams.sum(0) - grams, sums.sum(0) - sums
 
     def fit(ridge: float) -> _Fit:
         penalty = ridge * np.eye(count + 1)

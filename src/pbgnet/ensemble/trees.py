@@ -9,7 +9,6 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from threadpoolctl import threadpool_limits
 
 from pbgnet import progress
 from pbgnet.limits import FEWEST_TO_KEEP
@@ -17,6 +16,7 @@ from pbgnet.predictors import operations
 from pbgnet.predictors.ensemble import Member
 from pbgnet.predictors.forests import MAX_DEPTH, Forest
 from pbgnet.tables.keys import derive_key
+from pbgnet.threads import thread_pools
 from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.runtime import thread_count
 
@@ -153,7 +153,8 @@ def _averaging(tree: Any, output: int, count: int) -> _Tree:
 def boosted_trees(data: FoldedRows, rival: FittedMember | None = None) -> FittedMember | None:
     """Gradient boosting (Friedman 2001). None if it is plainly worse than the `rival`, a classifier."""
     X, folds = data.features(), []
-    with threadpool_limits(thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1, "openmp"):
+    # threadpool_limits would also put BLAS's setting back, which another fit may be changing.
+    with thread_pools("openmp").limit(limits=thread_count() if X.size >= _FEWEST_CELLS_FOR_THREADS else 1):
         for fold, (rows, held) in enumerate(progress.track(data.splits(), "Boosting trees")):
             rows, held = rows[:_MOST_ROWS_FOR_BOOSTING], held[:_ROWS_TO_STOP_BY]
             folds.append(_between_rows(_boost(data, X, rows, held, _seed(data, fold)), X[rows]))

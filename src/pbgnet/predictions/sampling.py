@@ -43,7 +43,7 @@ def check_labelling(
     numbers[known] = read_weights(cells[known].rename(cells.name or "weights"))
     require_fitting_weights(numbers * labelled, numbers.max(), columns, units)
     if numbers.max() > numbers[labelled].max(initial=0) and (max_weight is None or isinstance(max_weight, Real)):
-        return largest_weight(numbers, numbers.max() if max_weight is None else float(max_weight))
+        return largest_weight(numbers[known], None if max_weight is None else float(max_weight))
     return max_weight
 
 

@@ -24,11 +24,11 @@ def one_row_each(prior: PriorSample) -> PriorSample:
 
 
 def means_of_neighbours(rows: np.ndarray) -> np.ndarray:
-    """Each is the mean of three different rows, and no row is in two of them."""
+    """Each is the mean of three different rows, and no row is in two of them. Fewer rows give the origin."""
     distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])].astype(np.float64)
     distances, left, means = squareform(pdist(distinct, "sqeuclidean")), np.arange(len(distinct)), []
     while len(left) >= FEWEST_TO_KEEP:
         nearest = np.argpartition(distances[left[0], left], FEWEST_TO_KEEP - 1)[:FEWEST_TO_KEEP]
         means.append(distinct[left[nearest]].mean(0))
         left = np.delete(left, nearest)
-    return np.array(means or [distinct.mean(0)])
+    return np.array(means or [np.zeros(rows.shape[1])])
