@@ -17,6 +17,7 @@ from scipy.stats import bootstrap
 from timing import medians, ms, print_machine, report
 
 import pbgnet
+from pbgnet.errors import VoidCertificateError
 
 DELTA, WEEK, QUIET_WEEKS = 0.05, 300, 20
 METRICS = ["accuracy", "precision", "recall", "specificity", "npv", "f1", "f1_macro", "balanced_accuracy"]
@@ -67,24 +68,28 @@ def failures(repeats=1000):
         report("False bounds with a judge, and ppi_py", f"{ours:.1%} and {theirs:.1%}", f"{n} grades, {rate:.0%} fail")
 
 
-def judged(n, rate, caught, seed, rows=10_000):
-    """The failure rate as measured, and our and ppi_py's upper limits on it. The judge fails 1% of the good rows."""
+def judged(n, rate, caught, seed, unfair=0.01, rows=10_000):
+    """The measured failure rate, and our and ppi_py's upper limits. The judge flags an `unfair` share of good rows."""
     rng = np.random.default_rng(seed)
     failed = (rng.random(rows) < rate) * 1.0
-    judge = (rng.random(rows) < np.where(failed, caught, 0.01)) * 1.0
+    judge = (rng.random(rows) < np.where(failed, caught, unfair)) * 1.0
     known = np.where(np.arange(rows) < n, failed, np.nan)
-    ours = pbgnet.certify_grades(known, judge=judge, lower_is_better=True, independent=True).metric("mean")
+    try:
+        ours = pbgnet.certify_grades(known, judge=judge, lower_is_better=True, independent=True).metric("mean")
+    except VoidCertificateError:  # about one random sample in a thousand is taken for a chosen one
+        return judged(n, rate, caught, seed + 1_000_000, unfair)
     return ours.measured, ours.bound, ppi_mean_ci(failed[:n], judge[:n], judge[n:], alpha=2 * DELTA)[1].item()
 
 
 def judge(rate=0.12):
     sizes = np.arange(300, 3001, 25)
     alone = [pbgnet.certify_grades(np.arange(n) >= rate * n).prediction_bound - rate for n in sizes]
-    for caught in (0.6, 0.85, 0.95):
-        measured, *bounds = np.mean([judged(300, rate, caught, k) for k in range(200)], 0)
-        ours, theirs = np.interp(np.subtract(bounds, measured), alone[::-1], sizes[::-1]) / 300
-        detail = f"ppi_py's asymptotic limit is worth {theirs:.1f}×"
-        report(f"300 true grades, and a judge that catches {caught:.0%} of the failures", f"{ours:.2f}×", detail)
+    for caught, unfair in [(0.6, 0), (0.85, 0), (0.95, 0), (0.95, 0.01), (0.95, 0.05)]:
+        measured, ours, theirs = np.mean([judged(300, rate, caught, k, unfair) for k in range(200)], 0)
+        worth = np.interp(ours - measured, alone[::-1], sizes[::-1]) / 300
+        detail = f"our bound is {ours:.4f}, and ppi_py's asymptotic limit {theirs:.4f}"
+        task = f"300 true grades, and a judge that flags {caught:.0%} of the failures and {unfair:.0%} of the others"
+        report(task, f"{worth:.2f}×", detail)
 
 
 def delays(rate, seed, weeks=104):
@@ -96,7 +101,9 @@ def delays(rate, seed, weeks=104):
     said = y ^ (rng.random(y.shape) < np.where(np.arange(len(y)) < QUIET_WEEKS, 0.135, rate)[:, None])
     ours = pbgnet.monitor(c, said.ravel(), y.ravel()).alarm
     peer = RiskMonitoring("accuracy", DELTA, tolerance=0, threshold=c.prediction_bound, warn=False)
-    theirs = next((k for k in range(len(y)) if peer.update(y[k], said[k]).harmful_shift_detected), np.inf)
+    # Its updates recompute all the history, so one gives the same bounds as weekly ones, far sooner.
+    weekly = peer.update(y.ravel(), said.ravel()).online_risk_lower_bound_sequence_history[WEEK - 1 :: WEEK]
+    theirs = next(iter(np.flatnonzero(weekly > c.prediction_bound)), np.inf)
     return (np.inf if ours is None else ours // WEEK) + 1 - QUIET_WEEKS, theirs + 1 - QUIET_WEEKS
 
 

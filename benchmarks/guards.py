@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pbgnet import CertifiedClassifier, check
+from pbgnet.errors import DependentRowsError
 from pbgnet.fitting import fit as fitting
 
 
@@ -53,7 +54,11 @@ def later(folder):
     X, y = frame.drop(columns="label"), frame["label"]
     print("| Rows fitted | Bound | Next 4,000 | All later | Classes contradicted | Random split: bound, next 4,000 |")
     for cut in range(5000, 40_001, 5000):
-        timed = CertifiedClassifier(random_state=0).fit(X[:cut], y[:cut], time="time")
+        try:
+            timed = CertifiedClassifier(random_state=0).fit(X[:cut], y[:cut], time="time")
+        except DependentRowsError:
+            print(f"| {cut:,} | Stopped, with too few runs | | | | |", flush=True)
+            continue
         shuffled = CertifiedClassifier(independent=True, random_state=0).fit(X[:cut].drop(columns="time"), y[:cut])
         wrong, following = timed.predict(X[cut:]) != y[cut:], slice(cut, cut + 4000)
         contradicted = len(check(timed, X[cut:], y[cut:]).contradicted)

@@ -120,12 +120,10 @@ def validate(
             "The same, with the guards overruled": overruled,
             "Planted faults": planted,
         }.items():
-            kinds = list(validity.totals(part))
-            lines = [
-                [row["scenario"], row["fits"], row["stopped"], *(row["violations"].get(kind, "") for kind in kinds)]
-                for row in part
-            ]
-            cells = [list(map(str, line)) for line in [["", "Fits", "Stopped", *kinds], *lines]]
+            cells = [["", "Fits", "Stopped", "False claims"]]
+            for row in part:
+                false = ", ".join(f"{kind} {count}" for kind, count in row["violations"].items() if count)
+                cells.append([row["scenario"], str(row["fits"]), str(row["stopped"]), false or "none"])
             print(f"{title}:\n\n{markdown_table(cells)}\n")
         print(
             "False in all: "

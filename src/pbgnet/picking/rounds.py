@@ -29,7 +29,7 @@ _RIDGE = 0.1
 # The last picks swing the weights, so a running mean takes their place. It keeps this share in each round.
 _MEMORY = 0.75
 _ROWS_AT_ONCE = 256
-_ERRORS_TO_ESTIMATE_BY = 4000
+_ERRORS_TO_ESTIMATE_BY, _PARTS = 4000, 16
 
 Features = Callable[[slice], np.ndarray]
 
@@ -118,9 +118,10 @@ def run_rounds(
 
 
 def _others_wrong(learner: Learner, features: Features, labels: np.ndarray, picks: np.ndarray) -> int:
-    """Many are estimated from the last rows. That only chooses among the stops, and each stop has its share of δ."""
+    """Many are estimated from some of the rows. That only chooses among the stops, and each stop has its share of δ."""
     others, wrong, seen = ~np.isin(np.arange(len(labels)), picks), 0, 0
-    batches = slices(len(labels), _ROWS_AT_ONCE)[::-1]
+    # The early rows have been picked over, so every part of the order gets its turn.
+    batches = sorted(slices(len(labels), _ROWS_AT_ONCE), key=lambda part: part.start // _ROWS_AT_ONCE % _PARTS)
     with closing(in_threads(lambda k: learner.gets_wrong(features(k), labels[k]), batches)) as results:
         for part, found in zip(batches, results, strict=True):
             wrong, seen = wrong + int(found[others[part]].sum()), seen + int(others[part].sum())
