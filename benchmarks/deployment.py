@@ -4,8 +4,6 @@ python benchmarks/deployment.py [--screening CSV]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -13,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_breast_cancer, make_blobs
+from sklearn.datasets import make_blobs
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -25,7 +23,6 @@ from timing import medians, ms, print_machine, report
 
 import pbgnet
 from pbgnet import CertifiedClassifier, PBGNetClassifier
-from pbgnet.data.datasets import load_task
 
 
 def fitted(X, y, hidden="auto", seed=0):
@@ -48,20 +45,6 @@ def many_classes(folder):
         report(f"{task}: `verify`", f"{time.perf_counter() - start:.1f} s", "one run")
 
 
-def start_up(folder):
-    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-    pbgnet.save(fitted(X, y), folder / "small.pbg")
-    X.to_csv(folder / "small.csv", index=False)
-
-    def python(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, check=True)
-
-    ours, theirs = medians(python("-m", "pbgnet", "predict", "small.pbg", "small.csv"), python("-c", "import pandas"))
-    report(
-        "`pbgnet predict` on 569 rows, over `import pandas`", f"{ours / theirs:.1f}×", f"{ms(ours)} and {ms(theirs)}"
-    )
-
-
 def one_wide_row(folder):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 5000))).add_prefix("x")
     model = fitted(frame, frame["x0"] > 0)
@@ -69,16 +52,6 @@ def one_wide_row(folder):
     rows = {"sliced from the table": frame[:1], "from `read_csv`": pd.read_csv(folder / "row.csv")}
     for name, row in rows.items():
         report(f"One row of 5,000 columns, {name}", ms(*medians(lambda row=row: model.predict(row))), "median")
-
-
-def demo():
-    tasks = ((seed, load_task("breast_cancer", seed=seed)) for seed in range(10))
-    bounds = [fitted(task.X_train, task.y_train, seed=seed).certificate_.prediction_bound for seed, task in tasks]
-    report(
-        "`pbgnet demo`, bound on `predict`",
-        f"{np.mean(bounds):.2%}",
-        f"seeds 0 to 9: {min(bounds):.2%} to {max(bounds):.2%}",
-    )
 
 
 def probabilities(path):
@@ -108,8 +81,7 @@ if __name__ == "__main__":
     print_machine()
     print("| Measure | Result | From |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        for benchmark in (many_classes, start_up, one_wide_row):
+        for benchmark in (many_classes, one_wide_row):
             benchmark(Path(scratch))
-    demo()
     if arguments.screening:
         probabilities(arguments.screening)
