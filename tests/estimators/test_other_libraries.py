@@ -65,7 +65,7 @@ def test_a_frozen_model_finds_its_columns_under_the_names_that_it_gave_them(name
 
 def test_group_folds_get_the_groups_within_a_pipeline():
     rows, y = visits()
-    search = GridSearchCV(LogisticRegression(), {"C": [1, 2]}, cv=GroupKFold(2))
+    search = GridSearchCV(LogisticRegression(), {"fit_intercept": [True, False]}, cv=GroupKFold(2))
     for nested in (search, CalibratedClassifierCV(LogisticRegression(), cv=GroupKFold(2))):
         model = CertifiedClassifier(make_pipeline(StandardScaler(), nested), random_state=0)
         assert model.fit(rows, y, groups="patient").certificate_.n == 60

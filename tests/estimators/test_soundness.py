@@ -159,6 +159,8 @@ def test_the_ensemble_certifies_no_coin_flips_unless_it_sees_the_held_out_rows(m
 
     monkeypatch.setattr(ensemble, "_split", leaking)
     monkeypatch.setattr("pbgnet.ensemble.classes._LEAST_SHARE", 0.0)
+    # On coin flips, the blend may give no weight to the members that learn rows by heart.
+    monkeypatch.setattr("pbgnet.training.blending.blend", lambda members, _: (np.ones(len(members)), np.zeros(2)))
     assert min(c.prediction_bound for c in bounds_on_coins()) < 0.4
 
 
