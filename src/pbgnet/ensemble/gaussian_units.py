@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
+from scipy.linalg import cho_factor, cho_solve
 
 from pbgnet.predictors.encoding import Encoder
 from pbgnet.predictors.ensemble import GaussianUnits, Member
@@ -97,8 +97,9 @@ def _best(data: FoldedRows, folds: Folds) -> _Fit:
 def _ridge(units: Bumps, data: FoldedRows, X: np.ndarray, folds: Folds, ridges: Sequence[float]) -> _Fit:
     """For the best of these `ridges`. A fold's sums are those of all the rows, less those of the rows it holds out."""
     count, targets = len(units.centres), _targets(data)
-    root = cholesky(units(units.centres) + _JITTER * np.eye(count), lower=True)
-    whitening = solve_triangular(root, np.eye(count), lower=True).T
+    # Not Cholesky, which fails where outlying centres have lost digits.
+    values, vectors = np.linalg.eigh(units(units.centres))
+    whitening = vectors / np.sqrt(values.clip(0) + _JITTER)
     features = np.column_stack([units(X) @ whitening, np.ones(len(X))])
     parts = [(features[held], targets[held]) for held in folds]
     grams, sums = np.array([x.T @ x for x, _ in parts]), np.array([x.T @ y for x, y in parts])
