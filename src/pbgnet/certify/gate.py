@@ -59,12 +59,11 @@ class Gate:
         gate = cls(text.strip(), metric, at_least, float(level) / (100 if percent else 1))
         if at_least != (not lower_is_better if reported.name == "mean" else reported.higher_is_better):
             raise InputError(
-                f"--require {text!r} asks for the {reported.words} to be poor, and only its bad side is bounded. "
+                f"--require {text!r} points the wrong way: a certificate says how poor the {reported.words} can be. "
                 f"Write {'<=' if at_least else '>='}."
             )
-        if reported.name != "mean" and not 0 <= gate.level <= reported.metric.range[1] + (
-            reported.name == "brier_score"
-        ):
+        largest = 2 if reported.name == "brier_score" else 1  # of many classes, the Brier score can reach 2
+        if reported.name != "mean" and not 0 <= gate.level <= largest:
             raise InputError(f"--require {text!r} is out of range. Write a share, such as 0.8, or 80%.")
         return gate
 
@@ -97,7 +96,7 @@ def margin_outcome(comparison: Comparison, c: Certificate, units: int) -> Outcom
     """Of the requirement that a model is no worse than another by more than the comparison's margin."""
     margin, (_, measured, bound) = comparison.margin or 0.0, comparison.as_row()
     text = f"not worse than {comparison.names[1]!r} by more than {number(margin)}"
-    found = f"its excess over that model is {bound}, and was measured as {measured}"
+    found = f"the amount by which it is worse is {bound}, and was measured as {measured}"
     if comparison.within_margin or comparison.difference >= margin:
         return Outcome(text, comparison.within_margin, found, noun=_noun(c.main_claim))
     ratio = (comparison.high - comparison.difference) / (margin - comparison.difference)

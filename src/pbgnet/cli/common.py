@@ -154,8 +154,8 @@ def conclude(result: Any, fields: dict[str, Any] | None, details: bool, outcomes
             print("", *outcomes, sep="\n")
         basis = getattr(result, "certificate", result).basis
         if any(each.more for each in outcomes) and not basis.sequential:
-            remedy = "with true grades for the same share" if basis.judged else "or certify --sequential"
-            print(f"To add rows until it passes would overstate the confidence. Use new rows, {remedy}.")
+            remedy = "and give the same share of them a true grade" if basis.judged else "or certify --sequential"
+            print(f"Adding rows until it passes would overstate the confidence. Use new rows, {remedy}.")
     return all(each.met for each in outcomes)
 
 

@@ -36,6 +36,7 @@ _ROWS_FOR_FEWER_FOLDS = 50_000
 _MOST_CELLS = 30_000_000
 # A member's features may be up to this many, since binning widens a row.
 _MOST_FEATURES = 100_000_000
+# So many columns of whole numbers may be codes, even if they are most of the table.
 _FEW_CODES = 8
 # Boosting grows a tree for each class in each round. With more classes it took long and added nothing.
 _MOST_BOOSTED_CLASSES = 10

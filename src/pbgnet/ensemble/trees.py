@@ -20,7 +20,7 @@ from pbgnet.threads import thread_pools
 from pbgnet.training.folds import FittedMember, FoldedRows, class_scores
 from pbgnet.training.runtime import thread_count
 
-# More gain little, and each costs time at prediction.
+# More trees gain little, and each costs time at prediction.
 _EXTRA_TREES = 100
 _QUICK_EXTRA_TREES = 15
 # Grown whole, a forest has about as many leaves in each tree as rows.
@@ -35,7 +35,7 @@ _QUICK_ROUNDS = 12
 # Each round grows a tree for each class, so many classes get fewer rounds.
 _MOST_BOOSTED_TREES = 400
 _BOOSTING = {"max_features": 0.5, "max_depth": 12, "l2_regularization": 0.1}
-# Where rounds are dear, with many rows or classes, it takes longer steps.
+# With many rows or classes each round is slow, so the learning rate is higher.
 _RATE, _FASTER_RATE, _ROWS_FOR_FASTER_RATE = 0.1, 0.2, 10_000
 # Boosting is given up if it makes this many times a rival's errors on the first fold, and this many more.
 _HOPELESS_RATIO, _HOPELESS_EXCESS = 1.3, 5
@@ -167,7 +167,7 @@ def boosted_trees(data: FoldedRows, rival: FittedMember | None = None) -> Fitted
 
 
 def _boost(data: FoldedRows, X: np.ndarray, rows: np.ndarray, held: np.ndarray, seed: int) -> list[_Tree]:
-    """One fold's trees. It trains on the `rows`, and stops by the `held` ones."""
+    """One fold's trees. It trains on the `rows`, and uses the `held` ones for early stopping."""
     labels, rare = data.labels, np.log(len(rows) + 1.0)
     if np.ptp(labels[rows]) == 0:
         only = labels[rows[0]]

@@ -35,13 +35,12 @@ def refuse_repeated_batch(digests: np.ndarray, batches: Sequence[tuple[str, int]
     """Stop if a stretch of rows occurs twice, or one of the `batches`, by name and size, has another's rows."""
     seen: dict[bytes, str] = {}
     for (name, _), (start, stop) in zip(batches, pairwise(np.cumsum([0, *(size for _, size in batches)])), strict=True):
-        rows = digests[start:stop]
-        distinct = len(np.unique(rows)) >= max(
-            _SHORTEST_BATCH, len(rows) / 2
-        )  # otherwise chance may give the same rows
-        if distinct and (key := np.sort(rows).tobytes()) in seen:
+        rows = np.sort(digests[start:stop])
+        # Where few rows are distinct, chance may give two batches the same ones.
+        varied, key = len(np.unique(rows)) >= max(_SHORTEST_BATCH, len(rows) / 2), rows.tobytes()
+        if varied and key in seen:
             raise _given_twice(f"{name} has the same rows as {seen[key]}")
-        seen[np.sort(rows).tobytes()] = name
+        seen[key] = name
     if (found := _repeated_stretch(digests)) is not None:
         raise _given_twice(f"The rows from row {found[1] + 1:,} on repeat those from row {found[0] + 1:,} on")
 

@@ -64,7 +64,7 @@ def require_fitting_weights(
 
 
 def _kinds(cells: pd.Series) -> np.ndarray:
-    """Each row's value, or of many numbers its fifth of them. The highest and the lowest few are set apart."""
+    """A code for each row's value. Many distinct numbers are binned by quintile, with bins for the outer 3%."""
     numbers = read_cells(cells).numbers
     if len(np.unique(numbers[np.isfinite(numbers)])) <= _FEW_VALUES:
         codes, spelled = keys(cells)
@@ -92,7 +92,7 @@ def refuse_unused_weights(table: pd.DataFrame, used: Collection[str | None]) -> 
 
 
 def largest_weight(weights: np.ndarray, declared: float | None) -> float:
-    """The bound needs the largest weight that any row could have had. A design's largest is on many rows."""
+    """The bound needs the largest weight that any row could have had. If few rows come near it, it may be larger."""
     largest = float(weights.max())
     if declared is not None and declared < largest:
         raise InputError(f"max_weight (--max-weight) is {declared:g}, but a row has the weight {largest:g}. Raise it.")
@@ -110,7 +110,6 @@ def refuse_balanced_classes(sizes: np.ndarray) -> None:
     if len(sizes) > 1 and np.ptp(sizes) <= _BALANCED * sizes.mean():
         raise VoidCertificateError(
             "The classes are almost exactly balanced, as in a case-control or a resampled set. Precision depends on "
-            "how "
-            "common a class really is, so a requirement on it could be badly false. Give each class's share of new "
-            "rows, as in --prevalence LABEL=0.08 (prevalence={LABEL: 0.08}), even if they are balanced too."
+            "how common a class really is, so a requirement on it could be badly false. Give each class's share of "
+            "new rows, as in --prevalence LABEL=0.08 (prevalence={LABEL: 0.08}), even if they are balanced too."
         )

@@ -76,8 +76,9 @@ class Learner:
 
 @dataclass(frozen=True)
 class Stop:
-    """A run after so many `rounds`. It picked the `rows`, each in its `round`. `kept` adds about as many as are
-    still wrong.
+    """A run after so many `rounds`. It picked the `rows`, each in its `round`.
+
+    `kept` is the number of picked rows, plus an estimate of how many other rows are still wrong.
     """
 
     learner: Learner
@@ -118,9 +119,12 @@ def run_rounds(
 
 
 def _others_wrong(learner: Learner, features: Features, labels: np.ndarray, picks: np.ndarray) -> int:
-    """Many are estimated from some of the rows. That only chooses among the stops, and each stop has its share of δ."""
+    """How many unpicked rows are wrong. A large count is estimated from some of the rows.
+
+    It only chooses among the stops. Each stop has its share of δ, and the bound counts the errors exactly.
+    """
     others, wrong, seen = ~np.isin(np.arange(len(labels)), picks), 0, 0
-    # The early rows have been picked over, so every part of the order gets its turn.
+    # Most wrong rows near the start have been picked, so the batches are interleaved to keep the estimate fair.
     batches = sorted(slices(len(labels), _ROWS_AT_ONCE), key=lambda part: part.start // _ROWS_AT_ONCE % _PARTS)
     with closing(in_threads(lambda k: learner.gets_wrong(features(k), labels[k]), batches)) as results:
         for part, found in zip(batches, results, strict=True):

@@ -124,10 +124,10 @@ class Forest(Record):
         require(-self.outputs <= feature.min() and feature.max() < self.inputs, "a tree reads or writes out of range")
         forward = np.all(right[splits] > splits + 1) and right.min() >= 0 and right.max() < self.nodes
         require(forward and roots.min() >= 0 and roots.max() < self.nodes, "a tree's branches lead nowhere")
-        require(depth(roots, feature, right) <= MAX_DEPTH, f"a tree is deeper than {MAX_DEPTH}")
+        require(_depth(roots, feature, right) <= MAX_DEPTH, f"a tree is deeper than {MAX_DEPTH}")
 
 
-def depth(roots: np.ndarray, feature: np.ndarray, right: np.ndarray) -> int:
+def _depth(roots: np.ndarray, feature: np.ndarray, right: np.ndarray) -> int:
     """The most splits on the way to a leaf, or MAX_DEPTH + 1 if it is more."""
     level, reached = roots, np.zeros(len(feature), bool)
     for splits in range(MAX_DEPTH + 1):
